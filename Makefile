@@ -1,0 +1,75 @@
+# make [SLURM_VERSION=24.11]          build, for the installed Slurm's header or for that release
+# make install [DESTDIR=] [PREFIX=]   install
+# make demo | test | test-all | lint  see docs/testing.md
+
+PREFIX ?= /usr
+LIBDIR ?= $(PREFIX)/lib
+CARGO ?= cargo
+CARGO_FLAGS ?=
+export SLURM_VERSION SLURM_HEADER
+
+OUT := target/release
+RELEASE := --release --locked --target-dir target $(CARGO_FLAGS)
+SOURCES := Cargo.toml Cargo.lock $(shell find policy spank-plugin runner -type f)
+
+.PHONY: all install demo test test-all unit e2e smoke lint clean
+.NOTPARALLEL:
+
+all:
+	$(CARGO) build $(RELEASE) -p slurm-nsys-plugin
+	$(CARGO) build $(RELEASE) -p slurm-nsys-runner --bin slurm-nsys
+# The runner may start inside a container, with another libc or none.
+	$(CARGO) rustc $(RELEASE) -p slurm-nsys-runner --bin task -- -C target-feature=+crt-static
+	@touch $(OUT)/.built
+
+# After `make`, `sudo make install` needs no cargo.
+$(OUT)/.built: $(SOURCES)
+	$(MAKE) all
+
+install: $(if $(SLURM_VERSION)$(SLURM_HEADER),all,$(OUT)/.built)
+	install -D -m 644 $(OUT)/libspank_nsys.so '$(DESTDIR)$(LIBDIR)/slurm-nsys/spank_nsys.so'
+	install -D -m 755 $(OUT)/task '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/task'
+	install -D -m 755 $(OUT)/slurm-nsys '$(DESTDIR)$(PREFIX)/bin/slurm-nsys'
+	echo 'optional $(LIBDIR)/slurm-nsys/spank_nsys.so' \
+	    | install -D -m 644 /dev/stdin '$(DESTDIR)$(PREFIX)/share/slurm-nsys/plugstack.conf'
+	test -e '$(DESTDIR)/etc/slurm-nsys/policy.toml' \
+	    || install -D -m 644 packaging/policy.toml '$(DESTDIR)/etc/slurm-nsys/policy.toml'
+
+demo:
+	@tests/demo/run
+
+SLURM ?= 24.11
+NSYS ?= 2023.4
+ONLY ?=
+
+test: unit e2e
+
+unit:
+	$(CARGO) test --locked --workspace
+
+# Cargo builds the tests, and tests/cluster runs them all in one cluster.
+RUNNER = ["$(CURDIR)/tests/cluster", "--slurm=$(SLURM)", "--nsys=$(NSYS)", "--root", "--carry", "--"]
+e2e:
+	$(CARGO) test --locked -p slurm-nsys-tests --features in-cluster --test e2e \
+	    --config 'target."cfg(all())".runner = $(RUNNER)' \
+	    -- --test-threads=4 $(if $(filter 2026.1,$(NSYS)),,--skip conda::) $(ONLY)
+
+smoke:
+	$(MAKE) e2e SLURM=22.05 NSYS=2022.4 ONLY=smoke::
+	$(MAKE) e2e SLURM=26.05 ONLY=smoke::
+	$(MAKE) e2e NSYS=2026.1 ONLY='smoke:: conda::'
+
+test-all: test
+	$(MAKE) e2e SLURM=22.05
+	$(MAKE) e2e SLURM=26.05
+	$(MAKE) e2e NSYS=2022.4
+	$(MAKE) e2e NSYS=2026.1
+
+lint:
+	$(CARGO) fmt --all --check
+	$(CARGO) check --locked --workspace
+	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
+	shellcheck .ci/run tests/cluster tests/bed/*.sh tests/demo/run tests/demo/*.sh
+
+clean:
+	rm -rf target

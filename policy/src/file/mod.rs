@@ -1,0 +1,140 @@
+//! Reads the operator's policy file.
+
+mod schema;
+mod values;
+
+pub use schema::{Dcgm, Defaults, Install, Nvml, Persistenced, Policy, Rule, Slurm};
+pub use values::{AbsolutePath, ComputeCapability, DcgmPause, Level, Unit};
+
+use crate::text::{clean, unknown};
+use crate::trust::{self, Flaw, Untrusted};
+use std::io::Read;
+use std::path::Path;
+
+pub const PATH: &str = "/etc/slurm-nsys/policy.toml";
+pub const MAX_SIZE: u64 = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Untrusted(#[from] Untrusted),
+    #[error("it cannot be read: {0}")]
+    Io(#[from] std::io::Error),
+    #[error("it is larger than the limit of 1 MiB")]
+    TooLarge,
+    #[error("it is saved as UTF-16 or UTF-32. Save it as UTF-8.")]
+    WideEncoding,
+    #[error("line {line}, column {column}: {reason}")]
+    Syntax { line: usize, column: usize, reason: String },
+}
+
+impl Error {
+    fn at(text: &[u8], offset: usize, reason: String) -> Error {
+        let before = String::from_utf8_lossy(&text[..offset.min(text.len())]);
+        let last_line = before.rsplit('\n').next().unwrap_or_default();
+        Error::Syntax { line: before.matches('\n').count() + 1, column: last_line.chars().count() + 1, reason }
+    }
+}
+
+/// Reads a policy's text, without its byte order mark.
+pub fn read_text(source: impl Read) -> Result<String, Error> {
+    let mut bytes = Vec::new();
+    source.take(MAX_SIZE + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_SIZE {
+        return Err(Error::TooLarge);
+    }
+    if bytes.iter().take(4).any(|byte| *byte == 0) {
+        return Err(Error::WideEncoding);
+    }
+    let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
+    str::from_utf8(bytes).map(String::from).map_err(|error| {
+        let reason = "this is not UTF-8 text. Save the file as UTF-8.";
+        Error::at(bytes, error.valid_up_to(), reason.into())
+    })
+}
+
+/// The text of the node's policy, if only root can have written it. `None` if there is none.
+pub fn read_installed() -> Result<Option<String>, Error> {
+    match trust::open_file(Path::new(PATH)) {
+        Ok(file) => read_text(file).map(Some),
+        Err(Untrusted { flaw: Flaw::Missing, .. }) => Ok(None),
+        Err(untrusted) => Err(untrusted.into()),
+    }
+}
+
+impl Policy {
+    pub fn parse(text: &str) -> Result<Policy, Error> {
+        toml::from_str(text).map_err(|error| {
+            let offset = error.span().map_or(0, |span| span.start);
+            Error::at(text.as_bytes(), offset, explain(error.message()))
+        })
+    }
+}
+
+/// Adds the likely fix to serde's and toml's messages.
+fn explain(message: &str) -> String {
+    // "unknown field `alow`, expected one of `users`, `allow`"
+    let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
+    match quoted.split_first() {
+        Some((key, known)) if message.starts_with("unknown field") => unknown("key", key, known),
+        Some((&"version", _)) if message.starts_with("missing field") => {
+            "there is no version. Start the file with: version = 1".into()
+        }
+        _ if message.contains("map, expected a sequence") => {
+            "this table may repeat, so write its name in double brackets, as [[rule]] or [[nsys]].".into()
+        }
+        _ => clean(message, 600),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(bytes: &[u8]) -> Result<Policy, String> {
+        let policy = read_text(bytes).and_then(|text| Policy::parse(&text));
+        policy.map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn the_shipped_policy_is_the_default() {
+        let shipped = include_bytes!("../../../packaging/policy.toml");
+        assert_eq!(load(shipped), Ok(Policy::default()));
+    }
+
+    #[test]
+    fn a_bom_and_crlf_change_nothing() {
+        let plain = "version = 1\n[defaults]\ntrace = [\"OSRT\"]\n";
+        let windows = format!("\u{feff}{}", plain.replace('\n', "\r\n"));
+        assert_eq!(load(windows.as_bytes()).unwrap(), load(plain.as_bytes()).unwrap());
+    }
+
+    #[test]
+    fn mistakes_get_their_place_and_the_likely_fix() {
+        let cases: &[(&[u8], &str)] = &[
+            (
+                b"version = 1\n[defaults]\n  scrach = '/x'",
+                "line 3, column 3: unknown key 'scrach'. Did you mean 'scratch'?",
+            ),
+            (b"Version = 1", "Did you mean 'version'?"),
+            (b"", "version = 1"),
+            (b"version = 2", "knows only version 1"),
+            (b"version = 1\n[rule]\nallow = true", "double brackets"),
+            (b"version = 1\n[defaults]\ntrace = ['cdua']", "Did you mean 'cuda'?"),
+            (b"version = 1\n[defaults]\nscratch = 'tmp'", "absolute path"),
+            (b"version = 1\n[[rule]]\nperf_job_level = 0", "from 1 to 2"),
+            (b"version = 1\n[persistenced]\nunit = '--now'", "not a systemd unit"),
+            (b"version = 1\n# caf\xe9", "line 2, column 6: this is not UTF-8"),
+            (b"\xff\xfev\0e\0", "UTF-16"),
+        ];
+        for (text, expected) in cases {
+            let error = load(text).unwrap_err();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+
+    #[test]
+    fn an_endless_file_is_refused_after_one_mebibyte() {
+        assert!(matches!(read_text(std::io::repeat(b'#')), Err(Error::TooLarge)));
+    }
+}

@@ -1,0 +1,89 @@
+//! The keys of the policy file. Every default grants nothing.
+
+use super::values::{AbsolutePath, ComputeCapability, DcgmPause, Level, Unit, Version};
+use crate::duration::Seconds;
+use crate::request::Trace;
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Policy {
+    version: Version,
+    /// Most preferred first.
+    #[serde(default, rename = "nsys")]
+    pub installs: Vec<Install>,
+    #[serde(default)]
+    pub defaults: Defaults,
+    #[serde(default)]
+    pub dcgm: Dcgm,
+    #[serde(default)]
+    pub persistenced: Persistenced,
+    #[serde(default)]
+    pub nvml: Nvml,
+    #[serde(default)]
+    pub slurm: Slurm,
+    #[serde(default, rename = "rule")]
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Install {
+    pub name: Option<String>,
+    /// With none, the job's PATH is searched.
+    pub path: Option<AbsolutePath>,
+    pub min_compute_capability: Option<ComputeCapability>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Defaults {
+    pub trace: Trace,
+    pub scratch: Option<AbsolutePath>,
+    pub stop_before_limit: Option<Seconds>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Dcgm {
+    pub dcgmi: Option<AbsolutePath>,
+    pub host: Option<String>,
+    pub stop_units: Vec<Unit>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Persistenced {
+    pub unit: Option<Unit>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Nvml {
+    pub library: Option<AbsolutePath>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Slurm {
+    pub squeue: Option<AbsolutePath>,
+    pub conf: Option<AbsolutePath>,
+}
+
+/// A selector that is left out matches every job.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rule {
+    pub users: Option<Vec<String>>,
+    pub groups: Option<Vec<String>>,
+    pub accounts: Option<Vec<String>>,
+    pub partitions: Option<Vec<String>>,
+    pub nodes: Option<Vec<String>>,
+    pub allow: Option<bool>,
+    pub max_ranks: Option<u32>,
+    pub persistenced: bool,
+    pub dcgm_pause: DcgmPause,
+    pub perf_job_level: Option<Level<1>>,
+    pub perf_node_level: Option<Level<0>>,
+    pub max_lease: Option<Seconds>,
+}

@@ -1,0 +1,126 @@
+//! Values of the policy file that are checked as they are read.
+
+use crate::request::ParanoidLevel;
+use crate::text::{quote, unknown};
+use serde::Deserialize;
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(try_from = "i64")]
+pub(super) struct Version;
+
+impl TryFrom<i64> for Version {
+    type Error = String;
+
+    fn try_from(version: i64) -> Result<Self, String> {
+        match version {
+            1 => Ok(Version),
+            _ => Err(format!("this slurm-nsys knows only version 1, not {version}.")),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct AbsolutePath(PathBuf);
+
+impl AbsolutePath {
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for AbsolutePath {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if text.starts_with('/') && !text.contains('\0') {
+            return Ok(AbsolutePath(text.into()));
+        }
+        Err(format!("{} is not an absolute path. Start it with /.", quote(&text)))
+    }
+}
+
+/// A GPU generation, such as 7.5.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ComputeCapability(pub u32, pub u32);
+
+impl TryFrom<String> for ComputeCapability {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let (major, minor) = text.trim().split_once('.').unwrap_or((text.trim(), "0"));
+        match (major.parse(), minor.parse()) {
+            (Ok(major), Ok(minor)) => Ok(ComputeCapability(major, minor)),
+            _ => Err(format!("{} is not a compute capability. Write it as \"7.5\".", quote(&text))),
+        }
+    }
+}
+
+/// The name of one systemd unit: never a flag, a path or a glob.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Unit(String);
+
+impl Unit {
+    pub fn name(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for Unit {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || ":-_.@\\".contains(c);
+        if text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(allowed) {
+            return Ok(Unit(text));
+        }
+        Err(format!("{} is not a systemd unit. Write it as \"name.service\".", quote(&text)))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum DcgmPause {
+    #[default]
+    Never,
+    Exclusive,
+    Always,
+}
+
+impl TryFrom<String> for DcgmPause {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "never" => Ok(DcgmPause::Never),
+            "exclusive" => Ok(DcgmPause::Exclusive),
+            "always" => Ok(DcgmPause::Always),
+            _ => Err(unknown("value", &text, &["never", "exclusive", "always"])),
+        }
+    }
+}
+
+/// A paranoid level from `LOWEST` to 2.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "i32")]
+pub struct Level<const LOWEST: i32>(ParanoidLevel);
+
+impl<const LOWEST: i32> Level<LOWEST> {
+    pub fn level(self) -> ParanoidLevel {
+        self.0
+    }
+}
+
+impl<const LOWEST: i32> TryFrom<i32> for Level<LOWEST> {
+    type Error = String;
+
+    fn try_from(level: i32) -> Result<Self, String> {
+        if (LOWEST..=2).contains(&level) {
+            return Ok(Level(ParanoidLevel(level)));
+        }
+        Err(format!("level {level} cannot be granted here. Choose one from {LOWEST} to 2."))
+    }
+}

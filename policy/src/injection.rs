@@ -1,0 +1,88 @@
+//! The changes that nsys makes to a program's environment, and how to take them back.
+//!
+//! An srun inside a profiled program would copy them to its tasks, which would then
+//! join the outer profile. So the runner lists them in its scratch folder, and the
+//! plugin undoes them in each Slurm command that runs under that profile.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+/// nsys sets this to its scratch folder in the program's environment.
+pub const SCRATCH_VARIABLE: &str = "NSYS_AGENT_TMP_DIR";
+/// The list's name in that folder.
+pub const FILE: &str = "slurm-nsys-injected";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Change {
+    pub name: OsString,
+    pub before: Option<OsString>,
+    pub after: OsString,
+}
+
+fn entries(list: &OsStr) -> impl Iterator<Item = &[u8]> {
+    list.as_bytes().split(|byte| *byte == b':')
+}
+
+impl Change {
+    /// The variable without nsys's part, given that the program may have edited it since.
+    pub fn undo(&self, current: &OsStr) -> Option<OsString> {
+        if current == self.after {
+            return self.before.clone();
+        }
+        let before = self.before.clone().unwrap_or_default();
+        let added = |entry: &[u8]| {
+            entries(&self.after).any(|other| other == entry) && !entries(&before).any(|other| other == entry)
+        };
+        let kept: Vec<&[u8]> = entries(current).filter(|entry| !added(entry)).collect();
+        Some(OsString::from_vec(kept.join(&b':')))
+    }
+}
+
+/// Three NUL-ended fields for each change. A `=` starts `before` if the variable was set.
+pub fn encode(changes: &[Change]) -> Vec<u8> {
+    let mut out = Vec::new();
+    for change in changes {
+        let before = change.before.iter().flat_map(|value| [b"=", value.as_bytes()].concat());
+        out.extend(change.name.as_bytes().iter().copied().chain([0]).chain(before).chain([0]));
+        out.extend(change.after.as_bytes().iter().chain(&[0]));
+    }
+    out
+}
+
+pub fn decode(bytes: &[u8]) -> Vec<Change> {
+    let fields: Vec<&[u8]> = bytes.split(|byte| *byte == 0).collect();
+    let owned = |bytes: &[u8]| OsString::from_vec(bytes.to_vec());
+    let change = |fields: &[&[u8]]| Change {
+        name: owned(fields[0]),
+        before: fields[1].strip_prefix(b"=").map(owned),
+        after: owned(fields[2]),
+    };
+    fields.chunks_exact(3).map(change).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn preload(before: Option<&str>, after: &str) -> Change {
+        Change { name: "LD_PRELOAD".into(), before: before.map(Into::into), after: after.into() }
+    }
+
+    #[test]
+    fn an_untouched_variable_goes_back_to_what_it_was() {
+        assert_eq!(preload(None, "n.so").undo("n.so".as_ref()), None);
+        assert_eq!(preload(Some("u.so"), "u.so:n.so").undo("u.so:n.so".as_ref()), Some("u.so".into()));
+    }
+
+    #[test]
+    fn entries_that_the_script_added_stay() {
+        let change = preload(Some("u.so"), "u.so:n.so");
+        assert_eq!(change.undo("x.so:u.so:n.so".as_ref()), Some("x.so:u.so".into()));
+    }
+
+    #[test]
+    fn the_list_tells_unset_from_empty() {
+        let changes = [preload(None, "a"), preload(Some(""), "b")];
+        assert_eq!(decode(&encode(&changes)), changes);
+    }
+}

@@ -1,0 +1,11 @@
+//! The runner and its shim. See docs/architecture.md.
+
+// Rust's usual start-up ignores SIGPIPE and reopens closed descriptors. The program
+// would inherit both.
+#![no_main]
+
+#[allow(unsafe_code)]
+#[unsafe(no_mangle)]
+extern "C" fn main() -> std::ffi::c_int {
+    slurm_nsys_runner::task::main(std::env::args_os().skip(1).collect())
+}

@@ -1,0 +1,70 @@
+//! Chooses the nsys to run.
+
+use nix::unistd::{AccessFlags, access};
+use slurm_nsys_policy::file::Install;
+use slurm_nsys_policy::request::Use;
+use slurm_nsys_policy::text::{quote, unknown};
+use std::env;
+use std::path::{Path, PathBuf};
+
+/// Searched when the job has no PATH, as under `--export=NONE`.
+pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+pub fn is_executable(path: &Path) -> bool {
+    path.is_file() && access(path, AccessFlags::X_OK).is_ok()
+}
+
+/// No shell expands the `~` of `--option=~/x`, or of an `#SBATCH` line.
+pub fn absolute(path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => std::path::absolute(path).unwrap_or_else(|_| path.into()),
+    }
+}
+
+fn on_path() -> Option<PathBuf> {
+    let folders = env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
+    env::split_paths(&folders).map(|folder| absolute(&folder.join("nsys"))).find(|path| is_executable(path))
+}
+
+fn locate(install: &Install) -> Option<PathBuf> {
+    match &install.path {
+        Some(path) => Some(path.path().to_owned()).filter(|path| is_executable(path)),
+        None => on_path(),
+    }
+}
+
+pub fn choose(wanted: &Use, installs: &[Install], node: &str) -> Result<PathBuf, String> {
+    match wanted {
+        Use::Path(path) => {
+            let path = absolute(path.as_ref());
+            // The folder of an install is as good as its program.
+            let mut candidates = [path.clone(), path.join("bin/nsys"), path.join("nsys")].into_iter();
+            candidates
+                .find(|path| is_executable(path))
+                .ok_or_else(|| format!("{} is not an executable file on {node}. Check --nsys-use.", path.display()))
+        }
+        Use::Name(name) => {
+            let names: Vec<&str> = installs.iter().filter_map(|install| install.name.as_deref()).collect();
+            let is_it = |install: &&Install| install.name.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(name));
+            match installs.iter().find(is_it) {
+                Some(install) => locate(install).ok_or_else(|| {
+                    format!("the nsys named {} is missing on {node}. Tell your operators.", quote(name))
+                }),
+                None if names.is_empty() => Err(format!(
+                    "--nsys-use: this site names no installs, so {} is unknown. Give the path of nsys, with a / in it.",
+                    quote(name)
+                )),
+                None => Err(format!("--nsys-use: {}", unknown("install", name, &names))),
+            }
+        }
+        Use::FirstThatFits if installs.is_empty() => on_path().ok_or_else(|| {
+            format!("nsys is not on the job's PATH on {node}. Load its module, or pass --nsys-use=PATH.")
+        }),
+        Use::FirstThatFits => installs.iter().find_map(locate).ok_or_else(|| {
+            format!(
+                "no nsys that the policy lists is installed on {node}. Tell your operators, or pass --nsys-use=PATH."
+            )
+        }),
+    }
+}

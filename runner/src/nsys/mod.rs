@@ -1,0 +1,7 @@
+//! What we know about nsys: where it is, what an install can do, and what to ask of it.
+
+pub mod help;
+pub mod install;
+pub mod mpi;
+pub mod plan;
+pub mod secrets;

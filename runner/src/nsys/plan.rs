@@ -1,0 +1,194 @@
+//! Decides the nsys command line from the request and from what the node allows.
+
+use super::help::Help;
+use crate::manifest::Granted;
+use slurm_nsys_policy::request::{Api, Capture, ParanoidLevel, Request, Sample, Trace};
+use std::path::Path;
+
+pub struct Node {
+    pub name: String,
+    pub has_gpu_driver: bool,
+    /// `None` if the kernel has no perf.
+    pub paranoid: Option<ParanoidLevel>,
+    pub is_root: bool,
+}
+
+impl Node {
+    pub fn probe(name: &str) -> Node {
+        let signs = ["/dev/nvidiactl", "/proc/driver/nvidia/version", "/dev/dxg"];
+        Node {
+            name: name.into(),
+            has_gpu_driver: signs.iter().any(|path| Path::new(path).exists()),
+            paranoid: ParanoidLevel::read(),
+            is_root: nix::unistd::geteuid().is_root(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    /// The flags of `nsys profile`, all but `--output`.
+    pub flags: Vec<String>,
+    pub granted: Granted,
+    /// Parts of the request that cannot be met, each with its fix.
+    pub unmet: Vec<String>,
+    pub records_environment: bool,
+}
+
+/// `linked_mpi` is asked only if MPI is traced.
+pub fn decide(
+    request: &Request,
+    default_trace: &Trace,
+    help: &Help,
+    node: &Node,
+    linked_mpi: impl FnOnce() -> Option<&'static str>,
+) -> Plan {
+    let mut unmet = Vec::new();
+    let trace = trace(request.trace.as_ref().unwrap_or(default_trace), help, node, &mut unmet);
+    let sample = sample(request.sample, help, node, &mut unmet);
+
+    // The user's flags go first: one that lacks its value must not swallow the program.
+    let mut flags = request.extra.words().to_vec();
+    let mut add = |flag: &str, value: &str| {
+        let wanted = help.has(flag) && !request.extra.has(flag);
+        flags.extend(wanted.then(|| format!("{flag}={value}")));
+        wanted
+    };
+    add("--trace", &trace.join(","));
+    add(
+        "--sample",
+        match sample {
+            Sample::None => "none",
+            Sample::System => "system-wide",
+            _ => help.value("--sample", "process-tree").unwrap_or("cpu"),
+        },
+    );
+    if sample == Sample::None {
+        add("--cpuctxsw", "none");
+    }
+    if let Some(family) = trace.iter().any(|api| api == Api::MPI.name()).then(linked_mpi).flatten() {
+        add("--mpi-impl", family);
+    }
+    if let Capture::Time { from, to } = request.capture {
+        if from.0 > 0 {
+            add("--delay", &from.0.to_string());
+        }
+        if let Some(to) = to {
+            add("--duration", &(to.0 - from.0).to_string());
+        }
+    }
+    let records_environment = !add("--discard-environment", "true");
+    add("--kill", "none");
+    add("--wait", "primary");
+    Plan { flags, granted: Granted { trace, sample }, unmet, records_environment }
+}
+
+fn trace(wanted: &Trace, help: &Help, node: &Node, unmet: &mut Vec<String>) -> Vec<String> {
+    let (mut kept, mut no_driver, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
+    for api in wanted.apis() {
+        match help.value("--trace", api.name()) {
+            // nsys 2022.4 hangs if it is asked for CUDA without a driver.
+            _ if api.needs_gpu_driver() && !node.has_gpu_driver => no_driver.push(api.name()),
+            Some(spelling) => kept.push(spelling.to_owned()),
+            None => unknown.push(api.name()),
+        }
+    }
+    if !no_driver.is_empty() {
+        unmet.push(format!(
+            "not tracing {} on {}: it has no NVIDIA GPU driver. Run on a GPU node, or pass --nsys={}.",
+            no_driver.join(","),
+            node.name,
+            kept.join(",")
+        ));
+    }
+    if !unknown.is_empty() {
+        unmet.push(format!(
+            "not tracing {} on {}: this nsys cannot. Choose another with --nsys-use.",
+            unknown.join(","),
+            node.name
+        ));
+    }
+    kept
+}
+
+fn sample(wanted: Sample, help: &Help, node: &Node, unmet: &mut Vec<String>) -> Sample {
+    let allowed = match node.paranoid {
+        Some(_) if node.is_root => Sample::System,
+        Some(level) => level.allows(),
+        None => Sample::None,
+    };
+    let able = if help.value("--sample", "system-wide").is_some() { Sample::System } else { Sample::Kernel };
+    let best = wanted.min(allowed).min(able);
+    if best < wanted {
+        let lost = match best {
+            Sample::None => "no CPU samples".into(),
+            _ => format!("sampling {} instead of {}", best.name(), wanted.name()),
+        };
+        let why = match (node.paranoid, wanted.needs()) {
+            (Some(level), Some(needed)) if allowed < wanted => {
+                format!("perf_event_paranoid is {level}. Ask your operators for level {needed}")
+            }
+            (Some(_), _) => "this nsys cannot sample the whole system. Choose another with --nsys-use".into(),
+            (None, _) => "its kernel has no perf events. Use another node".into(),
+        };
+        unmet.push(format!("{lost} on {}: {why}, or pass --nsys-sample={}.", node.name, best.name()));
+    }
+    best
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use slurm_nsys_policy::options::{Opt, RawOptions};
+
+    const HELP: &str = "\t--trace=\n\t  'cuda', 'cublas', 'nvtx', 'osrt', 'mpi'\n\
+        \t--sample=\n\t  'process-tree', 'system-wide'\n\
+        \t--cpuctxsw=\n\t--mpi-impl=\n\t--delay=\n\t--duration=\n\t--kill=\n\t--wait=\n";
+
+    fn plan(given: &[(Opt, &str)], help: &str, has_gpu_driver: bool, level: i32) -> Plan {
+        let mut options = RawOptions::new();
+        given.iter().for_each(|(opt, value)| options.set(*opt, value.as_bytes()));
+        let request = Request::parse(&options).unwrap().unwrap();
+        let node = Node { name: "n1".into(), has_gpu_driver, paranoid: Some(ParanoidLevel(level)), is_root: false };
+        decide(&request, &Trace::default(), &Help::parse(help), &node, || Some("mpich"))
+    }
+
+    #[test]
+    fn a_gpu_node_gets_the_whole_request() {
+        let plan = plan(&[(Opt::Nsys, "cuda,cublas,mpi"), (Opt::Capture, "time:1m-90")], HELP, true, 2);
+        assert_eq!(
+            plan.flags.join(" "),
+            "--trace=cuda,cublas,mpi,nvtx --sample=process-tree --mpi-impl=mpich \
+             --delay=60 --duration=30 --kill=none --wait=primary"
+        );
+        assert!(plan.unmet.is_empty() && plan.records_environment);
+    }
+
+    #[test]
+    fn apis_that_cannot_work_are_dropped_with_their_reason() {
+        let plan = plan(&[(Opt::Nsys, "cuda,ucx,osrt")], HELP, false, 2);
+        assert_eq!(plan.granted.trace, ["osrt", "nvtx"]);
+        assert!(plan.unmet[0].starts_with("not tracing cuda on n1: it has no NVIDIA GPU driver"));
+        assert!(plan.unmet[1].starts_with("not tracing ucx on n1: this nsys cannot"));
+    }
+
+    #[test]
+    fn sampling_falls_back_to_the_best_that_the_level_allows() {
+        for (level, best) in [(-1, Sample::System), (1, Sample::Kernel), (2, Sample::User), (4, Sample::None)] {
+            let plan = plan(&[(Opt::Sample, "system")], HELP, true, level);
+            assert_eq!((plan.granted.sample, plan.unmet.is_empty()), (best, best == Sample::System));
+        }
+    }
+
+    #[test]
+    fn the_environment_is_left_out_where_nsys_can() {
+        let plan = plan(&[(Opt::Nsys, "")], &format!("{HELP}\t--discard-environment=\n"), true, 2);
+        assert!(plan.flags.contains(&"--discard-environment=true".into()) && !plan.records_environment);
+    }
+
+    #[test]
+    fn the_users_own_flag_wins() {
+        let plan = plan(&[(Opt::Nsys, "mpi"), (Opt::Args, "--mpi-impl openmpi")], HELP, true, 2);
+        assert_eq!(plan.flags.join(" ").matches("--mpi-impl").count(), 1);
+    }
+}

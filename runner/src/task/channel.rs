@@ -1,0 +1,79 @@
+//! Messages between the runner and the shim.
+
+use super::environment::Variables;
+use super::program::Program;
+use super::state::ProcessState;
+use crate::sys::{self, Ended};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::ffi::OsString;
+use std::io::{self, IoSlice, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+/// From the shim, first: the environment that nsys made.
+#[derive(Serialize, Deserialize)]
+pub struct Hello(pub Variables);
+
+/// From the runner: the go-ahead. The working folder follows, then the descriptors.
+#[derive(Serialize, Deserialize)]
+pub struct Go {
+    pub program: Program,
+    pub environment: Vec<OsString>,
+    pub state: ProcessState,
+    pub descriptors: Vec<RawFd>,
+    /// Which of them is the terminal that the program is to control.
+    pub terminal: Option<RawFd>,
+}
+
+/// From the shim's child, which runs the program only if it could send this.
+#[derive(Serialize, Deserialize)]
+pub struct Started(pub i32);
+
+/// From the shim, last.
+#[derive(Serialize, Deserialize)]
+pub struct Finished(pub Ended);
+
+pub struct Channel(pub UnixStream);
+
+impl Channel {
+    pub fn send(&self, message: &impl Serialize) -> io::Result<()> {
+        let body = serde_json::to_vec(message)?;
+        (&self.0).write_all(&[&(body.len() as u32).to_ne_bytes(), &body[..]].concat())
+    }
+
+    pub fn receive<T: DeserializeOwned>(&self) -> io::Result<T> {
+        let mut length = [0; 4];
+        (&self.0).read_exact(&mut length)?;
+        let mut body = vec![0; u32::from_ne_bytes(length) as usize];
+        (&self.0).read_exact(&mut body)?;
+        Ok(serde_json::from_slice(&body)?)
+    }
+
+    pub fn send_descriptor(&self, fd: &impl AsRawFd) -> io::Result<()> {
+        let rights = [ControlMessage::ScmRights(&[fd.as_raw_fd()])];
+        sendmsg::<()>(self.0.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_NOSIGNAL, None)?;
+        Ok(())
+    }
+
+    pub fn receive_descriptor(&self) -> io::Result<OwnedFd> {
+        sys::receive_descriptor(&self.0)
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Waits until one of the descriptors can be read or has closed, and tells which.
+pub fn readable(fds: &[BorrowedFd], limit: Option<Duration>) -> Vec<bool> {
+    let mut polled: Vec<PollFd> = fds.iter().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)).collect();
+    let limit = limit.and_then(|limit| limit.try_into().ok()).unwrap_or(PollTimeout::NONE);
+    let _ = poll(&mut polled, limit);
+    polled.iter().map(|fd| fd.any().unwrap_or(true)).collect()
+}

@@ -1,0 +1,81 @@
+//! The task as Slurm handed it to the runner.
+
+use super::program::Program;
+use super::state::ProcessState;
+use crate::sys;
+use slurm_nsys_policy::handoff::{self, Handoff};
+use slurm_nsys_policy::request::JobNames;
+use std::ffi::OsString;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStringExt;
+use std::{env, fs};
+
+pub struct Job {
+    pub handoff: Handoff,
+    pub node: String,
+    pub program: Program,
+    pub state: ProcessState,
+    /// All that the program inherits, stdio too, each at its own number.
+    pub descriptors: Vec<OwnedFd>,
+    /// Our own binary.
+    pub runner: Option<OwnedFd>,
+}
+
+/// The descriptors that are open now.
+pub fn open_descriptors() -> Vec<RawFd> {
+    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let mut numbers: Vec<RawFd> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    // One of them was the listing itself.
+    numbers.retain(|fd| fs::read_link(format!("/proc/self/fd/{fd}")).is_ok());
+    numbers
+}
+
+/// The plugin's handoff, if the plugin started us, and every other inherited descriptor.
+pub fn inherited() -> Option<(Handoff, Vec<OwnedFd>)> {
+    let mut numbers = open_descriptors();
+    let name = format!("/memfd:{} (deleted)", handoff::MEMFD_NAME);
+    let is_handoff = |fd: &RawFd| fs::read_link(format!("/proc/self/fd/{fd}")).is_ok_and(|link| link == *name);
+    let fd = numbers.remove(numbers.iter().position(is_handoff)?);
+    let _closed_on_return = sys::adopt(fd).ok()?;
+    let handoff = Handoff::decode(&fs::read(format!("/proc/self/fd/{fd}")).ok()?);
+    Some((handoff, numbers.into_iter().filter_map(|fd| sys::adopt(fd).ok()).collect()))
+}
+
+fn number(name: &str) -> Option<u32> {
+    env::var(name).ok()?.parse().ok()
+}
+
+impl Job {
+    pub fn new(handoff: Handoff, arguments: Vec<OsString>, state: ProcessState, mut descriptors: Vec<OwnedFd>) -> Job {
+        let at = descriptors.iter().position(|fd| fd.as_raw_fd() == handoff.runner_fd);
+        let runner = at.map(|at| descriptors.remove(at));
+        let node = env::var("SLURMD_NODENAME").unwrap_or_else(|_| "this node".into());
+        let first = handoff.program.clone().map(OsString::from_vec);
+        let broadcast = format!("slurm_bcast_{}.{}_{node}", handoff.job, handoff.step.0);
+        let program = Program::resolve(first.into_iter().chain(arguments).collect(), &broadcast);
+        Job { handoff, node, program, state, descriptors, runner }
+    }
+
+    /// The id that the user knows: in a heterogeneous job, the first component's.
+    pub fn id(&self) -> u32 {
+        number("SLURM_JOB_ID").unwrap_or(self.handoff.job)
+    }
+
+    pub fn restart(&self) -> u32 {
+        number("SLURM_RESTART_COUNT").unwrap_or(0)
+    }
+
+    pub fn names(&self) -> JobNames {
+        let text = |name| env::var_os(name).map(OsString::into_vec);
+        let digits = |number: u32| number.to_string().into_bytes();
+        JobNames {
+            job: digits(self.id()),
+            step: self.handoff.step.to_string().into(),
+            name: text("SLURM_JOB_NAME").unwrap_or_default(),
+            user: text("SLURM_JOB_USER").unwrap_or_else(|| digits(nix::unistd::getuid().as_raw())),
+            array_job: digits(number("SLURM_ARRAY_JOB_ID").unwrap_or(self.id())),
+            // What Slurm writes for %a outside an array.
+            array_task: digits(number("SLURM_ARRAY_TASK_ID").unwrap_or(u32::MAX - 1)),
+        }
+    }
+}

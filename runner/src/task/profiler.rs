@@ -1,0 +1,132 @@
+//! Runs nsys in its scratch folder, and waits for it without ever hanging.
+
+use super::channel::readable;
+use super::environment::{self, Variables};
+use super::scratch::Scratch;
+use super::watchdog::{START_TICKS, Watchdog};
+use crate::manifest::Exit;
+use crate::nsys::help::Help;
+use crate::sys;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::Pid;
+use slurm_nsys_policy::text::clean;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+/// The most that is read of any output of nsys.
+const MAX_OUTPUT: u64 = 1 << 20;
+
+pub struct Profiler {
+    pub path: PathBuf,
+    pub scratch: Scratch,
+    pub environment: Variables,
+}
+
+/// Why a wait for nsys ended.
+pub enum Wait {
+    Ready,
+    Exited(Exit),
+    Hung,
+    /// The task is being cancelled. The signal stays pending, for the program.
+    Interrupted,
+}
+
+impl Profiler {
+    pub fn new(path: PathBuf, scratch: Scratch, user: &Variables) -> Profiler {
+        let environment = environment::for_nsys(user, scratch.path());
+        Profiler { path, scratch, environment }
+    }
+
+    pub fn spawn(&self, arguments: &[String], stdout: &Path, keep: &[RawFd]) -> io::Result<Pid> {
+        let append = |path: &Path| File::options().create(true).append(true).open(path);
+        let mut command = Command::new(&self.path);
+        command.args(arguments).env_clear().envs(self.environment.iter().cloned());
+        command.stdin(Stdio::null()).stdout(append(stdout)?).stderr(append(&self.scratch.log())?);
+        let child = sys::detach(&mut command, keep).spawn()?;
+        Ok(Pid::from_raw(child.id() as i32))
+    }
+
+    /// Before the program starts: waits until nsys exits, or `ready` can be read.
+    pub fn wait(&self, nsys: Pid, ready: Option<BorrowedFd>) -> io::Result<Wait> {
+        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+        let children = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), flags)?;
+        let cancels = SignalFd::with_flags(&SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]), flags)?;
+        let fds: Vec<BorrowedFd> = [children.as_fd(), cancels.as_fd()].into_iter().chain(ready).collect();
+        let mut watchdog = Watchdog::new(START_TICKS);
+        loop {
+            if let Some((_, ended)) = sys::ended_child(Some(nsys), true) {
+                return Ok(Wait::Exited(ended.exit));
+            }
+            if watchdog.has_hung(&self.scratch) {
+                return Ok(Wait::Hung);
+            }
+            match readable(&fds, Some(watchdog.until_next_tick()))[..] {
+                [_, true, ..] => return Ok(Wait::Interrupted),
+                [_, _, true] => return Ok(Wait::Ready),
+                _ => children.read_signal()?,
+            };
+        }
+    }
+
+    /// Says why nsys did not get as far as the program.
+    pub fn explain(&self, wait: io::Result<Wait>, node: &str) -> String {
+        let nsys = self.path.display();
+        let what = match wait {
+            Ok(Wait::Interrupted) => return "the task was told to stop while nsys was starting.".into(),
+            Ok(Wait::Exited(exit)) => format!("{exit} before the program started{}", self.last_words()),
+            Ok(Wait::Hung | Wait::Ready) => "hung before the program started".into(),
+            Err(error) => format!("could not be started: {error}"),
+        };
+        format!("{nsys} on {node} {what}. Check --nsys-args, or choose another nsys with --nsys-use.")
+    }
+
+    fn ask(&self, arguments: &[&str], node: &str) -> Result<String, String> {
+        let answer = self.scratch.path().join("answer");
+        let _ = fs::remove_file(&answer);
+        let arguments: Vec<String> = arguments.iter().map(|word| word.to_string()).collect();
+        match self.spawn(&arguments, &answer, &[]).and_then(|nsys| self.wait(nsys, None)) {
+            Ok(Wait::Exited(Exit::Code(0))) => Ok(tail(&answer)),
+            other => Err(self.explain(other, node)),
+        }
+    }
+
+    /// The install's version, and the flags that it has.
+    pub fn probe(&self, node: &str) -> Result<(String, Help), String> {
+        let help = Help::parse(&self.ask(&["profile", "--help"], node)?);
+        if !(help.has("--trace") && help.has("--kill")) {
+            return Err(format!(
+                "{} on {node} is not an nsys that we can use: 'profile --help' lists no --trace and --kill. Choose another with --nsys-use.",
+                self.path.display()
+            ));
+        }
+        let version = self.ask(&["--version"], node)?;
+        Ok((clean(version.split_whitespace().last().unwrap_or_default(), 100), help))
+    }
+
+    /// ` ("...")` with the end of the log, less progress bars and usage; or nothing.
+    pub fn last_words(&self) -> String {
+        let log = tail(&self.scratch.log());
+        let noise = ["[", "usage:", "Try 'nsys", "Generat", "Collecting data", "/"];
+        let lines: Vec<&str> = (log.split(['\n', '\r']).map(str::trim))
+            .filter(|line| !line.is_empty() && !noise.iter().any(|start| line.starts_with(start)))
+            .collect();
+        match lines[lines.len().saturating_sub(3)..].join(" ") {
+            words if words.is_empty() => words,
+            words => format!(" (\"{}\")", clean(&words, 400)),
+        }
+    }
+}
+
+fn tail(path: &Path) -> String {
+    let mut bytes = Vec::new();
+    if let Ok(mut file) = File::open(path) {
+        // This fails on a shorter file, which is then read from its start.
+        let _ = file.seek(SeekFrom::End(-(MAX_OUTPUT as i64)));
+        let _ = file.take(MAX_OUTPUT).read_to_end(&mut bytes);
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}

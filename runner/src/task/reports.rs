@@ -1,0 +1,114 @@
+//! The report folder. A rank claims its file names by creating its manifest, and nothing
+//! that exists is ever replaced.
+
+use crate::manifest::Manifest;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use tempfile::NamedTempFile;
+
+/// How many earlier runs of one rank of one step a folder may hold.
+const MAX_RUNS: u32 = 10_000;
+const ENDINGS: [&str; 4] = ["nsys-rep", "qdstrm", "sqlite", "log"];
+
+pub struct Reports {
+    pub folder: PathBuf,
+    /// What all of this rank's file names start with.
+    pub stem: String,
+}
+
+/// `rank0003`, then `rank0003-JOB.STEP`, then `rank0003-JOB.STEP-2` and so on.
+fn stems(rank: u32, run: &Manifest) -> impl Iterator<Item = String> {
+    (0..=MAX_RUNS).map(move |attempt| match attempt {
+        0 => format!("rank{rank:04}"),
+        1 => format!("rank{rank:04}-{}.{}", run.job, run.step),
+        _ => format!("rank{rank:04}-{}.{}-{attempt}", run.job, run.step),
+    })
+}
+
+fn has_leftovers(folder: &Path, stem: &str) -> bool {
+    ENDINGS.iter().any(|ending| folder.join(format!("{stem}.{ending}")).symlink_metadata().is_ok())
+}
+
+impl Reports {
+    /// The umask makes the folder and the files private.
+    pub fn claim(folder: &Path, run: &Manifest) -> io::Result<Reports> {
+        fs::create_dir_all(folder)?;
+        for stem in stems(run.rank, run).filter(|stem| !has_leftovers(folder, stem)) {
+            match File::create_new(folder.join(format!("{stem}.json"))) {
+                Ok(_) => return Ok(Reports { folder: folder.into(), stem }),
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Err(io::Error::other(format!("it holds {MAX_RUNS} runs of this step")))
+    }
+
+    fn temporary(&self) -> io::Result<NamedTempFile> {
+        tempfile::Builder::new().prefix(&format!(".{}.", self.stem)).tempfile_in(&self.folder)
+    }
+
+    pub fn write_manifest(&self, manifest: &Manifest) -> io::Result<()> {
+        let mut file = self.temporary()?;
+        file.write_all(format!("{}\n", serde_json::to_string_pretty(manifest)?).as_bytes())?;
+        file.persist(self.folder.join(format!("{}.json", self.stem)))?;
+        Ok(())
+    }
+
+    /// The manifest of another rank of this same run, once that rank has written it.
+    pub fn manifest_of(&self, rank: u32, run: &Manifest) -> Option<Manifest> {
+        let read = |stem: String| match fs::read(self.folder.join(format!("{stem}.json"))) {
+            Err(_) if !has_leftovers(&self.folder, &stem) => None,
+            bytes => Some(serde_json::from_slice::<Manifest>(&bytes.unwrap_or_default()).ok()),
+        };
+        let same_run = |other: &Manifest| (other.job, &other.step, other.restart) == (run.job, &run.step, run.restart);
+        stems(rank, run).map_while(read).flatten().find(same_run)
+    }
+
+    /// Puts a file of ours into the folder as `STEM.ending`, whole or not at all.
+    pub fn publish(&self, source: &Path, ending: &str) -> io::Result<String> {
+        let name = format!("{}.{ending}", self.stem);
+        let target = self.folder.join(&name);
+        if fs::hard_link(source, &target).is_err() {
+            let mut copy = self.temporary()?;
+            io::copy(&mut File::open(source)?, copy.as_file_mut())?;
+            // A network file system tells of a full quota only now.
+            copy.as_file().sync_all()?;
+            copy.persist_noclobber(&target)?;
+        }
+        fs::set_permissions(target, std::os::unix::fs::PermissionsExt::from_mode(0o600)).ok();
+        Ok(name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn run(restart: u32) -> Manifest {
+        Manifest { job: 7, step: "0".into(), restart, rank: 3, ..Manifest::default() }
+    }
+
+    #[test]
+    fn each_run_gets_new_names_and_finds_its_own_manifests() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("rank0003.nsys-rep"), "a report with no manifest").unwrap();
+        for (restart, stem) in [(0, "rank0003-7.0"), (1, "rank0003-7.0-2")] {
+            let reports = Reports::claim(folder.path(), &run(restart)).unwrap();
+            assert_eq!(reports.stem, stem);
+            assert!(reports.manifest_of(3, &run(restart)).is_none());
+            reports.write_manifest(&run(restart)).unwrap();
+            assert_eq!(reports.manifest_of(3, &run(restart)).unwrap().restart, restart);
+        }
+    }
+
+    #[test]
+    fn a_file_that_appeared_meanwhile_is_not_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let reports = Reports::claim(folder.path(), &run(0)).unwrap();
+        let theirs = folder.path().join("rank0003.log");
+        fs::write(&theirs, "theirs").unwrap();
+        assert!(reports.publish(Path::new("/etc/passwd"), "log").is_err());
+        assert_eq!(fs::read_to_string(theirs).unwrap(), "theirs");
+    }
+}

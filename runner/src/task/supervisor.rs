@@ -1,0 +1,82 @@
+//! Forwards signals to the program and collects exit statuses. It has a thread of its own,
+//! so that a slow disk or a full stderr never delays a signal.
+
+use super::channel::{Channel, Finished, readable};
+use super::startup::Running;
+use crate::manifest::Exit;
+use crate::sys::{self, Ended};
+use nix::sys::signal::{SigSet, kill};
+use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
+use nix::unistd::{Pid, getpid};
+use std::os::fd::AsFd;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::Duration;
+use std::{io, thread};
+
+/// How often to look for the program once its parent, the shim, is gone.
+const ORPHAN_POLL: Duration = Duration::from_millis(200);
+
+pub enum Event {
+    NsysExited(Exit),
+    /// `None` if the shim was killed, and nsys took the status.
+    ProgramEnded(Option<Ended>),
+}
+
+pub struct Supervisor {
+    start: Sender<Running>,
+    events: Receiver<Event>,
+}
+
+impl Supervisor {
+    /// Everything that can fail is done here, before the program starts.
+    pub fn new() -> io::Result<Supervisor> {
+        let signals = SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+        let ((start, started), (report, events)) = (channel(), channel());
+        thread::Builder::new().spawn(move || started.recv().map(|running| supervise(running, &signals, &report)))?;
+        Ok(Supervisor { start, events })
+    }
+
+    pub fn watch(self, running: Running) -> Receiver<Event> {
+        let _ = self.start.send(running);
+        self.events
+    }
+}
+
+/// Not about our own children or our own writes.
+fn is_for_the_program(signal: &siginfo) -> bool {
+    let about_a_child = signal.ssi_signo == libc::SIGCHLD as u32 && signal.ssi_code > 0;
+    !about_a_child && signal.ssi_pid != getpid().as_raw() as u32
+}
+
+fn supervise(running: Running, signals: &SignalFd, report: &Sender<Event>) {
+    let mut shim: Option<Channel> = Some(running.channel);
+    let mut program: Option<Pid> = Some(running.program);
+    loop {
+        let mut ended = None;
+        // Looked at before reaping, so that a status which we can still get is not missed.
+        let vanished = shim.is_none() && program.is_some_and(|pid| kill(pid, None) == Err(nix::Error::ESRCH));
+        while let Some((pid, end)) = sys::ended_child(None, true) {
+            if pid == running.nsys {
+                let _ = report.send(Event::NsysExited(end.exit));
+            } else if Some(pid) == program {
+                ended = Some(end);
+            }
+        }
+        if ended.is_none() && !vanished {
+            let fds: Vec<_> = [signals.as_fd()].into_iter().chain(shim.as_ref().map(AsFd::as_fd)).collect();
+            let limit = (shim.is_none() && program.is_some()).then_some(ORPHAN_POLL);
+            let shim_spoke = readable(&fds, limit).get(1) == Some(&true);
+            while let Ok(Some(signal)) = signals.read_signal() {
+                if let Some(pid) = program.filter(|_| is_for_the_program(&signal)) {
+                    sys::send_signal(pid, signal.ssi_signo as i32);
+                }
+            }
+            // Closing the channel lets the shim exit, and that makes nsys write its report.
+            let last_word = shim.take_if(|_| shim_spoke).and_then(|channel| channel.receive().ok());
+            ended = last_word.map(|Finished(end)| end);
+        }
+        if (ended.is_some() || vanished) && program.take().is_some() {
+            let _ = report.send(Event::ProgramEnded(ended));
+        }
+    }
+}

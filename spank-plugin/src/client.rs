@@ -1,0 +1,56 @@
+//! The plugin inside srun, sbatch and salloc, running as the user.
+
+use crate::sys;
+use slurm_nsys_policy::injection;
+use slurm_nsys_policy::options::{Opt, RawOptions};
+use slurm_nsys_policy::request::Request;
+use slurm_nsys_policy::text::say;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::{env, fs};
+
+/// Checks one value before anything is queued, and says what is wrong with it.
+pub fn accepts(opt: Opt, value: &[u8]) -> bool {
+    let mut alone = RawOptions::new();
+    alone.set(opt, value);
+    if let Err(error) = Request::parse(&alone) {
+        say(&error.to_string());
+        return false;
+    }
+    let command = env::args_os().next().unwrap_or_default();
+    let has_no_script = ["srun", "salloc"].iter().any(|name| Path::new(&command).ends_with(name));
+    if opt == Opt::Batch && has_no_script && !is_inherited(opt, b"") {
+        say("--nsys-batch profiles a batch script, so only sbatch takes it. Use --nsys here.");
+        return false;
+    }
+    true
+}
+
+fn is_inherited(opt: Opt, value: &[u8]) -> bool {
+    let mut inherited = RawOptions::new();
+    if let Some(text) = env::var_os(opt.inherited_variable()) {
+        inherited.set(opt, text.as_bytes());
+    }
+    inherited.get(opt) == Some(value)
+}
+
+/// `--nsys=off` is meant for inherited options. One that was typed should not vanish in silence.
+pub fn point_out_cancelled(options: &RawOptions) {
+    let typed = options.iter().find(|(opt, value)| *opt != Opt::Nsys && !is_inherited(*opt, value));
+    if let Some((opt, _)) = typed.filter(|_| options.is_off()) {
+        say(&format!("not profiling: --nsys=off cancels --{}. Add --nsys after it to profile.", opt.name()));
+    }
+}
+
+/// Under one of our profiles, keeps nsys's variables out of the jobs and steps that start here.
+pub fn leave_outer_profile() {
+    let Some(scratch) = env::var_os(injection::SCRATCH_VARIABLE) else {
+        return;
+    };
+    let list = fs::read(Path::new(&scratch).join(injection::FILE)).unwrap_or_default();
+    for change in injection::decode(&list) {
+        if let Some(current) = env::var_os(&change.name) {
+            sys::set_own_variable(&change.name, change.undo(&current).as_deref());
+        }
+    }
+}

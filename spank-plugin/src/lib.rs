@@ -1,0 +1,47 @@
+//! `spank_nsys.so`: adds `--nsys` to srun, sbatch and salloc, and puts the runner in
+//! front of each profiled task.
+//!
+//! A failing hook in slurmstepd can drain the node, so only the clients' hooks ever
+//! fail. A problem on a node is reported by the task, as the user.
+
+mod client;
+mod launch;
+mod sys;
+mod task;
+
+use slurm_nsys_policy::options::{Opt, RawOptions, SPECS};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use sys::{Context, Spank};
+
+/// Only the thread that runs the hooks takes this lock, so a fork never copies it held.
+static OPTIONS: Mutex<RawOptions> = Mutex::new(RawOptions::new());
+
+fn options() -> MutexGuard<'static, RawOptions> {
+    OPTIONS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn init(spank: Spank) {
+    if sys::context() != Context::Other {
+        SPECS.iter().for_each(|spec| spank.register(spec));
+    }
+    if sys::context() == Context::Client {
+        client::leave_outer_profile();
+    }
+}
+
+/// Whether the value is accepted. Slurm calls this again for each source of the option.
+fn option_given(opt: Opt, value: &[u8]) -> bool {
+    options().set(opt, value);
+    sys::context() != Context::Client || client::accepts(opt, value)
+}
+
+fn options_complete() {
+    if sys::context() == Context::Client {
+        client::point_out_cancelled(&options());
+    }
+}
+
+fn task_init(spank: Spank) {
+    let given = options().clone();
+    task::prepare(spank, given);
+}

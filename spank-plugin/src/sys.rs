@@ -1,0 +1,233 @@
+//! The SPANK interface, and all of the plugin's `unsafe`.
+//!
+//! These declarations are the same from Slurm 22.05 to 26.05. The host process supplies
+//! the functions, so the plugin links to no Slurm library.
+#![allow(unsafe_code)]
+
+use slurm_nsys_policy::options::{SPECS, Spec};
+use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::panic::{UnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::ptr;
+
+#[unsafe(export_name = "plugin_name")]
+static NAME: [u8; 5] = *b"nsys\0";
+#[unsafe(export_name = "plugin_type")]
+static TYPE: [u8; 6] = *b"spank\0";
+#[unsafe(export_name = "plugin_version")]
+static VERSION: u32 = include!(concat!(env!("OUT_DIR"), "/slurm_version.rs"));
+
+/// Slurm's handle, valid during the hook that received it.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Spank(*mut c_void);
+
+#[repr(C)]
+struct SpankOption {
+    name: *const c_char,
+    arginfo: *const c_char,
+    usage: *const c_char,
+    has_arg: c_int,
+    val: c_int,
+    callback: unsafe extern "C" fn(c_int, *const c_char, c_int) -> c_int,
+}
+
+unsafe extern "C" {
+    safe fn spank_context() -> c_int;
+    fn spank_option_register(spank: Spank, option: *const SpankOption) -> c_int;
+    fn spank_get_item(spank: Spank, item: c_int, ...) -> c_int;
+    fn spank_unsetenv(spank: Spank, name: *const c_char) -> c_int;
+}
+
+type Prepend = unsafe extern "C" fn(Spank, c_int, *const *const c_char) -> c_int;
+
+/// The items of `spank_get_item` that are one `uint32_t`.
+#[derive(Clone, Copy)]
+pub enum Item {
+    JobId = 2,
+    StepId = 3,
+    LocalTasks = 6,
+    TotalTasks = 7,
+    TaskGlobalId = 12,
+}
+const S_JOB_ARGV: c_int = 9;
+const S_JOB_ENV: c_int = 10;
+const S_JOB_LOCAL_TO_GLOBAL_ID: c_int = 17;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Context {
+    /// srun, sbatch or salloc.
+    Client,
+    Stepd,
+    Other,
+}
+
+pub fn context() -> Context {
+    match spank_context() {
+        1 | 3 => Context::Client,
+        2 => Context::Stepd,
+        _ => Context::Other,
+    }
+}
+
+/// A C string that is never freed, for Slurm to keep.
+fn leak(text: &str) -> *const c_char {
+    CString::new(text).unwrap_or_default().into_raw()
+}
+
+/// # Safety
+/// `list` is null, or a null-ended array of C strings that outlive the iterator.
+unsafe fn strings<'a>(list: *const *const c_char) -> impl Iterator<Item = &'a [u8]> {
+    (0..).map_while(move |index| {
+        // SAFETY: by the contract; the walk ends at the first null.
+        unsafe {
+            let entry = if list.is_null() { ptr::null() } else { *list.add(index) };
+            (!entry.is_null()).then(|| CStr::from_ptr(entry).to_bytes())
+        }
+    })
+}
+
+impl Spank {
+    pub fn register(self, spec: &Spec) {
+        let option = SpankOption {
+            name: leak(spec.name),
+            arginfo: if spec.value.is_empty() { ptr::null() } else { leak(spec.value) },
+            usage: leak(spec.help),
+            has_arg: spec.takes as c_int,
+            val: spec.opt as c_int,
+            callback: on_option,
+        };
+        // SAFETY: Slurm copies the struct, and its strings live for ever.
+        unsafe { spank_option_register(self, &option) };
+    }
+
+    pub fn number(self, item: Item) -> Option<u32> {
+        let mut value = 0u32;
+        // SAFETY: every `Item` takes one `uint32_t *`.
+        (unsafe { spank_get_item(self, item as c_int, &raw mut value) } == 0).then_some(value)
+    }
+
+    pub fn global_id(self, local: u32) -> Option<u32> {
+        let mut value = 0u32;
+        // SAFETY: this item takes a `uint32_t` and a `uint32_t *`.
+        let status = unsafe { spank_get_item(self, S_JOB_LOCAL_TO_GLOBAL_ID, local, &raw mut value) };
+        (status == 0).then_some(value)
+    }
+
+    /// A variable of the job, of any length.
+    pub fn getenv(self, name: &str) -> Option<Vec<u8>> {
+        let mut list: *const *const c_char = ptr::null();
+        // SAFETY: this item takes a `char ***`, and yields a null-ended array that nothing
+        // changes before the value is copied.
+        unsafe {
+            spank_get_item(self, S_JOB_ENV, &raw mut list);
+            strings(list).find_map(|entry| Some(entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")?.to_vec()))
+        }
+    }
+
+    pub fn unsetenv(self, name: &str) {
+        let name = CString::new(name).unwrap_or_default();
+        // SAFETY: `name` is a C string that outlives the call.
+        unsafe { spank_unsetenv(self, name.as_ptr()) };
+    }
+
+    fn raw_argv(self) -> (usize, *mut *const c_char) {
+        let (mut count, mut list): (c_int, *mut *const c_char) = (0, ptr::null_mut());
+        // SAFETY: this item takes an `int *` and a `char ***`.
+        unsafe { spank_get_item(self, S_JOB_ARGV, &raw mut count, &raw mut list) };
+        (usize::try_from(count).unwrap_or(0), list)
+    }
+
+    pub fn argv(self) -> Vec<Vec<u8>> {
+        let (count, list) = self.raw_argv();
+        // SAFETY: the first `count` entries are C strings, and no more are read.
+        unsafe { strings(list) }.take(count).map(<[u8]>::to_vec).collect()
+    }
+
+    /// In `task_init`: runs `program` with the task's command as its arguments or, where
+    /// Slurm cannot prepend, in place of the command's first word.
+    pub fn put_in_front(self, program: CString) -> bool {
+        let program = program.into_raw().cast_const();
+        if let Some(prepend) = prepend() {
+            // SAFETY: the array holds exactly the one C string that the count announces.
+            return unsafe { prepend(self, 1, [program, ptr::null()].as_ptr()) } == 0;
+        }
+        let (count, list) = self.raw_argv();
+        if count == 0 || list.is_null() {
+            return false;
+        }
+        // SAFETY: the array has a first entry, and this forked process has its own copy.
+        // Slurm 22.05 and 23.02 neither free nor resize an absolute argv[0] before the exec.
+        unsafe { *list = program };
+        true
+    }
+}
+
+/// Looked up at run time: before 23.11 a direct reference would stop the plugin from loading.
+fn prepend() -> Option<Prepend> {
+    // SAFETY: the symbol, where it exists, has this signature; null becomes `None`.
+    unsafe {
+        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"spank_prepend_task_argv".as_ptr());
+        std::mem::transmute::<*mut c_void, Option<Prepend>>(symbol)
+    }
+}
+
+pub fn can_prepend() -> bool {
+    prepend().is_some()
+}
+
+pub fn plugin_path() -> Option<PathBuf> {
+    // SAFETY: `Dl_info` is plain data, and its file name lives as long as this library.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        let found = libc::dladdr(plugin_path as *const c_void, &mut info) != 0 && !info.dli_fname.is_null();
+        found.then(|| OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into())
+    }
+}
+
+/// Sets or removes a variable of this process. Only for the clients' `init` hook.
+pub fn set_own_variable(name: &OsStr, value: Option<&OsStr>) {
+    // SAFETY: Slurm's commands change their own environment at this stage too, and have
+    // started no thread that reads it.
+    unsafe {
+        match value {
+            Some(value) => std::env::set_var(name, value),
+            None => std::env::remove_var(name),
+        }
+    }
+}
+
+/// Ends the forked task without running slurmstepd's exit handlers.
+pub fn end_task(status: c_int) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(status) }
+}
+
+/// Runs a hook, and reports success whatever happens in it.
+fn never_fail(hook: impl FnOnce() + UnwindSafe) -> c_int {
+    let _ = catch_unwind(hook);
+    0
+}
+
+unsafe extern "C" fn on_option(val: c_int, value: *const c_char, _remote: c_int) -> c_int {
+    // SAFETY: Slurm passes null or a C string that outlives the callback.
+    let value = if value.is_null() { &[] } else { unsafe { CStr::from_ptr(value) }.to_bytes() };
+    let refused = catch_unwind(|| SPECS.get(val as usize).is_some_and(|spec| !crate::option_given(spec.opt, value)));
+    if refused.unwrap_or(false) { -1 } else { 0 }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn slurm_spank_init(spank: Spank, _: c_int, _: *const *const c_char) -> c_int {
+    never_fail(|| crate::init(spank))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn slurm_spank_init_post_opt(_: Spank, _: c_int, _: *const *const c_char) -> c_int {
+    never_fail(crate::options_complete)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn slurm_spank_task_init(spank: Spank, _: c_int, _: *const *const c_char) -> c_int {
+    never_fail(|| crate::task_init(spank))
+}

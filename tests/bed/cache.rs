@@ -1,0 +1,71 @@
+//! Downloads that outlive a run: root file systems, nsys and Julia.
+
+use crate::{Options, process};
+use anyhow::{Context, Result};
+use nix::fcntl::{Flock, FlockArg};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+const FETCH: &str = include_str!("fetch.sh");
+
+/// The arguments of fetch.sh.
+pub struct Part(&'static str, &'static str);
+
+pub fn root(options: &Options) -> Part {
+    Part(
+        "root",
+        match options.slurm.as_str() {
+            "22.05" => "bookworm",
+            "24.11" => "trixie",
+            _ => "sid",
+        },
+    )
+}
+
+pub fn nsys(options: &Options) -> Part {
+    match options.nsys.as_str() {
+        "2022.4" => Part("debs", "bookworm"),
+        "2023.4" => Part("debs", "trixie"),
+        _ => Part("conda", "2026.1"),
+    }
+}
+
+pub fn tools(options: &Options) -> Option<Part> {
+    (options.nsys == "2026.1").then_some(Part("tools", "julia"))
+}
+
+pub fn lock(path: &Path) -> Result<Flock<File>> {
+    let file = File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
+    Ok(Flock::lock(file, FlockArg::LockExclusive).map_err(|(_, errno)| errno)?)
+}
+
+impl Part {
+    /// The name ends in the script's revision, so that a changed recipe is fetched anew.
+    pub fn path(&self, cache: &Path) -> PathBuf {
+        let revision = FETCH.lines().find_map(|line| line.strip_prefix("# Revision: ")).unwrap_or("0");
+        cache.join(format!("{}-{}.{revision}", self.0, self.1))
+    }
+
+    pub fn fetch(&self, cache: &Path) -> Result<()> {
+        let path = self.path(cache);
+        if path.exists() {
+            return Ok(());
+        }
+        fs::create_dir_all(cache)?;
+        let _lock = lock(&cache.join("lock"))?;
+        if !path.exists() {
+            eprintln!("cluster: downloading {} (once; about a minute)", path.display());
+            let log = cache.join("fetch.log");
+            let mut fetch = Command::new("bash");
+            fetch.args(["-c", &format!("exec >&2\n{FETCH}"), "fetch.sh", self.0, self.1]).arg(&path);
+            process::run(fetch.stderr(File::create(&log)?)).map_err(|_| {
+                let text = fs::read_to_string(&log).unwrap_or_default();
+                let lines: Vec<&str> = text.lines().collect();
+                let end = lines[lines.len().saturating_sub(15)..].join("\n");
+                anyhow::anyhow!("the download failed. The end of {}:\n{end}", log.display())
+            })?;
+        }
+        Ok(())
+    }
+}

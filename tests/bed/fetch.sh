@@ -1,0 +1,63 @@
+#!/usr/bin/env bash
+# Downloads one part of the test bed into the new folder DEST. Run as root by tests/cluster.
+#   fetch.sh root SUITE DEST     a Debian root file system with Slurm
+#   fetch.sh debs SUITE DEST     the nsys of that Debian suite
+#   fetch.sh conda VERSION DEST  the nsys inside conda-forge's nsight-compute
+#   fetch.sh tools julia DEST    a conda environment with Julia and Python
+# Raise the revision when a recipe changes what it makes.
+# Revision: 1
+set -euo pipefail
+kind=$1 which=$2 dest=$3
+
+bootstrap() {
+    if ! command -v mmdebstrap >/dev/null || [ ! -d /usr/share/doc/debian-archive-keyring ]; then
+        apt-get update
+        DEBIAN_FRONTEND=noninteractive apt-get install -y mmdebstrap debian-archive-keyring
+    fi
+    # mmdebstrap does not inherit the host's proxy and validity settings.
+    local options=() line
+    while read -r line; do options+=("--aptopt=$line"); done \
+        < <(apt-config dump | grep -E '^Acquire::(Check-|https?::Proxy)' || true)
+    mmdebstrap --mode=root --aptopt='Acquire::Retries "3"' "${options[@]}" "$@"
+}
+
+conda() {
+    if ! command -v micromamba >/dev/null; then
+        echo "nsys 2026.1 and Julia come from conda-forge: put micromamba on PATH" >&2
+        exit 1
+    fi
+    micromamba create --yes --quiet --no-rc --root-prefix "$work/mamba" -c conda-forge "$@"
+}
+
+work=$(mktemp -d "$dest.XXXXXX")
+trap 'rm -rf --one-file-system "$work"' EXIT
+chmod 755 "$work"
+case $kind in
+root)
+    packages=(slurmd slurmctld slurm-client munge python3 python3-venv sqlite3 procps util-linux
+        hyperfine iproute2 libssh-4 libpfm4 libdw1 mpich libmpich-dev gcc libc6-dev strace)
+    bootstrap --variant=minbase --include="${packages[*]}" "$which" "$work/out"
+    ;;
+debs)
+    # Unpacked, not installed: the packages depend on the GPU driver.
+    # shellcheck disable=SC2016 # mmdebstrap supplies $1
+    bootstrap --variant=apt --components=main,non-free "$which" "$work/apt" \
+        --customize-hook='chroot "$1" sh -c "cd /opt && apt-get download nsight-systems nsight-systems-target"'
+    for deb in "$work"/apt/opt/*.deb; do dpkg -x "$deb" "$work/tree"; done
+    mkdir -p "$work/out/bin"
+    # nsys finds its importer only if the two folders stand side by side.
+    mv "$work"/tree/usr/lib/{x86_64-linux-gnu/nsight-systems/target,nsight-systems/host}-linux-x64 "$work/out"
+    ln -sf /usr/lib/x86_64-linux-gnu/libssh.so.4 "$work/out/host-linux-x64/libssh.so"
+    ln -s ../target-linux-x64/nsys "$work/out/bin/nsys"
+    ;;
+conda)
+    conda --prefix "$work/env" --no-deps "nsight-compute=$which"
+    mv "$work"/env/nsight-compute-*/host "$work/out"
+    mkdir "$work/out/bin"
+    ln -s ../target-linux-x64/nsys "$work/out/bin/nsys"
+    ;;
+tools)
+    conda --prefix "$work/out" --relocate-prefix /opt/conda julia=1.12 python
+    ;;
+esac
+mv "$work/out" "$dest"

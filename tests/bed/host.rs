@@ -1,0 +1,61 @@
+//! The phases that run on the host: the build, and the way into the namespaces.
+
+use crate::cgroup::Cgroup;
+use crate::{Options, cache, process};
+use anyhow::{Context, Result};
+use nix::sys::signal::Signal;
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+/// As the caller: installs the tree into a folder, then goes on as root.
+pub fn build(options: &Options) -> Result<u8> {
+    let tree = PathBuf::from(env::var_os("SLURM_NSYS_TREE").context("start me as tests/cluster")?);
+    let staged = tempfile::Builder::new().prefix("staged-").tempdir_in(tree.join("target"))?;
+    {
+        // The plugin is rebuilt in place for each Slurm release.
+        let _lock = cache::lock(&tree.join("target/install.lock"))?;
+        let mut make = Command::new("make");
+        make.args(["--silent", "--no-print-directory", "install", "PREFIX=/usr", "CARGO_FLAGS=--quiet"]);
+        make.arg(format!("SLURM_VERSION={}", options.slurm)).arg(format!("DESTDIR={}", staged.path().display()));
+        process::run(make.current_dir(&tree).env_remove("MAKEFLAGS"))?;
+    }
+    if let Some(policy) = &options.policy {
+        let text = fs::read(policy).with_context(|| format!("cannot read {}", policy.display()))?;
+        fs::write(staged.path().join("etc/slurm-nsys/policy.toml"), text)?;
+    }
+    if let Some(program) = options.command.first().filter(|_| options.carry) {
+        fs::copy(program, staged.path().join(crate::files::CARRIED))
+            .with_context(|| format!("cannot copy {program:?}"))?;
+    }
+
+    let mut words = process::own_command_line(&["--phase=host".into(), "--staged".into(), staged.path().into()])?;
+    if !nix::unistd::geteuid().is_root() {
+        // PATH finds micromamba; the others reach the cluster's command or a proxy.
+        let kept = ["PATH", "CI", "TERM", "http_proxy", "https_proxy"];
+        let kept = kept.iter().filter_map(|name| Some(format!("{name}={}", env::var(name).ok()?).into()));
+        let prompt = "[sudo] the throw-away cluster needs root. Password for %p: ";
+        words.splice(0..0, ["sudo", "-p", prompt, "env"].map(Into::into).into_iter().chain(kept));
+    }
+    process::run_until_stopped(dying_with_us("TERM").args(words), Signal::SIGTERM)
+}
+
+/// The start of a command that gets this signal if we are killed.
+fn dying_with_us(signal: &str) -> Command {
+    let mut command = Command::new("setpriv");
+    command.args(["--pdeathsig", signal]);
+    command
+}
+
+/// As root: fetches what is missing, and starts the cluster in a cgroup and namespaces of its own.
+pub fn run(options: &Options) -> Result<u8> {
+    nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+    for part in [cache::root(options), cache::nsys(options)].into_iter().chain(cache::tools(options)) {
+        part.fetch(&options.cache)?;
+    }
+    fs::create_dir_all(options.cache.join(crate::mounts::MOUNT_POINT))?;
+    let cgroup = Cgroup::create()?;
+    let mut command = dying_with_us("KILL");
+    command.args(["sh", "-c", r#"echo $$ >"$0" && exec unshare -mnupiCf --kill-child "$@""#]).arg(cgroup.door());
+    process::run_until_stopped(command.args(process::own_command_line(&["--phase=inside".into()])?), Signal::SIGKILL)
+}
