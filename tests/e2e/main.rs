@@ -1,1 +1,18 @@
-fn main() {}
+//! End-to-end tests. They run as root inside `tests/cluster`, all in one cluster: see `make e2e`.
+
+mod support;
+
+mod bad_input;
+mod batch;
+mod conda;
+mod environment;
+mod faults;
+mod launch;
+mod mpi;
+mod reports;
+mod same_job;
+mod signals;
+mod site;
+mod smoke;
+mod terminal;
+mod window;

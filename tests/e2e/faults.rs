@@ -1,0 +1,116 @@
+//! Whatever happens to nsys, the program runs once, the step ends, and a line says what happened.
+
+use crate::support::{Output, User};
+
+/// Sends the signal `$1` to this task's own nsys processes whose command line matches `$2`.
+const SIGNAL_NSYS: &str = r#"#!/bin/sh
+for pid in $(pgrep -f -- "$2"); do
+    if grep -qszxF "TMPDIR=$NSYS_AGENT_TMP_DIR" /proc/$pid/environ && ! grep -qs slurm-nsys-shim /proc/$pid/comm; then
+        kill -s "$1" "$pid" && echo "$pid" >>signalled
+    fi
+done
+"#;
+
+/// The program does `mischief`, and must then run to its end.
+#[track_caller]
+fn runs_once(user: &User, prefix: &str, mischief: &str) -> Output {
+    user.write("signal-nsys", SIGNAL_NSYS);
+    user.write("job", format!("#!/bin/sh\necho run >>runs\n{mischief}\necho end\nexit 7\n"));
+    let run = user.sh(&format!("rm -f runs; {prefix} ./job")).exits(7).prints("end\n");
+    assert_eq!(user.read("runs"), "run\n");
+    run
+}
+
+/// The real nsys, behind a script that does `mischief` when a profile is about to start.
+fn wrap_nsys(user: &User, mischief: &str) {
+    user.write("wrapper", format!("#!/bin/sh\ncase $* in *--output=*) {mischief};; esac\nexec nsys \"$@\"\n"));
+}
+
+#[test]
+fn nsys_is_not_on_the_path() {
+    let user = User::new();
+    runs_once(&user, "PATH=/usr/bin srun --nsys", "").says("running unprofiled: nsys is not on the job's PATH");
+    assert_eq!(user.only_rank().text("outcome"), "unprofiled");
+}
+
+#[test]
+fn the_chosen_nsys_is_missing_or_is_something_else() {
+    let user = User::new();
+    runs_once(&user, "srun --nsys-use=/no/nsys", "").says("/no/nsys is not an executable file on n");
+    runs_once(&user, "srun --nsys-use=/bin/true", "").says("is not an nsys that we can use");
+}
+
+#[test]
+fn nsys_refuses_a_flag() {
+    let user = User::new();
+    runs_once(&user, "srun --nsys-args=--no-such-flag=1", "").says("no-such-flag");
+    let rank = user.only_rank();
+    assert!(rank.path.with_extension("log").exists() && !rank.scratch_exists());
+}
+
+#[test]
+fn nsys_crashes_before_the_program_starts() {
+    let user = User::new();
+    wrap_nsys(&user, "kill -SEGV $$");
+    runs_once(&user, "srun --nsys-use=./wrapper", "").says("was killed by SIGSEGV before the program started");
+}
+
+#[test]
+fn nsys_hangs_before_the_program_starts() {
+    let user = User::new();
+    wrap_nsys(&user, "kill -STOP $$");
+    runs_once(&user, "srun --nsys-use=./wrapper", "").says("hung before the program started");
+    assert!(!user.only_rank().scratch_exists());
+}
+
+#[test]
+fn nsys_is_killed_while_the_program_runs() {
+    let user = User::new();
+    runs_once(&user, "srun --nsys", "./signal-nsys KILL 'nsys profile'; sleep 1").says("nsys was killed by SIGKILL");
+    let rank = user.only_rank();
+    assert!(rank.text("outcome") != "report" && !rank.scratch_exists(), "{rank:#?}");
+}
+
+#[test]
+fn all_of_nsys_is_killed_while_the_program_runs() {
+    let user = User::new();
+    runs_once(&user, "srun --nsys", "./signal-nsys KILL nsys; sleep 1; ls >/dev/null").says("no report");
+    assert!(user.read("signalled").lines().count() > 1);
+}
+
+#[test]
+fn nsys_hangs_when_the_program_has_ended() {
+    let user = User::new();
+    runs_once(&user, "srun --nsys", "./signal-nsys STOP 'nsys profile'").says("nsys hung after the program ended");
+    assert!(!user.only_rank().scratch_exists());
+}
+
+#[test]
+fn the_shim_is_killed_while_the_program_runs() {
+    let user = User::new();
+    runs_once(&user, "srun --nsys", "kill -9 $PPID; sleep 1");
+}
+
+#[test]
+fn a_program_that_crashes_leaves_a_report() {
+    let user = User::new();
+    user.write("crash.c", "int main(void) { *(volatile int *)0 = 1; }");
+    user.sh("gcc -o crash crash.c").exits(0);
+    user.same_job("ulimit -c 0; srun $NSYS ./crash").exits(139);
+}
+
+#[test]
+fn strict_fails_the_task_before_the_program_starts() {
+    let user = User::new();
+    for (options, reason) in [("--nsys=cuda", "no NVIDIA GPU driver"), ("--nsys-use=/no/nsys", "not an executable")] {
+        user.sh(&format!("srun --nsys-strict {options} echo ran")).exits(1).prints("").says(reason);
+    }
+    assert!(user.ranks().iter().all(|rank| rank.text("outcome") == "refused"));
+    user.sh("srun --nsys-strict --nsys=osrt --nsys-sample=none echo ran").exits(0).prints("ran\n");
+}
+
+#[test]
+fn strict_fails_a_task_that_left_no_report() {
+    let run = User::new().sh("srun --nsys=osrt --nsys-sample=none --nsys-strict --nsys-capture=time:1h- echo ran");
+    run.exits(1).prints("ran\n").says("it left no report");
+}

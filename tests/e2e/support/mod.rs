@@ -1,0 +1,39 @@
+//! What the tests share.
+
+mod output;
+mod rank;
+mod site;
+mod terminal;
+mod user;
+
+pub use output::Output;
+pub use rank::Rank;
+pub use site::{PLUGSTACK, POLICY, Site, assert_nodes_are_healthy};
+pub use terminal::Terminal;
+pub use user::User;
+
+use std::time::{Duration, Instant};
+
+/// How long anything may take. Only a failure waits that long.
+pub const PATIENCE: Duration = Duration::from_secs(180);
+
+#[track_caller]
+pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !done() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// Whether the kernel lets users sample. If not, the test cannot check samples, and CI fails.
+pub fn kernel_allows_samples() -> bool {
+    let level: i32 = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap().trim().parse().unwrap();
+    if level > 2 {
+        let why = format!("skipped a check of CPU samples: this host's perf_event_paranoid is {level}\n");
+        assert!(std::env::var("CI").as_deref() != Ok("true"), "{why}");
+        // The test harness hides eprintln.
+        std::io::Write::write_all(&mut std::io::stderr(), why.as_bytes()).unwrap();
+    }
+    level <= 2
+}

@@ -1,0 +1,161 @@
+//! An ordinary user, at work in a folder that belongs to one test.
+
+use super::site::{self, Site};
+use super::{Output, PATIENCE, Rank, wait_until};
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::RwLockReadGuard;
+
+const UID: u32 = 2001;
+
+/// Each is put into every test's folder.
+const PROGRAMS: [(&str, &str); 4] = [
+    ("allreduce.c", include_str!("../../programs/allreduce.c")),
+    ("ranges.c", include_str!("../../programs/ranges.c")),
+    ("signals.py", include_str!("../../programs/signals.py")),
+    ("test.jl", include_str!("../../programs/test.jl")),
+];
+
+pub struct User {
+    pub folder: PathBuf,
+    _shares_the_cluster: Option<RwLockReadGuard<'static, ()>>,
+}
+
+/// A script that runs beside the test.
+pub struct Background(String, Child);
+
+impl Background {
+    pub fn finish(self) -> Output {
+        Output::new(&self.0, self.1.wait_with_output().unwrap())
+    }
+}
+
+impl User {
+    pub fn new() -> User {
+        User::with(Some(site::share()))
+    }
+
+    /// For a test that has the cluster to itself.
+    pub fn at(_: &Site) -> User {
+        User::with(None)
+    }
+
+    fn with(guard: Option<RwLockReadGuard<'static, ()>>) -> User {
+        let folder = tempfile::Builder::new().prefix("test-").tempdir_in("/home/user1").unwrap().keep();
+        chown(&folder, Some(UID), Some(UID)).unwrap();
+        let user = User { folder, _shares_the_cluster: guard };
+        PROGRAMS.iter().for_each(|(name, text)| user.write(name, text));
+        user
+    }
+
+    /// Writes an executable file.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        let path = self.folder.join(name);
+        // Through another process: a file that a thread of ours holds open for writing
+        // would be inherited by other threads' children, and could not be executed.
+        let draft = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&draft, content).unwrap();
+        assert!(Command::new("cp").arg(draft.path()).arg(&path).status().unwrap().success());
+        chown(&path, Some(UID), Some(UID)).unwrap();
+        fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
+    #[track_caller]
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.folder.join(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    /// Waits for a job to write a whole line into the file.
+    #[track_caller]
+    pub fn await_line(&self, name: &str) -> String {
+        let is_there = || fs::read_to_string(self.folder.join(name)).is_ok_and(|text| text.ends_with('\n'));
+        wait_until(&format!("{name} is written"), is_there);
+        self.read(name).trim_end().into()
+    }
+
+    /// `bash -c SCRIPT` with a time limit, started through `prefix`.
+    pub fn command(&self, prefix: &[&str], script: &str) -> Command {
+        let mut command = Command::new("timeout");
+        command.args(["-k", "5", &PATIENCE.as_secs().to_string()]).args(prefix);
+        command.args(["setpriv", "--init-groups", "--reuid=user1", "--regid=user1", "bash", "-c", script]);
+        command.envs([("HOME", "/home/user1"), ("USER", "user1"), ("LOGNAME", "user1")]).current_dir(&self.folder);
+        command
+    }
+
+    pub fn start(&self, script: &str) -> Background {
+        let mut command = self.command(&[], script);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Background(script.into(), command.spawn().unwrap())
+    }
+
+    pub fn sh(&self, script: &str) -> Output {
+        self.start(script).finish()
+    }
+
+    /// Builds `./ranges`, which computes inside NVTX ranges.
+    pub fn build_ranges(&self) {
+        self.sh("gcc -O1 -I/opt/nsys/target-linux-x64/nvtx/include -o ranges ranges.c -ldl").exits(0);
+    }
+
+    /// Runs the script with `$NSYS` empty, then with `--nsys` in it.
+    pub fn both_ways(&self, script: &str) -> (Output, Output) {
+        (self.sh(&format!("NSYS=; {script}")), self.sh(&format!("NSYS=--nsys=nvtx,osrt; {script}")))
+    }
+
+    /// The script gives the same results both ways, and leaves a report.
+    #[track_caller]
+    pub fn same_job(&self, script: &str) -> Output {
+        let before = self.ranks().len();
+        let (plain, profiled) = self.both_ways(script);
+        assert!(plain.bytes == profiled.bytes, "stdout differs{plain}{profiled}");
+        assert_eq!((plain.code, plain.other_lines()), (profiled.code, profiled.other_lines()), "{plain}{profiled}");
+        assert!(self.ranks().len() > before, "nothing was profiled{profiled}");
+        self.reported();
+        profiled
+    }
+
+    /// Every manifest below the folder, oldest step first.
+    pub fn ranks(&self) -> Vec<Rank> {
+        let mut ranks = Vec::new();
+        find_ranks(&self.folder, &mut ranks);
+        ranks.sort_by_key(|rank| (rank.manifest["job"].as_u64(), rank.text("step").to_owned(), rank.number()));
+        ranks
+    }
+
+    #[track_caller]
+    pub fn only_rank(&self) -> Rank {
+        let mut ranks = self.ranks();
+        assert_eq!(ranks.len(), 1, "{ranks:#?}");
+        ranks.remove(0)
+    }
+
+    /// The ranks that were profiled. Each must have left a report.
+    #[track_caller]
+    pub fn reported(&self) -> Vec<u64> {
+        let ranks = self.ranks();
+        for rank in &ranks {
+            rank.report();
+        }
+        ranks.iter().map(Rank::number).collect()
+    }
+}
+
+impl Drop for User {
+    fn drop(&mut self) {
+        // The cluster's files are in memory.
+        let _ = fs::remove_dir_all(&self.folder);
+    }
+}
+
+fn find_ranks(folder: &Path, ranks: &mut Vec<Rank>) {
+    for entry in fs::read_dir(folder).unwrap().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if entry.file_type().unwrap().is_dir() {
+            find_ranks(&entry.path(), ranks);
+        } else if name.starts_with("rank") && name.ends_with(".json") && !name.ends_with("export.json") {
+            ranks.push(Rank::read(entry.path()));
+        }
+    }
+}

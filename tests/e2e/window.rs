@@ -1,0 +1,42 @@
+//! `--nsys-capture=time:`.
+
+use crate::support::User;
+
+#[test]
+fn after_the_window_the_program_runs_on_and_its_status_is_the_tasks() {
+    let user = User::new();
+    user.build_ranges();
+    // It goes on only once the report is there.
+    let program = "./ranges 60; until ls nsys-*/*.nsys-rep >/dev/null 2>&1; do sleep 0.1; done; ./ranges 1; exit 42";
+    let run = user.sh(&format!("srun --nsys-capture=time:0-2 sh -c '{program}'"));
+    run.exits(42).prints("60 steps done\n1 steps done\n");
+    let rank = user.only_rank();
+    assert!((1..60).contains(&rank.ranges_named("compute")));
+    assert_eq!(rank.manifest["exit"]["code"], 42);
+}
+
+#[test]
+fn after_the_window_signals_still_arrive() {
+    let user = User::new();
+    let program = "until ls nsys-*/*.nsys-rep >/dev/null 2>&1; do sleep 0.1; done; scancel -s USR1 $SLURM_JOB_ID; exec sleep 1000";
+    user.sh(&format!("srun --nsys-capture=time:0-1 sh -c '{program}'")).exits(138);
+    assert_eq!(user.reported(), [0]);
+}
+
+#[test]
+fn a_late_window_leaves_out_the_start() {
+    let user = User::new();
+    user.build_ranges();
+    user.sh("srun --nsys-capture=time:2s- ./ranges 70").exits(0);
+    assert!((1..70).contains(&user.only_rank().ranges_named("compute")));
+}
+
+#[test]
+fn a_window_that_never_opened_is_reported() {
+    let user = User::new();
+    user.sh("srun --nsys-capture=time:1h-2h echo ran")
+        .exits(0)
+        .prints("ran\n")
+        .says("the window was to open at 3600 s");
+    assert_eq!(user.only_rank().text("outcome"), "no-report");
+}
