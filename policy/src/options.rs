@@ -112,10 +112,14 @@ impl Opt {
         Some(spec.opt)
     }
 
+    /// The variable by which Slurm hands this option to slurmstepd.
+    pub fn variable(self) -> String {
+        format!("_SLURM_SPANK_OPTION_nsys_{}", self.name().replace('-', "_"))
+    }
+
     /// The variable by which Slurm hands this option to the commands inside a job.
     pub fn inherited_variable(self) -> String {
-        let name = self.name().replace('-', "_");
-        format!("SLURM_SPANK__SLURM_SPANK_OPTION_nsys_{name}")
+        format!("SLURM_SPANK_{}", self.variable())
     }
 }
 

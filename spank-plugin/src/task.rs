@@ -52,6 +52,7 @@ pub fn prepare(spank: Spank, mut options: RawOptions) {
             If the script has no srun, submit it with --nsys-batch.");
     }
     for spec in SPECS {
+        spank.unsetenv(&spec.opt.variable());
         spank.unsetenv(&spec.opt.inherited_variable());
     }
 

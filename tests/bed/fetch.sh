@@ -48,6 +48,8 @@ debs)
     # nsys finds its importer only if the two folders stand side by side.
     mv "$work"/tree/usr/lib/{x86_64-linux-gnu/nsight-systems/target,nsight-systems/host}-linux-x64 "$work/out"
     ln -sf /usr/lib/x86_64-linux-gnu/libssh.so.4 "$work/out/host-linux-x64/libssh.so"
+    # `nsys stats` looks for its Python modules on the host's side.
+    cp -rf "$work/out/target-linux-x64/python" "$work/out/host-linux-x64"
     ln -s ../target-linux-x64/nsys "$work/out/bin/nsys"
     ;;
 conda)

@@ -6,9 +6,10 @@ use crate::support::{Output, User};
 const SIGNAL_NSYS: &str = r#"#!/bin/sh
 for pid in $(pgrep -f -- "$2"); do
     if grep -qszxF "TMPDIR=$NSYS_AGENT_TMP_DIR" /proc/$pid/environ && ! grep -qs slurm-nsys-shim /proc/$pid/comm; then
-        kill -s "$1" "$pid" && echo "$pid" >>signalled
+        echo "$pid"
     fi
-done
+done >signalled
+kill -s "$1" $(cat signalled)
 "#;
 
 /// The program does `mischief`, and must then run to its end.
@@ -74,7 +75,11 @@ fn nsys_is_killed_while_the_program_runs() {
 #[test]
 fn all_of_nsys_is_killed_while_the_program_runs() {
     let user = User::new();
-    runs_once(&user, "srun --nsys", "./signal-nsys KILL nsys; sleep 1; ls >/dev/null").says("no report");
+    user.build_ranges();
+    // The shell waits by itself: a process that starts just as nsys dies can still be hit.
+    let mischief = "./signal-nsys KILL nsys; until [ -e nsys-*/rank0000.log ]; do :; done; ./ranges 1 >out || exit";
+    let run = runs_once(&user, "srun --nsys", mischief).says("no report");
+    assert_eq!((user.read("out").as_str(), run.other_lines().len()), ("1 steps done\n", 1), "{run}");
     assert!(user.read("signalled").lines().count() > 1);
 }
 
@@ -83,6 +88,11 @@ fn nsys_hangs_when_the_program_has_ended() {
     let user = User::new();
     runs_once(&user, "srun --nsys", "./signal-nsys STOP 'nsys profile'").says("nsys hung after the program ended");
     assert!(!user.only_rank().scratch_exists());
+}
+
+#[test]
+fn the_agent_of_nsys_hangs() {
+    runs_once(&User::new(), "srun --nsys", "./signal-nsys STOP start-agent").says("nsys hung");
 }
 
 #[test]

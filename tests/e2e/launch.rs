@@ -71,7 +71,7 @@ fn export_none_is_profiled_and_stays_empty() {
 fn a_task_prolog_runs_first_and_its_exports_arrive() {
     let user = User::new();
     user.write("prolog", "#!/bin/sh\necho export ADDED=yes\necho unset DROPPED\necho print from the prolog\n");
-    let run = user.same_job("DROPPED=no srun $NSYS --task-prolog=./prolog sh -c 'echo $ADDED $DROPPED'");
+    let run = user.same_job("DROPPED=no srun $NSYS --task-prolog=$PWD/prolog sh -c 'echo $ADDED $DROPPED'");
     run.prints("from the prolog\nyes\n");
 }
 

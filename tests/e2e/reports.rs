@@ -1,6 +1,6 @@
 //! The report folder, the manifests and our lines.
 
-use crate::support::User;
+use crate::support::{Site, User};
 use serde_json::json;
 
 #[test]
@@ -55,6 +55,18 @@ fn extra_flags_reach_nsys_and_their_files_are_kept() {
     let user = User::new();
     user.sh("srun --nsys-args='--export sqlite' true").exits(0).prints("");
     assert_eq!(user.only_rank().manifest["files"], json!(["rank0000.nsys-rep", "rank0000.sqlite"]));
+}
+
+#[test]
+fn two_users_profile_on_one_node_at_once() {
+    let site = Site::alone();
+    let user = User::at(&site);
+    let first = user.start("srun -w n1 --nsys python3 signals.py");
+    user.await_line("ready");
+    site.sh("su - user2 -c 'srun -w n1 --nsys-output=second true && test -s second/rank0000.nsys-rep'").exits(0);
+    user.write("done", "");
+    first.finish().exits(0);
+    assert_eq!(user.reported(), [0]);
 }
 
 #[test]

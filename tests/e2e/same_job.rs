@@ -97,7 +97,7 @@ fn affinity_priority_and_signal_state_are_kept() {
     // The cluster has no task plugin, so a prolog binds the task as one would.
     user.write("bind", "#!/bin/sh\ntaskset -pc \"$(taskset -pc $$ | grep -o '[0-9]*$')\" $SLURM_TASK_PID >/dev/null\n");
     let fields = "^(Cpus_allowed_list|SigBlk|SigIgn|SigPnd|ShdPnd|NoNewPrivs|Seccomp|Cap...):";
-    let run = user.same_job(&format!("srun $NSYS --task-prolog=./bind grep -E '{fields}' /proc/self/status"));
+    let run = user.same_job(&format!("srun $NSYS --task-prolog=$PWD/bind grep -E '{fields}' /proc/self/status"));
     let cpus = run.stdout.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:\t"));
     assert!(cpus.unwrap().parse::<u32>().is_ok(), "{run}");
     user.same_job("srun $NSYS sh -c 'nice; chrt -p $$ | cut -d: -f2'").prints("0\n SCHED_OTHER\n 0\n");

@@ -32,9 +32,9 @@ fn ctrl_c_reaches_the_program_once() {
 #[test]
 fn a_shell_has_job_control() {
     both_ways("env PS1='ready> ' bash --norc -i", 9, |terminal| {
-        terminal.expect("ready> ").press("tr a-z A-Z\r").press("one\r").expect("ONE");
+        terminal.expect("ready> ").press("tr a-z A-Z\r").press("one\n").expect("ONE");
         terminal.press("\x1a").expect("Stopped").expect("ready> ");
-        terminal.press("fg\r").expect("tr a-z A-Z").press("two\r").expect("TWO");
+        terminal.press("fg\r").expect("tr a-z A-Z").press("two\n").expect("TWO");
         terminal.press("\x03").expect("ready> ").press("echo status $?\r").expect("status 130");
         terminal.press("exit 9\r");
     });

@@ -16,6 +16,15 @@ fn after_the_window_the_program_runs_on_and_its_status_is_the_tasks() {
 }
 
 #[test]
+fn programs_that_start_during_and_after_the_window_all_work() {
+    let script = "while [ ! -e nsys-*/rank0000.nsys-rep ] || ((++after < 200)); do /bin/true || exit; done; echo fine";
+    let user = User::new();
+    let run = user.sh(&format!("srun --nsys-capture=time:0-1 bash -c '{script}'")).exits(0).prints("fine\n");
+    assert!(run.other_lines().is_empty(), "{run}");
+    assert_eq!(user.reported(), [0]);
+}
+
+#[test]
 fn after_the_window_signals_still_arrive() {
     let user = User::new();
     let program = "until ls nsys-*/*.nsys-rep >/dev/null 2>&1; do sleep 0.1; done; scancel -s USR1 $SLURM_JOB_ID; exec sleep 1000";

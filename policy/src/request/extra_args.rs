@@ -17,6 +17,7 @@ const RESERVED: &[(&str, &str, &str)] = &[
     ("--inherit-environment", "-n", KEEPS_THE_JOB),
     ("--kill", "", KEEPS_THE_JOB),
     ("--wait", "", KEEPS_THE_JOB),
+    ("--session-new", "", KEEPS_THE_JOB),
     ("--run-as", "", KEEPS_THE_JOB),
 ];
 

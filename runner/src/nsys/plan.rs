@@ -2,6 +2,7 @@
 
 use super::help::Help;
 use crate::manifest::Granted;
+use slurm_nsys_policy::duration::Seconds;
 use slurm_nsys_policy::request::{Api, Capture, ParanoidLevel, Request, Sample, Trace};
 use std::path::Path;
 
@@ -27,7 +28,7 @@ impl Node {
 
 #[derive(Debug)]
 pub struct Plan {
-    /// The flags of `nsys profile`, all but `--output`.
+    /// The flags of `nsys profile`, all but those that name its session and its output.
     pub flags: Vec<String>,
     pub granted: Granted,
     /// Parts of the request that cannot be met, each with its fix.
@@ -69,13 +70,8 @@ pub fn decide(
     if let Some(family) = trace.iter().any(|api| api == Api::MPI.name()).then(linked_mpi).flatten() {
         add("--mpi-impl", family);
     }
-    if let Capture::Time { from, to } = request.capture {
-        if from.0 > 0 {
-            add("--delay", &from.0.to_string());
-        }
-        if let Some(to) = to {
-            add("--duration", &(to.0 - from.0).to_string());
-        }
+    if let Capture::Time { from: Seconds(from @ 1..), .. } = request.capture {
+        add("--delay", &from.to_string());
     }
     let records_environment = !add("--discard-environment", "true");
     add("--kill", "none");
@@ -143,7 +139,7 @@ mod tests {
 
     const HELP: &str = "\t--trace=\n\t  'cuda', 'cublas', 'nvtx', 'osrt', 'mpi'\n\
         \t--sample=\n\t  'process-tree', 'system-wide'\n\
-        \t--cpuctxsw=\n\t--mpi-impl=\n\t--delay=\n\t--duration=\n\t--kill=\n\t--wait=\n";
+        \t--cpuctxsw=\n\t--mpi-impl=\n\t--delay=\n\t--kill=\n\t--wait=\n";
 
     fn plan(given: &[(Opt, &str)], help: &str, has_gpu_driver: bool, level: i32) -> Plan {
         let mut options = RawOptions::new();
@@ -159,7 +155,7 @@ mod tests {
         assert_eq!(
             plan.flags.join(" "),
             "--trace=cuda,cublas,mpi,nvtx --sample=process-tree --mpi-impl=mpich \
-             --delay=60 --duration=30 --kill=none --wait=primary"
+             --delay=60 --kill=none --wait=primary"
         );
         assert!(plan.unmet.is_empty() && plan.records_environment);
     }

@@ -4,11 +4,13 @@
 mod channel;
 mod collect;
 mod environment;
+mod fuse;
 mod job;
 mod profiler;
 mod program;
 mod record;
 mod reports;
+mod results;
 mod runner;
 mod scratch;
 mod shim;

@@ -2,6 +2,7 @@
 
 use super::channel::readable;
 use super::environment::{self, Variables};
+use super::fuse::Fuse;
 use super::scratch::Scratch;
 use super::watchdog::{START_TICKS, Watchdog};
 use crate::manifest::Exit;
@@ -24,6 +25,7 @@ pub struct Profiler {
     pub path: PathBuf,
     pub scratch: Scratch,
     pub environment: Variables,
+    pub fuse: Fuse,
 }
 
 /// Why a wait for nsys ended.
@@ -38,7 +40,17 @@ pub enum Wait {
 impl Profiler {
     pub fn new(path: PathBuf, scratch: Scratch, user: &Variables) -> Profiler {
         let environment = environment::for_nsys(user, scratch.path());
-        Profiler { path, scratch, environment }
+        Profiler { path, scratch, environment, fuse: Fuse::default() }
+    }
+
+    /// nsys 2022.4 has one list of sessions for the whole node, so this must be unique.
+    pub fn session(&self) -> String {
+        self.scratch.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// Starts `nsys stop`.
+    pub fn stop(&self) -> io::Result<Pid> {
+        self.spawn(&["stop".into(), format!("--session={}", self.session())], &self.scratch.log(), &[])
     }
 
     pub fn spawn(&self, arguments: &[String], stdout: &Path, keep: &[RawFd]) -> io::Result<Pid> {
@@ -97,9 +109,9 @@ impl Profiler {
     /// The install's version, and the flags that it has.
     pub fn probe(&self, node: &str) -> Result<(String, Help), String> {
         let help = Help::parse(&self.ask(&["profile", "--help"], node)?);
-        if !(help.has("--trace") && help.has("--kill")) {
+        if let Some(flag) = ["--trace", "--kill", "--session-new"].into_iter().find(|flag| !help.has(flag)) {
             return Err(format!(
-                "{} on {node} is not an nsys that we can use: 'profile --help' lists no --trace and --kill. Choose another with --nsys-use.",
+                "{} on {node} is not an nsys that we can use: 'profile --help' lists no {flag}. Choose another with --nsys-use.",
                 self.path.display()
             ));
         }

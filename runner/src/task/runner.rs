@@ -38,9 +38,10 @@ pub fn run(mut job: Job) -> i32 {
         Err(reason) => return do_without_nsys(&job, &request, record, &reason),
     };
 
+    let nsys = running.nsys;
     let events = supervisor.watch(running);
     let_go_of_descriptors(&mut job);
-    let mut collector = Collector::new(&request, profiler, record);
+    let mut collector = Collector::new(&request, profiler, record, nsys);
     let finished = catch_unwind(AssertUnwindSafe(|| collector.follow(&events)));
     if finished.is_err() {
         say(BUG);

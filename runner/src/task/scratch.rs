@@ -32,8 +32,8 @@ impl Scratch {
 
     fn create_in(base: &Path) -> io::Result<Scratch> {
         let base = base.canonicalize()?;
-        // nsys expands % in its output's path, and fails on some other characters.
-        if base.to_str().is_none_or(|text| text.contains('%')) {
+        // nsys expands % in its output's path, and the others have a meaning in LD_PRELOAD.
+        if base.to_str().is_none_or(|text| text.contains(['%', ':', ' ', '$'])) {
             return Err(io::ErrorKind::InvalidFilename.into());
         }
         let mut builder = tempfile::Builder::new();

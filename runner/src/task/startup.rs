@@ -4,9 +4,11 @@
 use super::SHIM_FLAG;
 use super::channel::{Channel, Go, Hello, Started};
 use super::environment::{self, Variables};
+use super::fuse::Fuse;
 use super::job::Job;
 use super::profiler::{Profiler, Wait};
 use super::record::Record;
+use super::results;
 use super::scratch::Scratch;
 use crate::manifest;
 use crate::nsys::plan::{self, Node};
@@ -32,8 +34,6 @@ use std::{env, fs, io};
 const SHIM_PATIENCE: Duration = Duration::from_secs(60);
 /// Without it, MPI tracing waits for every rank to take part, profiled or not.
 const MPI_WITHOUT_COLLECTIVES: &str = "NSYS_MPI_STORE_TEAMS_PER_RANK";
-/// What nsys's results are called in scratch.
-pub const RESULT: &str = "report";
 
 pub struct Running {
     pub nsys: Pid,
@@ -67,11 +67,12 @@ pub fn prepare(job: &Job, request: &Request, record: &mut Record) -> Result<Prof
     });
     unmet.into_iter().chain(secrets).chain(daemon).for_each(|warning| record.warn_once(warning));
 
-    let output = format!("--output={}", profiler.scratch.results().join(RESULT).display());
+    let session = format!("--session-new={}", profiler.session());
+    let output = format!("--output={}", profiler.scratch.results().join(results::NAME).display());
     record.manifest.nsys = Some(manifest::Nsys {
         path: profiler.path.display().to_string(),
         version,
-        arguments: [vec!["profile".into()], plan.flags, vec![output]].concat(),
+        arguments: [vec!["profile".into()], plan.flags, vec![session, output]].concat(),
     });
     record.manifest.granted = Some(plan.granted);
     record.save();
@@ -132,7 +133,8 @@ fn send_go_ahead(
         seen.push((MPI_WITHOUT_COLLECTIVES.into(), "1".into()));
     }
     let user: Variables = env::vars_os().collect();
-    let changes = environment::injected(&user, &profiler.environment, &seen);
+    let mut changes = environment::injected(&user, &profiler.environment, &seen);
+    profiler.fuse = Fuse::install(profiler.scratch.path(), &mut changes)?;
     fs::write(profiler.scratch.path().join(injection::FILE), injection::encode(&changes))?;
     let is_stray = |value: &&str| value.starts_with("/tmp/injection_config_");
     profiler.scratch.strays =

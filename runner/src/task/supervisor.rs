@@ -17,7 +17,8 @@ use std::{io, thread};
 const ORPHAN_POLL: Duration = Duration::from_millis(200);
 
 pub enum Event {
-    NsysExited(Exit),
+    /// Any child but the program.
+    Exited(Pid, Exit),
     /// `None` if the shim was killed, and nsys took the status.
     ProgramEnded(Option<Ended>),
 }
@@ -56,10 +57,10 @@ fn supervise(running: Running, signals: &SignalFd, report: &Sender<Event>) {
         // Looked at before reaping, so that a status which we can still get is not missed.
         let vanished = shim.is_none() && program.is_some_and(|pid| kill(pid, None) == Err(nix::Error::ESRCH));
         while let Some((pid, end)) = sys::ended_child(None, true) {
-            if pid == running.nsys {
-                let _ = report.send(Event::NsysExited(end.exit));
-            } else if Some(pid) == program {
+            if Some(pid) == program {
                 ended = Some(end);
+            } else {
+                let _ = report.send(Event::Exited(pid, end.exit));
             }
         }
         if ended.is_none() && !vanished {

@@ -15,7 +15,7 @@ pub use user::User;
 use std::time::{Duration, Instant};
 
 /// How long anything may take. Only a failure waits that long.
-pub const PATIENCE: Duration = Duration::from_secs(180);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 #[track_caller]
 pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {

@@ -43,7 +43,7 @@ impl Output {
     pub fn other_lines(&self) -> Vec<String> {
         let is_about_the_queue = |line: &str| line.starts_with("srun: job ");
         let lines = self.stderr.lines().filter(|line| !is_ours(line) && !is_about_the_queue(line));
-        lines.map(|line| line.split("StepId=").next().unwrap_or_default().into()).collect()
+        lines.map(|line| line.split("StepId=").next().unwrap_or_default().replace("n2", "n1")).collect()
     }
 
     pub fn sorted_lines(&self) -> Vec<&str> {

@@ -1,0 +1,125 @@
+//! Cuts the program's new processes off from nsys.
+//!
+//! Up to 2023.4 at least, a process that loads nsys's libraries exits if it cannot reach the
+//! agent. So the program is given those libraries through links in scratch, and when
+//! collection is over the links are turned to empty libraries.
+
+use slurm_nsys_policy::injection::Change;
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+/// Each link leads to one of nsys's folders. Its stand-in is ready beside it.
+#[derive(Default)]
+pub struct Fuse(Vec<PathBuf>);
+
+fn names_libraries(variable: &OsStr) -> bool {
+    variable == "LD_PRELOAD" || variable.as_bytes().ends_with(b"INJECTION64_PATH")
+}
+
+impl Fuse {
+    /// Rewrites the libraries in `changes` that nsys added.
+    pub fn install(scratch: &Path, changes: &mut [Change]) -> io::Result<Fuse> {
+        let empty = scratch.join("empty.so");
+        fs::write(&empty, empty_library()?)?;
+        let mut fuse = Fuse::default();
+        for change in changes.iter_mut().filter(|change| names_libraries(&change.name)) {
+            let own: Vec<PathBuf> = change.before.iter().flat_map(env::split_paths).collect();
+            let mut entries: Vec<PathBuf> = env::split_paths(&change.after).collect();
+            let mut links = BTreeMap::new();
+            for entry in entries.iter_mut().filter(|entry| entry.is_absolute() && !own.contains(entry)) {
+                let (Some(folder), Some(name)) = (entry.parent(), entry.file_name()) else { continue };
+                if !links.contains_key(folder) {
+                    links.insert(folder.to_owned(), fuse.add_link(scratch, folder)?);
+                }
+                let link = &links[folder];
+                let stub = stand_in(link).join(name);
+                let _ = fs::remove_file(&stub);
+                symlink(&empty, stub)?;
+                *entry = link.join(name);
+            }
+            change.after = env::join_paths(entries).map_err(io::Error::other)?;
+        }
+        Ok(fuse)
+    }
+
+    /// The whole folder is linked, since a library finds its neighbours by its own path.
+    fn add_link(&mut self, scratch: &Path, folder: &Path) -> io::Result<PathBuf> {
+        let link = scratch.join(format!("lib{}", self.0.len()));
+        symlink(folder, &link)?;
+        fs::create_dir(stand_in(&link))?;
+        // Processes that have a library loaded may still want those neighbours.
+        for name in fs::read_dir(folder)?.flatten().map(|entry| entry.file_name()) {
+            symlink(folder.join(&name), stand_in(&link).join(name))?;
+        }
+        // Made now, so that blowing the fuse needs no room on the disk.
+        symlink(stand_in(&link), link.with_extension("next"))?;
+        self.0.push(link.clone());
+        Ok(link)
+    }
+
+    pub fn blow(&mut self) {
+        for link in self.0.drain(..) {
+            let _ = fs::rename(link.with_extension("next"), link);
+        }
+    }
+}
+
+fn stand_in(link: &Path) -> PathBuf {
+    link.with_extension("off")
+}
+
+/// A 64-bit shared object with no code and no symbol, for the machine that we were built for.
+/// Having no code, it loads from a `noexec` file system too.
+fn empty_library() -> io::Result<Vec<u8>> {
+    use elf::abi::*;
+    const HEADERS: u64 = 64;
+    const DYNAMIC: u64 = HEADERS + 3 * 56;
+    /// Zeros, which serve as the symbol table and the string table.
+    const TABLES: u64 = DYNAMIC + 5 * 16;
+    const END: u64 = TABLES + 24;
+
+    let mut own = [0; 64];
+    fs::File::open("/proc/self/exe")?.read_exact(&mut own)?;
+    let (ident, machine, flags) = (&own[..16], &own[18..20], &own[48..52]);
+    let mut file = [ident, &ET_DYN.to_ne_bytes(), machine, &1u32.to_ne_bytes()].concat();
+    file.extend([0, HEADERS, 0].map(u64::to_ne_bytes).concat());
+    file.extend(flags);
+    file.extend([64, 56, 3, 0, 0, 0].map(u16::to_ne_bytes).concat());
+    let segments = [(PT_LOAD, 0, END, 1 << 16), (PT_DYNAMIC, DYNAMIC, 5 * 16, 8), (PT_GNU_STACK, 0, 0, 16)];
+    for (kind, at, size, align) in segments {
+        file.extend([kind, PF_R | PF_W].map(u32::to_ne_bytes).concat());
+        file.extend([at, at, at, size, size, align].map(u64::to_ne_bytes).concat());
+    }
+    for (tag, value) in [(DT_SYMTAB, TABLES), (DT_SYMENT, 24), (DT_STRTAB, TABLES), (DT_STRSZ, 1), (DT_NULL, 0)] {
+        file.extend([tag as u64, value].map(u64::to_ne_bytes).concat());
+    }
+    file.resize(END as usize, 0);
+    Ok(file)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::process::Command;
+
+    #[test]
+    fn a_blown_fuse_leaves_a_library_that_loads_quietly_and_the_users_own() {
+        let (nsys, scratch) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        fs::write(nsys.path().join("proxy.so"), "no library").unwrap();
+        fs::write(nsys.path().join("neighbour"), "here").unwrap();
+        let after = format!("/mine.so:{}/proxy.so", nsys.path().display()).into();
+        let mut changes = [Change { name: "LD_PRELOAD".into(), before: Some("/mine.so".into()), after }];
+        let mut fuse = Fuse::install(scratch.path(), &mut changes).unwrap();
+        let proxy = Path::new(changes[0].after.to_str().unwrap().strip_prefix("/mine.so:").unwrap());
+        assert_eq!(fs::read(proxy).unwrap(), b"no library");
+
+        fuse.blow();
+        let run = Command::new("cat").arg(proxy.with_file_name("neighbour")).env("LD_PRELOAD", proxy).output().unwrap();
+        assert_eq!((&run.stdout[..], String::from_utf8_lossy(&run.stderr).as_ref()), (&b"here"[..], ""));
+    }
+}
