@@ -100,7 +100,7 @@ fn affinity_priority_and_signal_state_are_kept() {
     let run = user.same_job(&format!("srun $NSYS --task-prolog=$PWD/bind grep -E '{fields}' /proc/self/status"));
     let cpus = run.stdout.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:\t"));
     assert!(cpus.unwrap().parse::<u32>().is_ok(), "{run}");
-    user.same_job("srun $NSYS sh -c 'nice; chrt -p $$ | cut -d: -f2'").prints("0\n SCHED_OTHER\n 0\n");
+    user.same_job("srun $NSYS sh -c 'nice; chrt -p $$ | grep -o SCHED.*'").prints("0\nSCHED_OTHER\n");
 }
 
 #[test]

@@ -133,7 +133,7 @@ impl<'a> Collector<'a> {
     }
 
     fn start_stop(&mut self) {
-        self.profiler.fuse.blow();
+        self.profiler.fuse.stop_preloading();
         self.stop_tries += 1;
         match self.profiler.stop() {
             Ok(pid) => self.stop = Stop::Running(pid),

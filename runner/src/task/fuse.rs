@@ -6,19 +6,18 @@
 
 use slurm_nsys_policy::injection::Change;
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-/// Each link leads to one of nsys's folders. Its stand-in is ready beside it.
+/// Links that are made beforehand, so that turning needs no room on the disk. Each is
+/// renamed over the path beside it.
 #[derive(Default)]
-pub struct Fuse(Vec<PathBuf>);
-
-fn names_libraries(variable: &OsStr) -> bool {
-    variable == "LD_PRELOAD" || variable.as_bytes().ends_with(b"INJECTION64_PATH")
+pub struct Fuse {
+    preloaded: Vec<(PathBuf, PathBuf)>,
+    loaded_later: Vec<(PathBuf, PathBuf)>,
 }
 
 impl Fuse {
@@ -26,21 +25,29 @@ impl Fuse {
     pub fn install(scratch: &Path, changes: &mut [Change]) -> io::Result<Fuse> {
         let empty = scratch.join("empty.so");
         fs::write(&empty, empty_library()?)?;
-        let mut fuse = Fuse::default();
-        for change in changes.iter_mut().filter(|change| names_libraries(&change.name)) {
+        let (mut fuse, mut links) = (Fuse::default(), BTreeMap::new());
+        for change in changes {
+            let is_preload = change.name == "LD_PRELOAD";
+            if !is_preload && !change.name.as_bytes().ends_with(b"INJECTION64_PATH") {
+                continue;
+            }
             let own: Vec<PathBuf> = change.before.iter().flat_map(env::split_paths).collect();
             let mut entries: Vec<PathBuf> = env::split_paths(&change.after).collect();
-            let mut links = BTreeMap::new();
             for entry in entries.iter_mut().filter(|entry| entry.is_absolute() && !own.contains(entry)) {
                 let (Some(folder), Some(name)) = (entry.parent(), entry.file_name()) else { continue };
                 if !links.contains_key(folder) {
-                    links.insert(folder.to_owned(), fuse.add_link(scratch, folder)?);
+                    links.insert(folder.to_owned(), fuse.link_folder(scratch, folder)?);
                 }
-                let link = &links[folder];
-                let stub = stand_in(link).join(name);
-                let _ = fs::remove_file(&stub);
-                symlink(&empty, stub)?;
-                *entry = link.join(name);
+                let stub = stand_in(&links[folder]).join(name);
+                if is_preload {
+                    let _ = fs::remove_file(&stub);
+                    symlink(&empty, stub)?;
+                } else {
+                    let next = scratch.join(format!("stub{}", fuse.loaded_later.len()));
+                    symlink(&empty, &next)?;
+                    fuse.loaded_later.push((next, stub));
+                }
+                *entry = links[folder].join(name);
             }
             change.after = env::join_paths(entries).map_err(io::Error::other)?;
         }
@@ -48,25 +55,32 @@ impl Fuse {
     }
 
     /// The whole folder is linked, since a library finds its neighbours by its own path.
-    fn add_link(&mut self, scratch: &Path, folder: &Path) -> io::Result<PathBuf> {
-        let link = scratch.join(format!("lib{}", self.0.len()));
+    fn link_folder(&mut self, scratch: &Path, folder: &Path) -> io::Result<PathBuf> {
+        let link = scratch.join(format!("lib{}", self.preloaded.len()));
         symlink(folder, &link)?;
         fs::create_dir(stand_in(&link))?;
-        // Processes that have a library loaded may still want those neighbours.
         for name in fs::read_dir(folder)?.flatten().map(|entry| entry.file_name()) {
             symlink(folder.join(&name), stand_in(&link).join(name))?;
         }
-        // Made now, so that blowing the fuse needs no room on the disk.
         symlink(stand_in(&link), link.with_extension("next"))?;
-        self.0.push(link.clone());
+        self.preloaded.push((link.with_extension("next"), link.clone()));
         Ok(link)
     }
 
-    pub fn blow(&mut self) {
-        for link in self.0.drain(..) {
-            let _ = fs::rename(link.with_extension("next"), link);
-        }
+    /// While the agent lives. A process that is half way through loading nsys can finish.
+    pub fn stop_preloading(&mut self) {
+        turn(&mut self.preloaded);
     }
+
+    /// When the agent has gone. NVTX and CUDA find no profiler either.
+    pub fn blow(&mut self) {
+        turn(&mut self.loaded_later);
+        turn(&mut self.preloaded);
+    }
+}
+
+fn turn(links: &mut Vec<(PathBuf, PathBuf)>) {
+    links.drain(..).for_each(|(next, path)| drop(fs::rename(next, path)));
 }
 
 fn stand_in(link: &Path) -> PathBuf {
