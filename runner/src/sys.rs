@@ -65,14 +65,19 @@ pub fn swap_signal_mask(mask: SignalBits) -> SignalBits {
     earlier
 }
 
+/// Sets a signal's action to `SIG_IGN` or `SIG_DFL`, or leaves it, and returns the earlier one.
+/// libc would refuse signals 32 and 33, which a program can inherit as ignored too.
+fn swap_action(signal: i32, action: Option<libc::sighandler_t>) -> libc::sighandler_t {
+    // The kernel's struct: the handler, then flags, a restorer and a mask.
+    let (new, mut earlier) = (action.map(|action| [action, 0, 0, 0]), [libc::SIG_DFL; 4]);
+    let new = new.as_ref().map_or(ptr::null(), ptr::from_ref);
+    // SAFETY: both arrays are as large as that struct, and neither action runs any of our code.
+    unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, new, &raw mut earlier, 8) };
+    earlier[0]
+}
+
 pub fn ignored_signals() -> SignalBits {
-    let ignored = |signal: &i32| {
-        // SAFETY: `sigaction` is plain data, and a null new action changes nothing.
-        unsafe {
-            let mut action: libc::sigaction = mem::zeroed();
-            libc::sigaction(*signal, ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
-        }
-    };
+    let ignored = |signal: &i32| swap_action(*signal, None) == libc::SIG_IGN;
     (1..=64).filter(ignored).fold(0, |bits, signal| bits | 1 << (signal - 1))
 }
 
@@ -82,8 +87,7 @@ pub fn set_ignored_signals(bits: SignalBits) {
     // Only those that differ: setting a signal's action can discard a pending one.
     for signal in (1..=64).filter(|signal| (bits ^ now) >> (signal - 1) & 1 == 1) {
         let action = if bits >> (signal - 1) & 1 == 1 { libc::SIG_IGN } else { libc::SIG_DFL };
-        // SAFETY: neither action runs any of our code.
-        unsafe { libc::signal(signal, action) };
+        swap_action(signal, Some(action));
     }
 }
 

@@ -57,6 +57,14 @@ fn nsys_crashes_before_the_program_starts() {
 }
 
 #[test]
+fn an_nsys_that_crashes_only_once_is_started_again() {
+    let user = User::new();
+    wrap_nsys(&user, "mkdir crashed && kill -SEGV $$");
+    runs_once(&user, "srun --nsys-use=./wrapper", "test -d crashed || exit").never_says("unprofiled");
+    assert_eq!(user.reported(), [0]);
+}
+
+#[test]
 fn nsys_hangs_before_the_program_starts() {
     let user = User::new();
     wrap_nsys(&user, "kill -STOP $$");

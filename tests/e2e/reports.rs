@@ -38,8 +38,8 @@ fn a_second_step_into_the_same_folder_overwrites_nothing() {
 fn our_lines_do_not_grow_with_the_ranks() {
     let user = User::new();
     let lines = |tasks| user.sh(&format!("srun -N2 -n{tasks} --nsys true")).exits(0).says("go to").our_lines().len();
-    assert_eq!(lines(2), lines(10));
-    assert_eq!(user.reported().len(), 12);
+    assert_eq!(lines(2), lines(16));
+    assert_eq!(user.reported().len(), 18);
 }
 
 #[test]

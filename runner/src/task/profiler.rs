@@ -3,6 +3,7 @@
 use super::channel::readable;
 use super::environment::{self, Variables};
 use super::fuse::Fuse;
+use super::results;
 use super::scratch::Scratch;
 use super::watchdog::{START_TICKS, Watchdog};
 use crate::manifest::Exit;
@@ -26,6 +27,10 @@ pub struct Profiler {
     pub scratch: Scratch,
     pub environment: Variables,
     pub fuse: Fuse,
+    /// Known after the probe.
+    pub version: String,
+    /// The plan's.
+    pub flags: Vec<String>,
 }
 
 /// Why a wait for nsys ended.
@@ -40,11 +45,35 @@ pub enum Wait {
 impl Profiler {
     pub fn new(path: PathBuf, scratch: Scratch, user: &Variables) -> Profiler {
         let environment = environment::for_nsys(user, scratch.path());
-        Profiler { path, scratch, environment, fuse: Fuse::default() }
+        Profiler { path, scratch, environment, fuse: Fuse::default(), version: String::new(), flags: Vec::new() }
     }
 
-    /// nsys 2022.4 has one list of sessions for the whole node, so this must be unique.
-    pub fn session(&self) -> String {
+    /// Starts over in a new scratch folder, with nothing left of the earlier nsys.
+    pub fn renew(&mut self, user: &Variables) -> io::Result<()> {
+        self.scratch = self.scratch.another()?;
+        self.environment = environment::for_nsys(user, self.scratch.path());
+        Ok(())
+    }
+
+    /// All that comes before the program.
+    pub fn profile_arguments(&self) -> Vec<String> {
+        let session = format!("--session-new={}", self.session());
+        let output = format!("--output={}", self.scratch.results().join(results::NAME).display());
+        [&["profile".into()], &self.flags[..], &[session, output]].concat()
+    }
+
+    /// nsys 2022.4 has one list of sessions for the node, in /dev/shm, but looks for that list's
+    /// lock under TMPDIR. With a lock each, ranks corrupt the list, and no nsys starts on the
+    /// node again. So all lock one file that every user can open. Later releases use other names.
+    pub fn share_session_lock(&self) -> io::Result<()> {
+        let folder = self.scratch.path().join("nvidia/nsight_systems");
+        let release: String = self.version.chars().take_while(|c| c.is_ascii_digit() || *c == '.').collect();
+        fs::create_dir_all(&folder)?;
+        std::os::unix::fs::symlink("/dev/zero", folder.join(format!("SessionManager-{release}.lock")))
+    }
+
+    /// Unique on the node.
+    fn session(&self) -> String {
         self.scratch.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
@@ -106,8 +135,8 @@ impl Profiler {
         }
     }
 
-    /// The install's version, and the flags that it has.
-    pub fn probe(&self, node: &str) -> Result<(String, Help), String> {
+    /// Learns the install's version, and gives the flags that it has.
+    pub fn probe(&mut self, node: &str) -> Result<Help, String> {
         let help = Help::parse(&self.ask(&["profile", "--help"], node)?);
         if let Some(flag) = ["--trace", "--kill", "--session-new"].into_iter().find(|flag| !help.has(flag)) {
             return Err(format!(
@@ -116,7 +145,8 @@ impl Profiler {
             ));
         }
         let version = self.ask(&["--version"], node)?;
-        Ok((clean(version.split_whitespace().last().unwrap_or_default(), 100), help))
+        self.version = clean(version.split_whitespace().last().unwrap_or_default(), 100);
+        Ok(help)
     }
 
     /// ` ("...")` with the end of the log, less progress bars and usage; or nothing.

@@ -43,6 +43,10 @@ impl Scratch {
         Ok(scratch)
     }
 
+    pub fn another(&self) -> io::Result<Scratch> {
+        Scratch::create_in(self.path().parent().unwrap_or(self.path()))
+    }
+
     pub fn path(&self) -> &Path {
         self.folder.path()
     }

@@ -8,7 +8,6 @@ use super::fuse::Fuse;
 use super::job::Job;
 use super::profiler::{Profiler, Wait};
 use super::record::Record;
-use super::results;
 use super::scratch::Scratch;
 use crate::manifest;
 use crate::nsys::plan::{self, Node};
@@ -30,6 +29,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fs, io};
 
+/// The agent of nsys 2023.4 now and then crashes as it starts.
+const START_TRIES: u32 = 3;
 /// How long the shim may take over one message.
 const SHIM_PATIENCE: Duration = Duration::from_secs(60);
 /// Without it, MPI tracing waits for every rank to take part, profiled or not.
@@ -50,9 +51,9 @@ pub fn prepare(job: &Job, request: &Request, record: &mut Record) -> Result<Prof
     let mut notes = Vec::new();
     let scratch = Scratch::create(policy.defaults.scratch.as_ref().map(|site| site.path()), &job.node, &mut notes);
     notes.into_iter().for_each(|note| record.warn_once(note));
-    let profiler = Profiler::new(path, scratch?, &env::vars_os().collect());
+    let mut profiler = Profiler::new(path, scratch?, &env::vars_os().collect());
 
-    let (version, help) = profiler.probe(&job.node)?;
+    let help = profiler.probe(&job.node)?;
     let node = Node::probe(&job.node);
     let plan = plan::decide(request, &policy.defaults.trace, &help, &node, || mpi::linked_by(job.program.path()));
     let unmet = [&job.handoff.unmet[..], &plan.unmet].concat();
@@ -67,21 +68,20 @@ pub fn prepare(job: &Job, request: &Request, record: &mut Record) -> Result<Prof
     });
     unmet.into_iter().chain(secrets).chain(daemon).for_each(|warning| record.warn_once(warning));
 
-    let session = format!("--session-new={}", profiler.session());
-    let output = format!("--output={}", profiler.scratch.results().join(results::NAME).display());
-    record.manifest.nsys = Some(manifest::Nsys {
-        path: profiler.path.display().to_string(),
-        version,
-        arguments: [vec!["profile".into()], plan.flags, vec![session, output]].concat(),
-    });
+    profiler.flags = plan.flags;
     record.manifest.granted = Some(plan.granted);
-    record.save();
     Ok(profiler)
 }
 
 /// Starts nsys, and has its shim start the program.
 pub fn launch(job: &Job, profiler: &mut Profiler, record: &mut Record) -> Result<Running, String> {
-    let (nsys, channel) = start_nsys(job, profiler, record).map_err(|wait| profiler.explain(wait, &job.node))?;
+    let mut started = start_nsys(job, profiler, record);
+    for _ in 1..START_TRIES {
+        if matches!(started, Err(Ok(Wait::Exited(_)))) && profiler.renew(&env::vars_os().collect()).is_ok() {
+            started = start_nsys(job, profiler, record);
+        }
+    }
+    let (nsys, channel) = started.map_err(|wait| profiler.explain(wait, &job.node))?;
     record.tell(false);
     let terminal = job.descriptors.iter().find(|fd| tcgetsid(fd) == Ok(getpid())).map(AsRawFd::as_raw_fd);
     let sent = send_go_ahead(job, profiler, record, &channel, terminal);
@@ -99,10 +99,14 @@ pub fn launch(job: &Job, profiler: &mut Profiler, record: &mut Record) -> Result
     }
 }
 
-fn start_nsys(job: &Job, profiler: &Profiler, record: &Record) -> Result<(Pid, Channel), io::Result<Wait>> {
+fn start_nsys(job: &Job, profiler: &Profiler, record: &mut Record) -> Result<(Pid, Channel), io::Result<Wait>> {
     let (door, theirs) = UnixStream::pair().map_err(Err)?;
     let runner = job.runner.as_ref().map_or(-1, AsRawFd::as_raw_fd);
-    let mut arguments = record.manifest.nsys.as_ref().map(|nsys| nsys.arguments.clone()).unwrap_or_default();
+    let mut arguments = profiler.profile_arguments();
+    let (path, version) = (profiler.path.display().to_string(), profiler.version.clone());
+    record.manifest.nsys = Some(manifest::Nsys { path, version, arguments: arguments.clone() });
+    record.save();
+    profiler.share_session_lock().map_err(Err)?;
     // The real path reads better in the report, but a container does not have it.
     let shim = env::current_exe().ok().filter(|path| path.exists());
     let shim = shim.and_then(|path| path.into_os_string().into_string().ok());

@@ -43,7 +43,11 @@ impl Output {
     pub fn other_lines(&self) -> Vec<String> {
         let is_about_the_queue = |line: &str| line.starts_with("srun: job ");
         let lines = self.stderr.lines().filter(|line| !is_ours(line) && !is_about_the_queue(line));
-        lines.map(|line| line.split("StepId=").next().unwrap_or_default().replace("n2", "n1")).collect()
+        let tidy = |line: &str| line.split("StepId=").next().unwrap_or_default().replace("n2", "n1");
+        let mut lines: Vec<String> = lines.map(tidy).collect();
+        // srun's own lines race with the task's.
+        lines.sort_by_key(|line| line.starts_with("srun: "));
+        lines
     }
 
     pub fn sorted_lines(&self) -> Vec<&str> {
