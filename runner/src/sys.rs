@@ -154,8 +154,8 @@ pub fn detach<'a>(command: &'a mut Command, keep: &[RawFd]) -> &'a mut Command {
         nix::unistd::setsid()?;
         set_ignored_signals(0);
         swap_signal_mask(0);
-        // nsys 2022.4 loses a wake-up, and spins for ever, if the thread that it wakes
-        // preempts the waker. Under this policy no thread does.
+        // nsys 2022.4 often loses a wake-up, and spins for ever. It does so far less under this
+        // policy, where a thread that is woken does not preempt its waker.
         if scheduling_policy() == libc::SCHED_OTHER {
             set_scheduling_policy(libc::SCHED_BATCH);
         }

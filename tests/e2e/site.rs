@@ -63,10 +63,13 @@ fn a_node_with_perf_closed_is_traced_without_samples_and_says_so() {
     site.write("/nodes/n1/paranoid", "2\n");
     site.write("/nodes/n2/paranoid", "3\n");
     let user = User::at(&site);
-    user.sh("srun -N2 -n4 --nsys true").exits(0).says("no CPU samples on n2: perf_event_paranoid is 3");
+    user.sh("srun -N2 -n4 --nsys-capture=time:1h- true")
+        .exits(0)
+        .says("no CPU samples on n2: perf_event_paranoid is 3");
     let samples: Vec<_> = user.ranks().iter().map(|rank| rank.manifest["granted"]["sample"].clone()).collect();
     assert_eq!((samples.first().unwrap(), samples.last().unwrap()), (&"user".into(), &"none".into()));
-    assert_eq!(user.reported(), [0, 1, 2, 3]);
+    user.sh("rm -r nsys-*; srun -w n2 --nsys true").exits(0);
+    assert_eq!(user.reported(), [0]);
 }
 
 #[test]

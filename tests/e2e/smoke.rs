@@ -1,6 +1,6 @@
 //! The least that must work with every Slurm and every nsys.
 
-use crate::support::{User, kernel_allows_samples};
+use crate::support::{Site, User, kernel_allows_samples, nsys_hangs_when_it_samples};
 
 #[test]
 fn a_two_node_job_leaves_reports_that_nsys_stats_opens() {
@@ -12,12 +12,24 @@ fn a_two_node_job_leaves_reports_that_nsys_stats_opens() {
     for (rank, node) in user.ranks().iter().zip(["n1", "n2"]) {
         assert_eq!((rank.text("node"), rank.ranges_named("compute")), (node, 5));
         assert!(rank.count("OSRT_API") >= 5);
-        if kernel_allows_samples() {
-            assert!(rank.samples_of("ranges") > 0);
-        }
     }
     let stats = user.sh("nsys stats nsys-*/rank0001.nsys-rep").exits(0);
     assert!(stats.stdout.contains("compute"), "{stats}");
+}
+
+#[test]
+fn the_program_is_sampled() {
+    if !kernel_allows_samples() {
+        return;
+    }
+    let mut site = Site::alone();
+    site.write("/nodes/n1/paranoid", "2\n");
+    let user = User::at(&site);
+    user.build_ranges();
+    let hung = |_: &u32| user.sh("rm -rf nsys-*; srun -w n1 --nsys ./ranges").exits(0).stderr.contains("nsys hung");
+    let hangs = (0..3).take_while(hung).count();
+    assert!(hangs == 0 || nsys_hangs_when_it_samples());
+    assert!(user.only_rank().samples_of("ranges") > 0);
 }
 
 #[test]

@@ -16,6 +16,7 @@ use slurm_nsys_policy::text::clean;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -69,12 +70,23 @@ impl Profiler {
         let folder = self.scratch.path().join("nvidia/nsight_systems");
         let release: String = self.version.chars().take_while(|c| c.is_ascii_digit() || *c == '.').collect();
         fs::create_dir_all(&folder)?;
+        // With any other mode nsys traces nothing. The folder above keeps others out.
+        for folder in folder.ancestors().take(2) {
+            fs::set_permissions(folder, fs::Permissions::from_mode(0o777))?;
+        }
         std::os::unix::fs::symlink("/dev/zero", folder.join(format!("SessionManager-{release}.lock")))
     }
 
     /// Unique on the node.
     fn session(&self) -> String {
         self.scratch.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// The sampler of nsys 2022.4 can miss the order to stop.
+    pub fn may_hang_when_sampling(&self) -> bool {
+        let is_old =
+            self.version.split('.').next().and_then(|year| year.parse::<u32>().ok()).is_some_and(|year| year < 2023);
+        is_old && !self.flags.iter().any(|flag| flag == "--sample=none")
     }
 
     /// Starts `nsys stop`.

@@ -100,6 +100,9 @@ fn trouble(profiler: &Profiler, end: End, made_report: bool, raw: Option<String>
     };
     let lost = if made_report { "the report may be incomplete" } else { "no report" };
     let mut line = format!("{lost}: nsys {what}{}.", profiler.last_words());
+    if end.nsys.is_none() && profiler.may_hang_when_sampling() {
+        line += " This release does that at times when it samples: pass --nsys-sample=none.";
+    }
     if end.ran_for.is_none() {
         line += " The program runs on.";
     }

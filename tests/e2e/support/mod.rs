@@ -8,7 +8,7 @@ mod user;
 
 pub use output::Output;
 pub use rank::Rank;
-pub use site::{PLUGSTACK, POLICY, Site, assert_nodes_are_healthy};
+pub use site::{PLUGSTACK, POLICY, Site, assert_nodes_are_healthy, nsys_hangs_when_it_samples};
 pub use terminal::Terminal;
 pub use user::User;
 

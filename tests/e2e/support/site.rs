@@ -4,12 +4,22 @@ use super::Output;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 pub const POLICY: &str = "/etc/slurm-nsys/policy.toml";
 pub const PLUGSTACK: &str = "/etc/slurm/plugstack.conf.d/nsys.conf";
 
-static CLUSTER: RwLock<()> = RwLock::new(());
+static CLUSTER: LazyLock<RwLock<()>> = LazyLock::new(|| {
+    if nsys_hangs_when_it_samples() {
+        as_root("echo 3 | tee /nodes/n?/paranoid").exits(0);
+    }
+    RwLock::new(())
+});
+
+/// At random, so the suite keeps it from sampling.
+pub fn nsys_hangs_when_it_samples() -> bool {
+    as_root("nsys --version").stdout.contains(" 2022.")
+}
 
 pub(super) fn share() -> RwLockReadGuard<'static, ()> {
     CLUSTER.read().unwrap_or_else(PoisonError::into_inner)
