@@ -60,6 +60,9 @@ conda)
     ;;
 tools)
     conda --prefix "$work/out" --relocate-prefix /opt/conda julia=1.12 python
+    # From glibc 2.41 on, Julia cannot load a library that asks for an executable stack.
+    conda --prefix "$work/patchelf" 'patchelf>=0.18'
+    "$work/patchelf/bin/patchelf" --clear-execstack "$(realpath "$work/out/lib/libopenlibm.so")"
     ;;
 esac
 mv "$work/out" "$dest"
