@@ -4,20 +4,23 @@
 
 PREFIX ?= /usr
 LIBDIR ?= $(PREFIX)/lib
+UNITDIR ?= $(PREFIX)/lib/systemd/system
 CARGO ?= cargo
 CARGO_FLAGS ?=
 export SLURM_VERSION SLURM_HEADER
 
 OUT := target/release
 RELEASE := --release --locked --target-dir target $(CARGO_FLAGS)
-SOURCES := Cargo.toml Cargo.lock $(shell find policy spank-plugin runner -type f)
+SOURCES := Cargo.toml Cargo.lock $(shell find policy spank-plugin helper runner -type f)
 
 .PHONY: all install demo test test-all unit e2e smoke lint clean
 .NOTPARALLEL:
 
 all:
 	$(CARGO) build $(RELEASE) -p slurm-nsys-plugin
-	$(CARGO) build $(RELEASE) -p slurm-nsys-runner --bin slurm-nsys
+	$(CARGO) build $(RELEASE) -p slurm-nsys-runner --bin slurm-nsys --bin prepare
+# Alone, so that it gets no feature that another crate asks of a library.
+	$(CARGO) build $(RELEASE) -p slurm-nsys-helper
 # The runner may start inside a container, with another libc or none.
 	$(CARGO) rustc $(RELEASE) -p slurm-nsys-runner --bin task -- -C target-feature=+crt-static
 	@touch $(OUT)/.built
@@ -29,6 +32,12 @@ $(OUT)/.built: $(SOURCES)
 install: $(if $(SLURM_VERSION)$(SLURM_HEADER),all,$(OUT)/.built)
 	install -D -m 644 $(OUT)/libspank_nsys.so '$(DESTDIR)$(LIBDIR)/slurm-nsys/spank_nsys.so'
 	install -D -m 755 $(OUT)/task '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/task'
+	install -D -m 755 $(OUT)/prepare '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/prepare'
+	install -D -m 4755 $(OUT)/helper '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/helper'
+	install -D -m 644 -t '$(DESTDIR)$(UNITDIR)' packaging/slurm-nsys-reap.timer
+	sed 's,/usr/libexec,$(PREFIX)/libexec,' packaging/slurm-nsys-reap.service \
+	    | install -m 644 /dev/stdin '$(DESTDIR)$(UNITDIR)/slurm-nsys-reap.service'
+	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/share/slurm-nsys/examples' packaging/examples/*.toml
 	install -D -m 755 $(OUT)/slurm-nsys '$(DESTDIR)$(PREFIX)/bin/slurm-nsys'
 	echo 'optional $(LIBDIR)/slurm-nsys/spank_nsys.so' \
 	    | install -D -m 644 /dev/stdin '$(DESTDIR)$(PREFIX)/share/slurm-nsys/plugstack.conf'

@@ -1,9 +1,10 @@
 //! What the plugin tells the runner. It travels in an inherited memory file, so
 //! the job's environment and arguments hold nothing of ours.
 
-use crate::options::{Opt, RawOptions};
+use crate::fields::{Reader, Writer};
+use crate::options::RawOptions;
+use crate::reply::Reply;
 use std::fmt;
-use std::str::FromStr;
 
 /// The name by which the runner finds the memory file among its descriptors.
 pub const MEMFD_NAME: &str = "slurm-nsys-handoff";
@@ -36,6 +37,11 @@ pub struct Handoff {
     pub job: u32,
     pub step: StepId,
     pub rank: u32,
+    pub node: String,
+    /// Its number among the tasks on this node.
+    pub local_task: u32,
+    /// How many profiled ranks of the step come before it.
+    pub position: u32,
     /// The lowest profiled rank on this node.
     pub node_lead: u32,
     /// The descriptor through which the runner was started.
@@ -48,59 +54,67 @@ pub struct Handoff {
     pub unmet: Vec<String>,
     /// Things that the user should know, though the request is met.
     pub notes: Vec<String>,
+    /// The socket that the helper watches. The leases last until it is closed.
+    pub lease_fd: Option<i32>,
+    pub reply: Reply,
+    /// The UUIDs of the task's GPUs, if they were probed.
+    pub gpus: Vec<String>,
+    /// The PCI addresses of the task's GPUs, if metrics can be asked of them.
+    pub metrics_gpus: Vec<String>,
 }
 
 impl Handoff {
-    /// `key=value` records, each ended by a NUL.
     pub fn encode(&self) -> Vec<u8> {
-        let mut out = Vec::new();
-        let mut put = |key: &str, value: &[u8]| out.extend([key.as_bytes(), b"=", value, b"\0"].concat());
-        put("job", self.job.to_string().as_bytes());
-        put("step", self.step.0.to_string().as_bytes());
-        put("rank", self.rank.to_string().as_bytes());
-        put("node-lead", self.node_lead.to_string().as_bytes());
-        put("runner-fd", self.runner_fd.to_string().as_bytes());
-        self.program.iter().for_each(|name| put("program", name));
-        self.policy.iter().for_each(|text| put("policy", text.as_bytes()));
-        self.unmet.iter().for_each(|text| put("unmet", text.as_bytes()));
-        self.notes.iter().for_each(|text| put("note", text.as_bytes()));
-        self.options.iter().for_each(|(opt, value)| put(opt.name(), value));
-        out
+        let mut out = Writer::default();
+        out.text("job", self.job);
+        out.text("step", self.step.0);
+        out.text("rank", self.rank);
+        out.text("node", &self.node);
+        out.each("gpu", &self.gpus);
+        out.text("local-task", self.local_task);
+        out.text("position", self.position);
+        out.text("node-lead", self.node_lead);
+        out.text("runner-fd", self.runner_fd);
+        self.program.iter().for_each(|name| out.bytes("program", name));
+        out.each("policy", &self.policy);
+        out.each("unmet", &self.unmet);
+        out.each("note", &self.notes);
+        out.each("lease-fd", self.lease_fd);
+        out.each("metrics-gpu", &self.metrics_gpus);
+        self.reply.write(&mut out);
+        self.options.write(&mut out);
+        out.0
     }
 
-    /// Skips keys that it does not know: an upgrade may fall between plugin and runner.
     pub fn decode(bytes: &[u8]) -> Handoff {
-        fn number<T: FromStr + Default>(text: String) -> T {
-            text.parse().unwrap_or_default()
+        let fields = Reader(bytes);
+        let number = |key| fields.one(key).unwrap_or(0);
+        Handoff {
+            options: RawOptions::read(&fields),
+            job: number("job"),
+            step: StepId(number("step")),
+            rank: number("rank"),
+            node: fields.one("node").unwrap_or("this node".into()),
+            gpus: fields.all("gpu"),
+            local_task: number("local-task"),
+            position: number("position"),
+            node_lead: number("node-lead"),
+            runner_fd: fields.one("runner-fd").unwrap_or(-1),
+            program: fields.bytes("program").map(<[u8]>::to_vec),
+            policy: fields.one("policy"),
+            unmet: fields.all("unmet"),
+            notes: fields.all("note"),
+            lease_fd: fields.one("lease-fd"),
+            reply: Reply::read(&fields),
+            metrics_gpus: fields.all("metrics-gpu"),
         }
-        let mut handoff = Handoff::default();
-        for (key, value) in bytes.split(|byte| *byte == 0).filter_map(split_record) {
-            let text = String::from_utf8_lossy(value).into_owned();
-            match key {
-                b"job" => handoff.job = number(text),
-                b"step" => handoff.step = StepId(number(text)),
-                b"rank" => handoff.rank = number(text),
-                b"node-lead" => handoff.node_lead = number(text),
-                b"runner-fd" => handoff.runner_fd = number(text),
-                b"program" => handoff.program = Some(value.to_vec()),
-                b"policy" => handoff.policy = Some(text),
-                b"unmet" => handoff.unmet.push(text),
-                b"note" => handoff.notes.push(text),
-                _ => Opt::named(key).into_iter().for_each(|opt| handoff.options.set(opt, value)),
-            }
-        }
-        handoff
     }
-}
-
-fn split_record(record: &[u8]) -> Option<(&[u8], &[u8])> {
-    let at = record.iter().position(|byte| *byte == b'=')?;
-    Some((&record[..at], &record[at + 1..]))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::options::Opt;
 
     #[test]
     fn every_field_survives_and_unknown_keys_are_skipped() {
@@ -112,6 +126,13 @@ mod tests {
             job: 7,
             step: StepId::BATCH,
             rank: 3,
+            node: "n1".into(),
+            gpus: vec!["GPU-1".into()],
+            local_task: 1,
+            position: 4,
+            lease_fd: Some(12),
+            reply: Reply { denied: true, max_ranks: Some(8), leases: vec!["dcgm".into()], ..Reply::failed("e".into()) },
+            metrics_gpus: vec!["0000:07:00.0".into()],
             node_lead: 2,
             runner_fd: 11,
             program: Some(b"\xff =".to_vec()),

@@ -1,5 +1,6 @@
 //! The options of srun, sbatch and salloc, and their values before any parsing.
 
+use crate::fields::{Reader, Writer};
 use std::collections::BTreeMap;
 
 /// The longest value of an option, in bytes.
@@ -12,6 +13,7 @@ pub enum Opt {
     Output,
     Capture,
     Sample,
+    GpuMetrics,
     Use,
     Args,
     Batch,
@@ -73,6 +75,13 @@ pub const SPECS: &[Spec] = &[
         help: "CPU sampling: none, user (default), kernel or system",
     },
     Spec {
+        opt: Opt::GpuMetrics,
+        name: "nsys-gpu-metrics",
+        takes: Takes::OptionalValue,
+        value: "[HZ]",
+        help: "Collect the GPUs' hardware metrics, at this frequency",
+    },
+    Spec {
         opt: Opt::Use,
         name: "nsys-use",
         takes: Takes::Value,
@@ -105,11 +114,6 @@ pub const SPECS: &[Spec] = &[
 impl Opt {
     pub fn name(self) -> &'static str {
         SPECS[self as usize].name
-    }
-
-    pub fn named(name: &[u8]) -> Option<Opt> {
-        let spec = SPECS.iter().find(|spec| spec.name.as_bytes() == name)?;
-        Some(spec.opt)
     }
 
     /// The variable by which Slurm hands this option to slurmstepd.
@@ -155,6 +159,18 @@ impl RawOptions {
     /// Whether `--nsys=off` cancels the other options.
     pub fn is_off(&self) -> bool {
         self.get(Opt::Nsys).is_some_and(|value| value.trim_ascii().eq_ignore_ascii_case(b"off"))
+    }
+
+    pub fn write(&self, out: &mut Writer) {
+        self.iter().for_each(|(opt, value)| out.bytes(opt.name(), value));
+    }
+
+    pub fn read(fields: &Reader) -> RawOptions {
+        let mut options = RawOptions::new();
+        for spec in SPECS {
+            fields.bytes(spec.name).into_iter().for_each(|value| options.set(spec.opt, value));
+        }
+        options
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Opt, &[u8])> {

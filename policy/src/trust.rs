@@ -1,8 +1,9 @@
 //! Opens files that only root can have written.
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, open, openat};
+use nix::fcntl::{OFlag, open, openat, readlinkat};
 use nix::sys::stat::{FileStat, Mode, SFlag, fstat};
+use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -25,6 +26,8 @@ pub enum Flaw {
     Writable,
     #[error("is a symbolic link (put the real one there)")]
     Link,
+    #[error("is closed to users, whose tasks read it too (chmod a+rX)")]
+    Private,
     #[error("is not a regular file")]
     NotRegular,
     #[error("cannot be opened: {}", .0.desc())]
@@ -60,6 +63,12 @@ fn checked(opened: nix::Result<OwnedFd>) -> Result<(OwnedFd, SFlag), Flaw> {
     }
 }
 
+/// Root must not act on a file that the tasks were told to ignore.
+fn open_to_all((fd, kind): (OwnedFd, SFlag)) -> Result<(OwnedFd, SFlag), Flaw> {
+    let needed = if kind == SFlag::S_IFDIR { 0o001 } else { 0o004 };
+    if fstat(&fd)?.st_mode & needed == 0 { Err(Flaw::Private) } else { Ok((fd, kind)) }
+}
+
 /// Opens a regular file by its absolute path, following no link. It and every folder
 /// above it must belong to root and be writable by no one else.
 pub fn open_file(path: &Path) -> Result<File, Untrusted> {
@@ -71,7 +80,7 @@ pub fn open_file(path: &Path) -> Result<File, Untrusted> {
     let mut names = path.iter().skip_while(|name| *name == "/").peekable();
     while let (Ok((folder, _)), Some(name)) = (&opened, names.next()) {
         let flags = if names.peek().is_some() { step } else { last };
-        opened = checked(openat(folder, name, flags, Mode::empty()));
+        opened = checked(openat(folder, name, flags, Mode::empty())).and_then(open_to_all);
         here.push(name);
     }
     match opened {
@@ -81,6 +90,41 @@ pub fn open_file(path: &Path) -> Result<File, Untrusted> {
     }
 }
 
+/// The most links that the kernel follows in one path.
+const MAX_LINKS: u32 = 40;
+
+/// Checks a program or library that root is about to run, and gives its path without links.
+/// Links are followed, since a library's name always is one, but each hop must be root's alone.
+/// That also means that only root can change the answer before it is used.
+pub fn check_program(path: &Path) -> Result<PathBuf, Untrusted> {
+    let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+    let root = || checked(open("/", flags, Mode::empty())).map_err(|flaw| Untrusted { path: "/".into(), flaw });
+    let (mut here, mut reached, mut links) = (PathBuf::from("/"), root()?, 0);
+    let mut names: Vec<OsString> = path.iter().rev().map(Into::into).collect();
+    while let Some(name) = names.pop() {
+        let flawed = |flaw| Untrusted { path: here.join(&name), flaw };
+        if name == "/" {
+            (here, reached) = ("/".into(), root()?);
+            continue;
+        }
+        let next = openat(&reached.0, name.as_os_str(), flags, Mode::empty()).map_err(|errno| flawed(errno.into()))?;
+        let stat = fstat(&next).map_err(|errno| flawed(errno.into()))?;
+        if kind(&stat) != SFlag::S_IFLNK {
+            reached = checked(Ok(next)).map_err(flawed)?;
+            here = if name == ".." { here.parent().unwrap_or(&here).into() } else { here.join(name) };
+        } else if stat.st_uid != 0 {
+            return Err(flawed(Flaw::Owner));
+        } else if links == MAX_LINKS {
+            return Err(flawed(Flaw::Unreadable(Errno::ELOOP)));
+        } else {
+            links += 1;
+            let target = readlinkat(&next, "").map_err(|errno| flawed(errno.into()))?;
+            names.extend(Path::new(&target).iter().rev().map(Into::into));
+        }
+    }
+    if reached.1 == SFlag::S_IFREG { Ok(here) } else { Err(Untrusted { path: here, flaw: Flaw::NotRegular }) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -88,6 +132,12 @@ mod tests {
     fn flaw(path: &str) -> (String, Flaw) {
         let error = open_file(path.as_ref()).unwrap_err();
         (error.path.display().to_string(), error.flaw)
+    }
+
+    #[test]
+    fn a_programs_links_are_followed_to_the_real_file() {
+        assert_eq!(check_program("/bin/../bin/sh".as_ref()).unwrap(), std::fs::canonicalize("/bin/sh").unwrap());
+        assert_eq!(check_program("/tmp/../bin/sh".as_ref()).unwrap_err().flaw, Flaw::Writable);
     }
 
     #[test]

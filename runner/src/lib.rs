@@ -3,5 +3,6 @@
 pub mod cli;
 pub mod manifest;
 pub mod nsys;
+pub mod prepare;
 pub mod sys;
 pub mod task;

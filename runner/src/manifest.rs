@@ -17,6 +17,8 @@ pub struct Manifest {
     pub rank: u32,
     pub node: String,
     pub program: String,
+    /// The UUIDs of the task's GPUs, if they were probed.
+    pub gpus: Vec<String>,
     pub nsys: Option<Nsys>,
     pub granted: Option<Granted>,
     pub outcome: Outcome,
@@ -38,6 +40,11 @@ pub struct Nsys {
 pub struct Granted {
     pub trace: Vec<String>,
     pub sample: Sample,
+    /// The PCI addresses of the GPUs whose metrics this rank collects.
+    #[serde(default)]
+    pub gpu_metrics: Vec<String>,
+    #[serde(default)]
+    pub leases: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

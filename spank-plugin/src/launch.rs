@@ -13,7 +13,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 /// `PREFIX/libexec/slurm-nsys`, for a plugin in `PREFIX/lib/slurm-nsys`.
-fn libexec() -> PathBuf {
+pub fn libexec() -> PathBuf {
     sys::plugin_path()
         .and_then(|plugin| Some(plugin.canonicalize().ok()?.ancestors().nth(3)?.join("libexec/slurm-nsys")))
         .filter(|folder| folder.is_dir())

@@ -6,6 +6,8 @@
 
 mod client;
 mod launch;
+mod prepare;
+mod record;
 mod sys;
 mod task;
 
@@ -35,9 +37,16 @@ fn option_given(opt: Opt, value: &[u8]) -> bool {
     sys::context() != Context::Client || client::accepts(opt, value)
 }
 
-fn options_complete() {
-    if sys::context() == Context::Client {
-        client::point_out_cancelled(&options());
+fn options_complete(spank: Spank) {
+    let given = options().clone();
+    match sys::context() {
+        Context::Client => client::point_out_cancelled(&given),
+        Context::Stepd => {
+            let profiled =
+                task::options_of_step(spank, given).filter(|(step, options)| task::is_profiled(*step, options));
+            profiled.and_then(|(step, options)| record::write(spank, step, options));
+        }
+        Context::Other => {}
     }
 }
 

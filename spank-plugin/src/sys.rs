@@ -16,7 +16,7 @@ static NAME: [u8; 5] = *b"nsys\0";
 #[unsafe(export_name = "plugin_type")]
 static TYPE: [u8; 6] = *b"spank\0";
 #[unsafe(export_name = "plugin_version")]
-static VERSION: u32 = include!(concat!(env!("OUT_DIR"), "/slurm_version.rs"));
+pub static VERSION: u32 = include!(concat!(env!("OUT_DIR"), "/slurm_version.rs"));
 
 /// Slurm's handle, valid during the hook that received it.
 #[derive(Clone, Copy)]
@@ -45,8 +45,10 @@ type Prepend = unsafe extern "C" fn(Spank, c_int, *const *const c_char) -> c_int
 /// The items of `spank_get_item` that are one `uint32_t`.
 #[derive(Clone, Copy)]
 pub enum Item {
+    JobUid = 0,
     JobId = 2,
     StepId = 3,
+    NodeId = 5,
     LocalTasks = 6,
     TotalTasks = 7,
     TaskGlobalId = 12,
@@ -223,11 +225,16 @@ extern "C" fn slurm_spank_init(spank: Spank, _: c_int, _: *const *const c_char) 
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn slurm_spank_init_post_opt(_: Spank, _: c_int, _: *const *const c_char) -> c_int {
-    never_fail(crate::options_complete)
+extern "C" fn slurm_spank_init_post_opt(spank: Spank, _: c_int, _: *const *const c_char) -> c_int {
+    never_fail(|| crate::options_complete(spank))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn slurm_spank_task_init(spank: Spank, _: c_int, _: *const *const c_char) -> c_int {
     never_fail(|| crate::task_init(spank))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn slurm_spank_exit(_: Spank, _: c_int, _: *const *const c_char) -> c_int {
+    never_fail(crate::record::remove)
 }

@@ -1,9 +1,10 @@
 //! Decides whether one task is profiled. This runs in Slurm's forked child, as the user,
 //! with the task's own stderr.
 
-use crate::launch;
 use crate::sys::{self, Item, Spank};
+use crate::{launch, prepare};
 use slurm_nsys_policy::file::{self, Policy};
+use slurm_nsys_policy::gpu;
 use slurm_nsys_policy::handoff::{Handoff, StepId};
 use slurm_nsys_policy::options::{Opt, RawOptions, SPECS};
 use slurm_nsys_policy::request::Request;
@@ -34,19 +35,24 @@ impl Place {
     }
 }
 
-pub fn prepare(spank: Spank, mut options: RawOptions) {
-    let Some(step) = spank.number(Item::StepId).map(StepId) else {
-        return;
-    };
+/// `None` for a step that runs no command of the user's, or has none of our options.
+pub fn options_of_step(spank: Spank, mut options: RawOptions) -> Option<(StepId, RawOptions)> {
+    let step = StepId(spank.number(Item::StepId)?);
     if step == StepId::BATCH {
         add_inherited(spank, &mut options);
-    } else if !step.is_numbered() {
-        return;
     }
-    if options.is_empty() {
+    ((step == StepId::BATCH || step.is_numbered()) && !options.is_empty()).then_some((step, options))
+}
+
+pub fn is_profiled(step: StepId, options: &RawOptions) -> bool {
+    !options.is_off() && (step != StepId::BATCH || options.has(Opt::Batch))
+}
+
+pub fn prepare(spank: Spank, options: RawOptions) {
+    let Some((step, options)) = options_of_step(spank, options) else {
         return;
-    }
-    if step == StepId::BATCH && !options.has(Opt::Batch) && !options.is_off() {
+    };
+    if !is_profiled(step, &options) && !options.is_off() {
         // The variables stay, and hand the options to each srun in the script.
         return say("profiling each srun step of this job, not the script itself. \
             If the script has no srun, submit it with --nsys-batch.");
@@ -96,20 +102,47 @@ fn profile_if_selected(spank: Spank, request: &Request, place: &Place, mut hando
     }
     handoff.job = spank.number(Item::JobId).unwrap_or(0);
     handoff.node_lead = selected[0];
-    add_policy(&mut handoff);
-    if let Err(reason) = launch::through_runner(spank, &mut handoff) {
-        give_up(&reason, place.rank == handoff.node_lead, request.strict);
+    handoff.local_task = place.on_node.iter().position(|rank| *rank == place.rank).unwrap_or(0) as u32;
+    handoff.position = request.ranks.position(place.rank, spank.number(Item::NodeId).unwrap_or(0));
+    handoff.node =
+        spank.getenv("SLURMD_NODENAME").map_or("this node".into(), |name| String::from_utf8_lossy(&name).into());
+
+    let has_rules = add_policy(&mut handoff);
+    let mut lease = None;
+    if has_rules || (request.gpu_metrics.is_some() && gpu::has_driver()) {
+        lease = prepare::run(spank, &mut handoff).unwrap_or_else(|error| {
+            let node = &handoff.node;
+            handoff.unmet.push(format!(
+                "no GPU metrics and no leases on {node}: the probe failed: {error}. Tell your operators."
+            ));
+            None
+        });
+    }
+    if let Some(most) = handoff.reply.max_ranks.filter(|most| handoff.position >= *most && !handoff.reply.denied) {
+        let reason = format!(
+            "the policy lets you profile {most} ranks of a step, so not rank {} and later ones. \
+             Choose them with --nsys-ranks, or ask your operators about max_ranks.",
+            place.rank
+        );
+        return give_up(&reason, handoff.position == most, request.strict);
+    }
+    match launch::through_runner(spank, &mut handoff) {
+        // The runner closes it.
+        Ok(()) => std::mem::forget(lease),
+        Err(reason) => give_up(&reason, place.rank == handoff.node_lead, request.strict),
     }
 }
 
-fn add_policy(handoff: &mut Handoff) {
-    let valid = |text: String| Policy::parse(&text).map(|_| text);
-    match file::read_installed().and_then(|text| text.map(valid).transpose()) {
-        Ok(text) => handoff.policy = text,
-        Err(error) => {
-            handoff.notes.push(format!("ignoring {}, so it grants nothing. Tell your operators: {error}", file::PATH))
-        }
-    }
+/// Tells whether it has any rule.
+fn add_policy(handoff: &mut Handoff) -> bool {
+    let parse = |text: String| Policy::parse(&text).map(|policy| (text, !policy.rules.is_empty()));
+    let policy = file::read_installed().and_then(|text| text.map(parse).transpose()).unwrap_or_else(|error| {
+        handoff.notes.push(format!("ignoring {}, so it grants nothing. Tell your operators: {error}", file::PATH));
+        None
+    });
+    let (text, has_rules) = policy.unzip();
+    handoff.policy = text;
+    has_rules == Some(true)
 }
 
 /// Lets the task run without a profiler, or ends it under `--nsys-strict`.

@@ -14,7 +14,7 @@ pub struct Part(&'static str, &'static str);
 
 pub fn root(options: &Options) -> Part {
     Part(
-        "root",
+        if options.vm { "vm" } else { "root" },
         match options.slurm.as_str() {
             "22.05" => "bookworm",
             "24.11" => "trixie",

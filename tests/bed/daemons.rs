@@ -1,8 +1,8 @@
 //! The network, munge, slurmctld and each node's slurmd.
 
-use crate::files::{ADDRESS, NODES, PATH};
+use crate::files::{ADDRESS, PATH, nodes};
 use crate::process::{run, wait_until};
-use crate::{cgroup, mounts};
+use crate::{Options, cgroup, gpus, mounts};
 use anyhow::{Result, anyhow, bail};
 use nix::sched::{CloneFlags, unshare};
 use std::fs::{self, File};
@@ -10,7 +10,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 pub fn command(words: &[&str]) -> Command {
     let mut command = Command::new(words[0]);
@@ -31,6 +31,7 @@ pub fn become_host(host: &str) -> Result<()> {
     nix::unistd::sethostname(host)?;
     mounts::bind(format!("/nodes/{host}/tmp"), "/tmp")?;
     mounts::bind(format!("/nodes/{host}/run"), "/run/slurm-nsys")?;
+    gpus::attach(host)?;
     mounts::bind(format!("/nodes/{host}/paranoid"), mounts::PARANOID)
 }
 
@@ -43,29 +44,32 @@ fn prepare_unified_cgroups() -> Result<()> {
     Ok(())
 }
 
-pub fn start() -> Result<()> {
+pub fn start(options: &Options) -> Result<()> {
     // Slurm resolves no name at all while loopback is the only interface.
     let network = format!(
         "ip link set lo up && ip link add eth0 type veth peer name eth1 && \
          ip address add {ADDRESS}/24 dev eth0 && ip link set eth0 up && ip link set eth1 up"
     );
     run(&mut command(&["sh", "-c", &network]))?;
-    if cgroup::is_unified() {
+    if cgroup::is_unified() && !options.vm {
         prepare_unified_cgroups()?;
     }
     daemon(&["munged", "--foreground", "--force"])?;
     expect("munged", || Path::new("/run/munge/munge.socket.2").exists())?;
-    nix::unistd::sethostname("login")?;
+    nix::unistd::sethostname(if options.vm { "n1" } else { "login" })?;
     daemon(&["slurmctld", "-D"])?;
     // A slurmd or a client that comes too early waits a second or more before it tries again.
     expect("slurmctld", || std::net::TcpStream::connect((ADDRESS, 6817)).is_ok())?;
-    for node in NODES {
+    if options.vm {
+        run(&mut command(&["sh", "-c", "systemctl daemon-reload && systemctl start slurmd slurm-nsys-reap.timer"]))?;
+    }
+    for &node in nodes(options).iter().filter(|_| !options.vm) {
         let start = move || become_host(node).and_then(|()| daemon(&["slurmd", "-D", "-N", node]));
         std::thread::spawn(start).join().map_err(|_| anyhow!("cannot start {node}"))??;
     }
     expect("the nodes", || {
         let idle = command(&["timeout", "-k", "1", "10", "sinfo", "-hN", "-p", "main", "-o", "%t"]).output();
-        idle.is_ok_and(|idle| idle.stdout == "idle\n".repeat(NODES.len()).as_bytes())
+        idle.is_ok_and(|idle| idle.stdout == "idle\n".repeat(nodes(options).len()).as_bytes())
     })
 }
 

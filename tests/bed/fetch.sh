@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Downloads one part of the test bed into the new folder DEST. Run as root by tests/cluster.
 #   fetch.sh root SUITE DEST     a Debian root file system with Slurm
+#   fetch.sh vm SUITE DEST       the same as a disk image, with a kernel and systemd
 #   fetch.sh debs SUITE DEST     the nsys of that Debian suite
 #   fetch.sh conda VERSION DEST  the nsys inside conda-forge's nsight-compute
 #   fetch.sh tools julia DEST    a conda environment with Julia and Python
@@ -32,11 +33,27 @@ conda() {
 work=$(mktemp -d "$dest.XXXXXX")
 trap 'rm -rf --one-file-system "$work"' EXIT
 chmod 755 "$work"
+packages=(slurmd slurmctld slurm-client munge python3 python3-venv sqlite3 procps util-linux
+    hyperfine iproute2 libssh-4 libpfm4 libdw1 mpich libmpich-dev gcc libc6-dev strace)
 case $kind in
 root)
-    packages=(slurmd slurmctld slurm-client munge python3 python3-venv sqlite3 procps util-linux
-        hyperfine iproute2 libssh-4 libpfm4 libdw1 mpich libmpich-dev gcc libc6-dev strace)
     bootstrap --variant=minbase --include="${packages[*]}" "$which" "$work/out"
+    ;;
+vm)
+    packages+=(linux-image-amd64 systemd-sysv dbus udev kmod e2fsprogs)
+    # shellcheck disable=SC2016 # mmdebstrap supplies $1
+    bootstrap --variant=minbase --components=main,contrib --include="${packages[*]}" "$which" "$work/root" \
+        --customize-hook='chroot "$1" sh -ec "cd /tmp; apt-get download nvidia-persistenced
+            dpkg --fsys-tarfile *.deb | tar -xC / --keep-directory-symlink; rm *.deb; useradd --system nvpd
+            systemctl disable slurmd slurmctld munge; systemctl mask getty.target"'
+    mkdir "$work/out" "$work/root/etc/systemd/system/multi-user.target.wants" -p
+    printf '%s\n' '[Service]' 'StandardOutput=tty' 'TTYPath=/dev/ttyS0' 'ExecStopPost=systemctl poweroff -ff' \
+        'ExecStartPre=mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 staged /mnt' \
+        'ExecStart=xargs -0 -a /mnt/.guest/arguments env' >"$work/root/etc/systemd/system/cluster.service"
+    ln -s ../cluster.service "$work/root/etc/systemd/system/multi-user.target.wants"
+    cp -L "$work"/root/{vmlinuz,initrd.img} "$work/out"
+    command -v mke2fs >/dev/null || apt-get install -y e2fsprogs
+    mke2fs -q -t ext4 -d "$work/root" "$work/out/disk" 6G
     ;;
 debs)
     # Unpacked, not installed: the packages depend on the GPU driver.

@@ -1,17 +1,20 @@
 //! The cluster's accounts and configuration.
 
-use crate::{Options, cgroup};
+use crate::{Options, cgroup, gpus};
 use anyhow::Result;
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::unix::fs::{PermissionsExt, chown, symlink};
 use std::path::Path;
 
-pub const NODES: [&str; 2] = ["n1", "n2"];
 pub const ADDRESS: &str = "10.77.0.1";
 pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Where `--carry` puts its program, below the root.
 pub const CARRIED: &str = "usr/bin/carried";
+
+pub fn nodes(options: &Options) -> &'static [&'static str] {
+    if options.vm { &["n1"] } else { &["n1", "n2"] }
+}
 
 pub fn folder(path: impl AsRef<Path>, mode: u32) -> Result<()> {
     fs::create_dir_all(&path)?;
@@ -31,8 +34,8 @@ pub fn write_all(options: &Options) -> Result<()> {
         chown(format!("/home/{name}"), Some(id), Some(id))?;
     }
     append("/etc/group", "profilers:x:2100:user1\n")?;
-    fs::write("/etc/hosts", format!("127.0.0.1 localhost\n{ADDRESS} login {}\n", NODES.join(" ")))?;
-    fs::write("/etc/resolv.conf", "")?;
+    fs::write("/etc/hosts", format!("127.0.0.1 localhost\n{ADDRESS} login {}\n", nodes(options).join(" ")))?;
+    let _ = fs::remove_file("/etc/resolv.conf");
     fs::write("/etc/nsswitch.conf", "passwd: files\ngroup: files\nshadow: files\nhosts: files\n")?;
     symlink("/opt/nsys/bin/nsys", "/usr/local/bin/nsys")?;
     if Path::new("/opt/conda").exists() {
@@ -44,9 +47,16 @@ pub fn write_all(options: &Options) -> Result<()> {
     fs::write("/etc/munge/munge.key", key)?;
     folder("/run/munge", 0o755)?;
 
-    fs::write("/etc/slurm/slurm.conf", include_str!("slurm.conf"))?;
-    let cgroups =
-        if cgroup::is_unified() { "CgroupPlugin=cgroup/v2\nIgnoreSystemd=yes\n" } else { "CgroupPlugin=cgroup/v1\n" };
+    let mut conf = include_str!("slurm.conf").to_owned();
+    if options.vm {
+        conf = conf.replace("SlurmctldHost=login", "SlurmctldHost=n1").replace("NodeName=n2", "#");
+    }
+    fs::write("/etc/slurm/slurm.conf", conf)?;
+    let cgroups = match (options.vm, cgroup::is_unified()) {
+        (true, _) => "CgroupPlugin=cgroup/v2\n",
+        (false, true) => "CgroupPlugin=cgroup/v2\nIgnoreSystemd=yes\n",
+        (false, false) => "CgroupPlugin=cgroup/v1\n",
+    };
     fs::write("/etc/slurm/cgroup.conf", cgroups)?;
     folder("/etc/slurm/plugstack.conf.d", 0o755)?;
     fs::write("/etc/slurm/plugstack.conf", "include /etc/slurm/plugstack.conf.d/*.conf\n")?;
@@ -56,7 +66,17 @@ pub fn write_all(options: &Options) -> Result<()> {
         Some(level) => format!("{level}\n"),
         None => fs::read_to_string(crate::mounts::PARANOID)?,
     };
-    for host in NODES.iter().chain(&["login"]) {
+    if let Some(model) = &options.gpus {
+        nodes(options).iter().try_for_each(|node| gpus::create(node, model))?;
+    }
+    if options.vm {
+        folder("/nodes/n1", 0o755)?;
+        for (name, real) in [("tmp", "/tmp"), ("run", "/run/slurm-nsys"), ("paranoid", crate::mounts::PARANOID)] {
+            symlink(real, Path::new("/nodes/n1").join(name))?;
+        }
+        return Ok(fs::write(crate::mounts::PARANOID, level)?);
+    }
+    for host in nodes(options).iter().chain(&["login"]) {
         folder(format!("/nodes/{host}/tmp"), 0o1777)?;
         folder(format!("/nodes/{host}/run"), 0o755)?;
         fs::write(format!("/nodes/{host}/paranoid"), &level)?;

@@ -1,9 +1,10 @@
 //! The phases that run on the host: the build, and the way into the namespaces.
 
 use crate::cgroup::Cgroup;
-use crate::{Options, cache, process};
+use crate::{Options, cache, gpus, process, vm};
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
@@ -11,7 +12,9 @@ use std::{env, fs};
 /// As the caller: installs the tree into a folder, then goes on as root.
 pub fn build(options: &Options) -> Result<u8> {
     let tree = PathBuf::from(env::var_os("SLURM_NSYS_TREE").context("start me as tests/cluster")?);
-    let staged = tempfile::Builder::new().prefix("staged-").tempdir_in(tree.join("target"))?;
+    // It holds a setuid program, which is not for the host's users.
+    let private = fs::Permissions::from_mode(0o700);
+    let staged = tempfile::Builder::new().prefix("staged-").permissions(private).tempdir_in(tree.join("target"))?;
     {
         // The plugin is rebuilt in place for each Slurm release.
         let _lock = cache::lock(&tree.join("target/install.lock"))?;
@@ -19,6 +22,12 @@ pub fn build(options: &Options) -> Result<u8> {
         make.args(["--silent", "--no-print-directory", "install", "PREFIX=/usr", "CARGO_FLAGS=--quiet"]);
         make.arg(format!("SLURM_VERSION={}", options.slurm)).arg(format!("DESTDIR={}", staged.path().display()));
         process::run(make.current_dir(&tree).env_remove("MAKEFLAGS"))?;
+    }
+    if options.gpus.is_some() {
+        gpus::stage(options, &tree, staged.path())?;
+    }
+    if options.vm {
+        vm::stage(staged.path())?;
     }
     if let Some(policy) = &options.policy {
         let text = fs::read(policy).with_context(|| format!("cannot read {}", policy.display()))?;
@@ -41,7 +50,7 @@ pub fn build(options: &Options) -> Result<u8> {
 }
 
 /// The start of a command that gets this signal if we are killed.
-fn dying_with_us(signal: &str) -> Command {
+pub fn dying_with_us(signal: &str) -> Command {
     let mut command = Command::new("setpriv");
     command.args(["--pdeathsig", signal]);
     command
@@ -52,6 +61,9 @@ pub fn run(options: &Options) -> Result<u8> {
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
     for part in [cache::root(options), cache::nsys(options)].into_iter().chain(cache::tools(options)) {
         part.fetch(&options.cache)?;
+    }
+    if options.vm {
+        return vm::run(options);
     }
     fs::create_dir_all(options.cache.join(crate::mounts::MOUNT_POINT))?;
     let cgroup = Cgroup::create()?;

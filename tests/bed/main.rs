@@ -1,16 +1,20 @@
 //! `tests/cluster`: a throw-away Slurm cluster in private namespaces.
 //!
 //! It runs three times over: as the caller to build, as root to prepare the host's side,
-//! and as the first process inside the namespaces.
+//! and as the first process inside the namespaces, or as a service inside the VM.
 
 mod cache;
 mod cgroup;
 mod daemons;
 mod files;
+mod gpus;
+mod guest;
 mod host;
 mod inside;
 mod mounts;
 mod process;
+mod relay;
+mod vm;
 
 use clap::{Parser, ValueEnum};
 use std::ffi::OsString;
@@ -30,9 +34,15 @@ pub struct Options {
     /// Install this policy instead of the shipped one
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
-    /// What the nodes' perf_event_paranoid reads; the kernel keeps the host's level
+    /// What the nodes' perf_event_paranoid reads; outside a VM the kernel keeps the host's level
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     paranoid: Option<i32>,
+    /// Give each node eight make-believe GPUs
+    #[arg(long, value_parser = ["a100", "h100", "mig"])]
+    gpus: Option<String>,
+    /// One node in a virtual machine, with real systemd, cgroup v2 and sysctl
+    #[arg(long)]
+    vm: bool,
     /// Run COMMAND as root instead of user1
     #[arg(long)]
     root: bool,
@@ -56,6 +66,7 @@ enum Phase {
     Build,
     Host,
     Inside,
+    Guest,
 }
 
 /// Exit status when the cluster itself fails, as for `env` and `timeout`.
@@ -68,6 +79,7 @@ fn main() -> ExitCode {
         Phase::Build => host::build(&options),
         Phase::Host => host::run(&options),
         Phase::Inside => inside::run(&options),
+        Phase::Guest => guest::run(&options),
     };
     ExitCode::from(status.unwrap_or_else(|error| {
         eprintln!("cluster: {error:#}");

@@ -47,9 +47,7 @@ pub fn enter(options: &Options) -> Result<()> {
     new_fs("overlay", "root", &format!("lowerdir={},upperdir=upper,workdir=work", lower.display()))?;
     std::env::set_current_dir("root")?;
 
-    // Through tar, so that root owns the files and keeps their modes.
-    let install = r#"tar -C "$0" -c . | tar -xp --no-same-owner --no-overwrite-dir --keep-directory-symlink"#;
-    process::run(Command::new("sh").args(["-c", install]).arg(staged))?;
+    install(&staged)?;
     bind_read_only(cache::nsys(options).path(&cache), "opt/nsys")?;
     if let Some(tools) = cache::tools(options) {
         bind_read_only(tools.path(&cache), "opt/conda")?;
@@ -60,6 +58,13 @@ pub fn enter(options: &Options) -> Result<()> {
     nix::unistd::pivot_root(".", ".")?;
     umount2(".", MntFlags::MNT_DETACH)?;
     Ok(std::env::set_current_dir("/")?)
+}
+
+/// Copies the staged tree into the working folder. Root owns the files, and the caller's umask does not show.
+pub fn install(staged: &Path) -> Result<()> {
+    let pack = format!(r#"tar -C "$0" -c --exclude={} --mode=go-w,a+rX ."#, crate::vm::GUEST);
+    let unpack = "tar -xp --no-same-owner --no-overwrite-dir --keep-directory-symlink --warning=no-timestamp";
+    process::run(Command::new("sh").args(["-c", &format!("{pack} | {unpack}")]).arg(staged))
 }
 
 fn devices() -> Result<()> {

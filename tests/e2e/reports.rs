@@ -20,7 +20,7 @@ fn a_step_leaves_private_reports_and_manifests_and_nothing_else() {
     let expected = json!({
         "format_version": 1, "job": id, "step": "0", "restart": 0, "rank": 0, "node": rank.text("node"),
         "program": "/usr/bin/printenv", "nsys": "/usr/local/bin/nsys",
-        "granted": {"trace": ["osrt", "nvtx"], "sample": "none"},
+        "granted": {"trace": ["osrt", "nvtx"], "sample": "none", "gpu_metrics": [], "leases": []}, "gpus": [],
         "outcome": "report", "exit": {"code": 0}, "files": ["rank0000.nsys-rep"], "warnings": [],
     });
     assert_eq!(manifest, expected);

@@ -1,10 +1,12 @@
 //! Reads the operator's policy file.
 
+mod nodes;
 mod schema;
 mod values;
 
+pub use nodes::NodePattern;
 pub use schema::{Dcgm, Defaults, Install, Nvml, Persistenced, Policy, Rule, Slurm};
-pub use values::{AbsolutePath, ComputeCapability, DcgmPause, Level, Unit};
+pub use values::{AbsolutePath, ComputeCapability, DcgmHost, DcgmPause, Level, Unit};
 
 use crate::text::{clean, unknown};
 use crate::trust::{self, Flaw, Untrusted};
@@ -66,9 +68,27 @@ impl Policy {
     pub fn parse(text: &str) -> Result<Policy, Error> {
         toml::from_str(text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
-            Error::at(text.as_bytes(), offset, explain(error.message()))
+            let line = text
+                .split_inclusive('\n')
+                .nth(text.as_bytes()[..offset.min(text.len())].iter().filter(|byte| **byte == b'\n').count());
+            Error::at(
+                text.as_bytes(),
+                offset,
+                stray_character(line.unwrap_or_default()).unwrap_or_else(|| explain(error.message())),
+            )
         })
     }
+}
+
+/// What a word processor or a web page leaves in a line, and no one can see.
+fn stray_character(line: &str) -> Option<String> {
+    let code = line.split('#').next()?;
+    let what = match code.trim_end().chars().find(|c| "\u{a0}\u{201c}\u{201d}\r".contains(*c))? {
+        '\u{a0}' => "a non-breaking space. Replace it with a plain one",
+        '\r' => "a carriage return with no line feed. Save the file with LF or CRLF",
+        _ => "typographic quotes. Replace them with plain ones",
+    };
+    Some(format!("this line has {what}."))
 }
 
 /// Adds the likely fix to serde's and toml's messages.
@@ -103,6 +123,13 @@ mod tests {
     }
 
     #[test]
+    fn the_examples_parse_and_have_rules() {
+        let shared = include_bytes!("../../../packaging/examples/shared.toml");
+        let exclusive = include_bytes!("../../../packaging/examples/exclusive.toml");
+        assert!(!load(shared).unwrap().rules.is_empty() && !load(exclusive).unwrap().rules.is_empty());
+    }
+
+    #[test]
     fn a_bom_and_crlf_change_nothing() {
         let plain = "version = 1\n[defaults]\ntrace = [\"OSRT\"]\n";
         let windows = format!("\u{feff}{}", plain.replace('\n', "\r\n"));
@@ -116,6 +143,8 @@ mod tests {
                 b"version = 1\n[defaults]\n  scrach = '/x'",
                 "line 3, column 3: unknown key 'scrach'. Did you mean 'scratch'?",
             ),
+            (b"version\xc2\xa0= 1", "non-breaking space"),
+            (b"version = 1\n[[rule]]\nnodes = ['n[1-']", "not a node list"),
             (b"Version = 1", "Did you mean 'version'?"),
             (b"", "version = 1"),
             (b"version = 2", "knows only version 1"),

@@ -1,6 +1,7 @@
 //! The keys of the policy file. Every default grants nothing.
 
-use super::values::{AbsolutePath, ComputeCapability, DcgmPause, Level, Unit, Version};
+use super::nodes::NodePattern;
+use super::values::{AbsolutePath, ComputeCapability, DcgmHost, DcgmPause, Level, Unit, Version};
 use crate::duration::Seconds;
 use crate::request::Trace;
 use serde::Deserialize;
@@ -47,7 +48,7 @@ pub struct Defaults {
 #[serde(default, deny_unknown_fields)]
 pub struct Dcgm {
     pub dcgmi: Option<AbsolutePath>,
-    pub host: Option<String>,
+    pub host: Option<DcgmHost>,
     pub stop_units: Vec<Unit>,
 }
 
@@ -78,7 +79,7 @@ pub struct Rule {
     pub groups: Option<Vec<String>>,
     pub accounts: Option<Vec<String>>,
     pub partitions: Option<Vec<String>>,
-    pub nodes: Option<Vec<String>>,
+    pub nodes: Option<Vec<NodePattern>>,
     pub allow: Option<bool>,
     pub max_ranks: Option<u32>,
     pub persistenced: bool,

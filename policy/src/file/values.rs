@@ -81,6 +81,22 @@ impl TryFrom<String> for Unit {
     }
 }
 
+/// The argument of `dcgmi --host`: never a flag.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct DcgmHost(pub String);
+
+impl TryFrom<String> for DcgmHost {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if !text.is_empty() && !text.starts_with('-') && text.chars().all(|c| c.is_ascii_graphic()) {
+            return Ok(DcgmHost(text));
+        }
+        Err(format!("{} is not a DCGM host. Write it as \"localhost:5555\" or \"unix:///path\".", quote(&text)))
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub enum DcgmPause {

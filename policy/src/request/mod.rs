@@ -3,6 +3,7 @@
 mod api;
 mod capture;
 mod extra_args;
+mod metrics;
 mod output;
 mod ranks;
 mod sample;
@@ -10,6 +11,7 @@ mod sample;
 pub use api::{Api, Trace};
 pub use capture::Capture;
 pub use extra_args::ExtraArgs;
+pub use metrics::GpuMetrics;
 pub use output::{JobNames, OutputPattern};
 pub use ranks::Ranks;
 pub use sample::{ParanoidLevel, Sample};
@@ -33,6 +35,7 @@ pub struct Request {
     pub output: OutputPattern,
     pub capture: Capture,
     pub sample: Sample,
+    pub gpu_metrics: Option<GpuMetrics>,
     pub install: Use,
     pub extra: ExtraArgs,
     pub batch: bool,
@@ -71,6 +74,7 @@ impl Request {
             Opt::Output => self.output = text.parse()?,
             Opt::Capture => self.capture = text.parse()?,
             Opt::Sample => self.sample = text.parse()?,
+            Opt::GpuMetrics => self.gpu_metrics = Some(text.parse()?),
             Opt::Use if text.trim().is_empty() => {
                 return Err("the value is empty. Give an install's name, or the path of nsys.".into());
             }

@@ -34,6 +34,17 @@ impl Ranks {
         }
     }
 
+    /// How many profiled ranks come before this one, which runs on the step's `node`-th node.
+    pub fn position(&self, rank: u32, node: u32) -> u32 {
+        match self {
+            Ranks::All => rank,
+            Ranks::FirstPerNode => node,
+            Ranks::List(list) => {
+                (0..rank).filter(|other| list.iter().any(|range| range.contains(other))).count() as u32
+            }
+        }
+    }
+
     /// The highest rank that was asked for by number.
     pub fn highest_named(&self) -> Option<u32> {
         match self {
@@ -94,6 +105,7 @@ mod tests {
     fn the_ends_of_a_list_do_not_depend_on_its_order() {
         let ranks: Ranks = "8-9,2".parse().unwrap();
         assert_eq!((ranks.lowest(), ranks.highest_named()), (2, Some(9)));
+        assert_eq!([2, 8, 9].map(|rank| ranks.position(rank, 0)), [0, 1, 2]);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 pub mod help;
 pub mod install;
+pub mod metrics;
 pub mod mpi;
 pub mod plan;
 pub mod secrets;

@@ -3,23 +3,25 @@
 use super::help::Help;
 use crate::manifest::Granted;
 use slurm_nsys_policy::duration::Seconds;
+use slurm_nsys_policy::gpu;
 use slurm_nsys_policy::request::{Api, Capture, ParanoidLevel, Request, Sample, Trace};
-use std::path::Path;
 
 pub struct Node {
     pub name: String,
     pub has_gpu_driver: bool,
     /// `None` if the kernel has no perf.
     pub paranoid: Option<ParanoidLevel>,
+    /// Why the helper did not lower the level any further.
+    pub no_perf: Option<String>,
     pub is_root: bool,
 }
 
 impl Node {
-    pub fn probe(name: &str) -> Node {
-        let signs = ["/dev/nvidiactl", "/proc/driver/nvidia/version", "/dev/dxg"];
+    pub fn probe(name: &str, no_perf: Option<String>) -> Node {
         Node {
             name: name.into(),
-            has_gpu_driver: signs.iter().any(|path| Path::new(path).exists()),
+            no_perf,
+            has_gpu_driver: gpu::has_driver(),
             paranoid: ParanoidLevel::read(),
             is_root: nix::unistd::geteuid().is_root(),
         }
@@ -47,6 +49,9 @@ pub fn decide(
     let mut unmet = Vec::new();
     let trace = trace(request.trace.as_ref().unwrap_or(default_trace), help, node, &mut unmet);
     let sample = sample(request.sample, help, node, &mut unmet);
+    if request.gpu_metrics.is_some() && !node.has_gpu_driver {
+        unmet.push(format!("no GPU metrics on {}: it has no NVIDIA GPU driver. Run on a GPU node.", node.name));
+    }
 
     // The user's flags go first: one that lacks its value must not swallow the program.
     let mut flags = request.extra.words().to_vec();
@@ -76,7 +81,12 @@ pub fn decide(
     let records_environment = !add("--discard-environment", "true");
     add("--kill", "none");
     add("--wait", "primary");
-    Plan { flags, granted: Granted { trace, sample }, unmet, records_environment }
+    Plan {
+        flags,
+        granted: Granted { trace, sample, gpu_metrics: Vec::new(), leases: Vec::new() },
+        unmet,
+        records_environment,
+    }
 }
 
 fn trace(wanted: &Trace, help: &Help, node: &Node, unmet: &mut Vec<String>) -> Vec<String> {
@@ -122,7 +132,10 @@ fn sample(wanted: Sample, help: &Help, node: &Node, unmet: &mut Vec<String>) -> 
         };
         let why = match (node.paranoid, wanted.needs()) {
             (Some(level), Some(needed)) if allowed < wanted => {
-                format!("perf_event_paranoid is {level}. Ask your operators for level {needed}")
+                let reason = node.no_perf.as_deref().unwrap_or("the policy does not let you lower it");
+                format!(
+                    "perf_event_paranoid is {level}, and {reason}. Ask your operators about perf_node_level = {needed}"
+                )
             }
             (Some(_), _) => "this nsys cannot sample the whole system. Choose another with --nsys-use".into(),
             (None, _) => "its kernel has no perf events. Use another node".into(),
@@ -145,7 +158,13 @@ mod tests {
         let mut options = RawOptions::new();
         given.iter().for_each(|(opt, value)| options.set(*opt, value.as_bytes()));
         let request = Request::parse(&options).unwrap().unwrap();
-        let node = Node { name: "n1".into(), has_gpu_driver, paranoid: Some(ParanoidLevel(level)), is_root: false };
+        let node = Node {
+            name: "n1".into(),
+            has_gpu_driver,
+            paranoid: Some(ParanoidLevel(level)),
+            no_perf: None,
+            is_root: false,
+        };
         decide(&request, &Trace::default(), &Help::parse(help), &node, || Some("mpich"))
     }
 

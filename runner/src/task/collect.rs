@@ -1,5 +1,6 @@
 //! Follows nsys and the program to their ends, and closes the capture window.
 
+use super::lease::Lease;
 use super::profiler::Profiler;
 use super::record::Record;
 use super::results::{self, End};
@@ -22,6 +23,7 @@ pub struct Collector<'a> {
     request: &'a Request,
     profiler: Profiler,
     record: Record,
+    lease: Lease,
     started: Instant,
     ran_for: Option<Duration>,
     /// Set once the program has ended; to `None` if its status was lost.
@@ -45,7 +47,7 @@ enum Stop {
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(request: &'a Request, profiler: Profiler, record: Record, nsys: Pid) -> Self {
+    pub fn new(request: &'a Request, profiler: Profiler, record: Record, lease: Lease, nsys: Pid) -> Self {
         let started = Instant::now();
         let stop = match request.capture {
             Capture::Time { to: Some(to), .. } => Stop::Due(started + Duration::from_secs(to.0.into())),
@@ -56,6 +58,7 @@ impl<'a> Collector<'a> {
             request,
             profiler,
             record,
+            lease,
             started,
             ran_for,
             program,
@@ -70,13 +73,21 @@ impl<'a> Collector<'a> {
     /// Returns when the results are saved and the program has ended, in whichever order.
     pub fn follow(&mut self, events: &Receiver<Event>) {
         let nsys = self.await_results(events);
+        self.lease.let_go();
         if self.program.is_some() && self.stop != Stop::Done {
             self.profiler.scratch.kill_processes();
         }
         self.record.tell(true);
         results::save(self.request, &mut self.profiler, &mut self.record, End { nsys, ran_for: self.ran_for });
-        if self.program.is_none() {
+        self.record.save();
+        if self.lease.await_undo() {
+            let node = &self.record.manifest.node;
+            self.record.warn_once(format!(
+                "the leases on {node} ended before the capture did, by max_lease or an operator, so samples or metrics \
+                 may be missing. Capture less with --nsys-capture, or ask your operators."
+            ));
             self.record.save();
+            self.record.tell(true);
         }
         while self.program.is_none() && self.next_event(events, None) {}
         while self.stop == Stop::Done && self.nsys_exit.is_none() && self.next_event(events, Some(LAST_GRACE)) {}

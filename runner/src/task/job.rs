@@ -1,5 +1,6 @@
 //! The task as Slurm handed it to the runner.
 
+use super::lease::Lease;
 use super::program::Program;
 use super::state::ProcessState;
 use crate::sys;
@@ -19,6 +20,7 @@ pub struct Job {
     pub descriptors: Vec<OwnedFd>,
     /// Our own binary.
     pub runner: Option<OwnedFd>,
+    pub lease: Lease,
 }
 
 /// The descriptors that are open now.
@@ -47,13 +49,16 @@ fn number(name: &str) -> Option<u32> {
 
 impl Job {
     pub fn new(handoff: Handoff, arguments: Vec<OsString>, state: ProcessState, mut descriptors: Vec<OwnedFd>) -> Job {
-        let at = descriptors.iter().position(|fd| fd.as_raw_fd() == handoff.runner_fd);
-        let runner = at.map(|at| descriptors.remove(at));
-        let node = env::var("SLURMD_NODENAME").unwrap_or_else(|_| "this node".into());
+        let mut take = |number: Option<RawFd>| {
+            let at = descriptors.iter().position(|fd| Some(fd.as_raw_fd()) == number)?;
+            Some(descriptors.remove(at))
+        };
+        let (runner, lease) = (take(Some(handoff.runner_fd)), Lease(take(handoff.lease_fd).map(Into::into)));
+        let node = handoff.node.clone();
         let first = handoff.program.clone().map(OsString::from_vec);
         let broadcast = format!("slurm_bcast_{}.{}_{node}", handoff.job, handoff.step.0);
         let program = Program::resolve(first.into_iter().chain(arguments).collect(), &broadcast);
-        Job { handoff, node, program, state, descriptors, runner }
+        Job { handoff, node, program, state, descriptors, runner, lease }
     }
 
     /// The id that the user knows: in a heterogeneous job, the first component's.

@@ -6,6 +6,8 @@ mod collect;
 mod environment;
 mod fuse;
 mod job;
+mod lease;
+mod metrics;
 mod profiler;
 mod program;
 mod record;

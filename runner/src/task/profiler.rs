@@ -17,6 +17,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -32,6 +33,8 @@ pub struct Profiler {
     pub version: String,
     /// The plan's.
     pub flags: Vec<String>,
+    /// On the GPUs whose metrics it collects.
+    pub claims: Vec<UnixDatagram>,
 }
 
 /// Why a wait for nsys ended.
@@ -46,7 +49,15 @@ pub enum Wait {
 impl Profiler {
     pub fn new(path: PathBuf, scratch: Scratch, user: &Variables) -> Profiler {
         let environment = environment::for_nsys(user, scratch.path());
-        Profiler { path, scratch, environment, fuse: Fuse::default(), version: String::new(), flags: Vec::new() }
+        Profiler {
+            path,
+            scratch,
+            environment,
+            fuse: Fuse::default(),
+            version: String::new(),
+            flags: Vec::new(),
+            claims: Vec::new(),
+        }
     }
 
     /// Starts over in a new scratch folder, with nothing left of the earlier nsys.
@@ -137,7 +148,7 @@ impl Profiler {
         format!("{nsys} on {node} {what}. Check --nsys-args, or choose another nsys with --nsys-use.")
     }
 
-    fn ask(&self, arguments: &[&str], node: &str) -> Result<String, String> {
+    pub fn ask(&self, arguments: &[&str], node: &str) -> Result<String, String> {
         let answer = self.scratch.path().join("answer");
         let _ = fs::remove_file(&answer);
         let arguments: Vec<String> = arguments.iter().map(|word| word.to_string()).collect();

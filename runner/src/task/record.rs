@@ -39,6 +39,7 @@ impl Record {
             rank,
             node: job.node.clone(),
             program: job.program.path().display().to_string(),
+            gpus: job.handoff.gpus.clone(),
             ..Manifest::default()
         };
         let is_node_lead = job.handoff.node_lead == rank;

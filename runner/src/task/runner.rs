@@ -35,13 +35,16 @@ pub fn run(mut job: Job) -> i32 {
     let started = catch_unwind(AssertUnwindSafe(|| start(&job, &request, &mut record)));
     let (profiler, supervisor, running) = match started.unwrap_or_else(|_| Err(BUG.into())) {
         Ok(started) => started,
-        Err(reason) => return do_without_nsys(&job, &request, record, &reason),
+        Err(reason) => {
+            job.lease.await_undo();
+            return do_without_nsys(&job, &request, record, &reason);
+        }
     };
 
     let nsys = running.nsys;
     let events = supervisor.watch(running);
     let_go_of_descriptors(&mut job);
-    let mut collector = Collector::new(&request, profiler, record, nsys);
+    let mut collector = Collector::new(&request, profiler, record, job.lease, nsys);
     let finished = catch_unwind(AssertUnwindSafe(|| collector.follow(&events)));
     if finished.is_err() {
         say(BUG);
@@ -64,7 +67,7 @@ const BUG: &str = "slurm-nsys has met a bug of its own. Please report the messag
 fn start(job: &Job, request: &Request, record: &mut Record) -> Result<(Profiler, Supervisor, Running), String> {
     let mut profiler = startup::prepare(job, request, record)?;
     let supervisor = Supervisor::new().map_err(|error| format!("cannot start a thread: {error}. Raise ulimit -u."))?;
-    match startup::launch(job, &mut profiler, record) {
+    match startup::launch(job, request.strict, &mut profiler, record) {
         Ok(running) => Ok((profiler, supervisor, running)),
         Err(reason) => {
             record.publish(&profiler.scratch.log(), "log");
@@ -93,6 +96,7 @@ fn do_without_nsys(job: &Job, request: &Request, mut record: Record, reason: &st
 }
 
 fn become_program(job: &Job) -> ! {
+    job.lease.let_go();
     for fd in &job.descriptors {
         let _ = sys::set_close_on_exec(fd.as_raw_fd(), false);
     }

@@ -6,6 +6,7 @@ use super::channel::{Channel, Go, Hello, Started};
 use super::environment::{self, Variables};
 use super::fuse::Fuse;
 use super::job::Job;
+use super::metrics;
 use super::profiler::{Profiler, Wait};
 use super::record::Record;
 use super::scratch::Scratch;
@@ -47,6 +48,9 @@ pub fn prepare(job: &Job, request: &Request, record: &mut Record) -> Result<Prof
     let policy = job.handoff.policy.as_deref().and_then(|text| Policy::parse(text).ok()).unwrap_or_default();
     job.handoff.notes.iter().for_each(|note| record.warn_once(note.clone()));
     record.open_folder(&install::absolute(&request.output.expand(&job.names())))?;
+    if job.handoff.reply.denied {
+        return Err(format!("the policy does not allow you to profile on {}. Ask your operators.", job.node));
+    }
     let path = install::choose(&request.install, &policy.installs, &job.node)?;
     let mut notes = Vec::new();
     let scratch = Scratch::create(policy.defaults.scratch.as_ref().map(|site| site.path()), &job.node, &mut notes);
@@ -54,8 +58,10 @@ pub fn prepare(job: &Job, request: &Request, record: &mut Record) -> Result<Prof
     let mut profiler = Profiler::new(path, scratch?, &env::vars_os().collect());
 
     let help = profiler.probe(&job.node)?;
-    let node = Node::probe(&job.node);
-    let plan = plan::decide(request, &policy.defaults.trace, &help, &node, || mpi::linked_by(job.program.path()));
+    let node = Node::probe(&job.node, job.handoff.reply.no_perf.clone());
+    let mut plan = plan::decide(request, &policy.defaults.trace, &help, &node, || mpi::linked_by(job.program.path()));
+    request.gpu_metrics.into_iter().for_each(|wanted| metrics::add(wanted, job, &help, &mut profiler, &mut plan));
+    plan.granted.leases = job.handoff.reply.leases.clone();
     let unmet = [&job.handoff.unmet[..], &plan.unmet].concat();
     if request.strict && !unmet.is_empty() {
         return Err(unmet.join(" "));
@@ -74,10 +80,16 @@ pub fn prepare(job: &Job, request: &Request, record: &mut Record) -> Result<Prof
 }
 
 /// Starts nsys, and has its shim start the program.
-pub fn launch(job: &Job, profiler: &mut Profiler, record: &mut Record) -> Result<Running, String> {
+pub fn launch(job: &Job, strict: bool, profiler: &mut Profiler, record: &mut Record) -> Result<Running, String> {
     let mut started = start_nsys(job, profiler, record);
-    for _ in 1..START_TRIES {
-        if matches!(started, Err(Ok(Wait::Exited(_)))) && profiler.renew(&env::vars_os().collect()).is_ok() {
+    for attempt in 2..=START_TRIES {
+        if !matches!(started, Err(Ok(Wait::Exited(_)))) {
+            break;
+        }
+        if attempt == START_TRIES && !strict {
+            metrics::give_up(profiler, record);
+        }
+        if profiler.renew(&env::vars_os().collect()).is_ok() {
             started = start_nsys(job, profiler, record);
         }
     }

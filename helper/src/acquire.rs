@@ -1,0 +1,204 @@
+//! `helper acquire`: finds the caller's step, decides, takes the leases, and holds them.
+
+use crate::cli::Claims;
+use crate::node::{self, engines, nvml};
+use crate::privilege::{self, FIND_ENGINES, SET_PERSISTENCE};
+use crate::slurm::Slurm;
+use crate::step::Step;
+use crate::{Result, audit, because, cgroup, ledger, process};
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::socket::{MsgFlags, send};
+use slurm_nsys_policy::decision::{Decision, Grant, Resources, Selected, Subject, decide};
+use slurm_nsys_policy::fields::Writer;
+use slurm_nsys_policy::file::{self, Policy};
+use slurm_nsys_policy::gpu;
+use slurm_nsys_policy::lease::{self, Entry, Fact, Who};
+use slurm_nsys_policy::reply::{self, Reply};
+use slurm_nsys_policy::request::{ParanoidLevel, Request};
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+/// How often a holder looks whether its step lives and its time is not up, in milliseconds.
+const CHECK_EVERY: u16 = 1000;
+
+/// The leases of one task. They count for as long as `_lock` is open.
+struct Holding {
+    entry: Entry,
+    _lock: nix::fcntl::Flock<File>,
+}
+
+/// Never waits for the caller to read.
+fn tell(socket: &UnixStream, bytes: &[u8]) {
+    let _ = send(socket.as_raw_fd(), bytes, MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL);
+}
+
+fn answer(socket: &UnixStream, reply: &Reply) {
+    let mut out = Writer::default();
+    reply.write(&mut out);
+    tell(socket, &[&out.0, reply::END].concat());
+}
+
+pub fn serve(caller: &Subject, claims: &Claims) -> Result {
+    let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned().map_err(because("cannot use stdin"))?);
+    // A peer other than the caller would take the answer for root's word.
+    let is_a_pair = socket.peer_addr().is_ok_and(|peer| peer.is_unnamed());
+    is_a_pair.then_some(()).ok_or("stdin must be one end of a socket pair")?;
+    let ready = crate::become_root()
+        .and_then(|()| privilege::keep_only(&[SET_PERSISTENCE, FIND_ENGINES]))
+        .and_then(|()| process::detach());
+    if let Err(error) = ready {
+        audit::stranger(caller.uid, &error);
+        answer(&socket, &Reply::failed(error.clone()));
+        return Err(error);
+    }
+
+    let (reply, holding) = acquire(caller, claims).unwrap_or_else(|error| (Reply::failed(error), None));
+    answer(&socket, &reply);
+    privilege::keep_only(&[SET_PERSISTENCE])?;
+    // What killed helpers left behind. Whoever has the lock now will see to it otherwise.
+    if node::needs_settling() && cgroup::leave().is_ok() {
+        let _ = node::lock(Duration::ZERO).and_then(|mut node| ledger::settle(&mut node, false));
+    }
+    let Some(holding) = holding else { return Ok(()) };
+    if !matches!(holding.entry.fact, Fact::Holder { resources: Resources { persistence: true, .. }, .. }) {
+        privilege::keep_only(&[])?;
+    }
+    hold(&socket, holding);
+    // The runner waits for the socket to close, so its step ends with the node restored.
+    ledger::settle(&mut node::lock(node::LOCK_PATIENCE)?, false)
+}
+
+fn acquire(caller: &Subject, claims: &Claims) -> Result<(Reply, Option<Holding>)> {
+    let step = Step::of_caller(caller.uid).inspect_err(|error| audit::stranger(caller.uid, error))?;
+    let (job, task, uid) = (step.record.job, claims.task, caller.uid);
+    let claimed = step.claim(task);
+    // A name service that hangs must not collect a root process for each repeated call.
+    let name = claimed.is_ok().then(|| nix::unistd::User::from_uid(uid.into()).ok().flatten()).flatten();
+    let user = name.map_or(uid.to_string(), |user| user.name.chars().take(32).collect());
+    let who = Who { job, step: step.record.step.to_string(), task, uid, user };
+    let granted = claimed.and_then(|()| grant(caller, claims, &step, &who));
+    granted.inspect_err(|error| audit::log("refusal", &who, "all", error))
+}
+
+fn read_policy() -> std::result::Result<Policy, file::Error> {
+    file::read_installed()?.map_or(Ok(Policy::default()), |text| Policy::parse(&text))
+}
+
+/// The most that the recorded request can have a use for.
+fn wanted(request: &Request, claims: &Claims) -> Resources {
+    // Another step's lease may be the only reason that the node suffices now. The level is read
+    // on both sides of the entries, since that lease may end meanwhile.
+    let mut levels = vec![ParanoidLevel::read()];
+    let entries = lease::read().unwrap_or_default().0;
+    levels.extend([ledger::earlier_level(&entries), ParanoidLevel::read()]);
+    let has_gpus = !claims.gpus.is_empty();
+    Resources {
+        persistence: has_gpus && (claims.persistence || entries.iter().any(ledger::is_about_persistence)),
+        dcgm: has_gpus && claims.dcgm && request.gpu_metrics.is_some() && !gpu::driver_forbids_metrics(),
+        perf: request.sample.needs().filter(|needed| levels.iter().flatten().any(|level| level > needed)),
+    }
+}
+
+fn grant(caller: &Subject, claims: &Claims, step: &Step, who: &Who) -> Result<(Reply, Option<Holding>)> {
+    let request =
+        Request::parse(&step.record.options).ok().flatten().ok_or("the step's --nsys options are not valid")?;
+    let policy = read_policy().map_err(|_| "the policy cannot be used (slurm-nsys policy check says why)")?;
+    let slurm = Slurm { policy: &policy, step, answer: Default::default() };
+    let Decision { selected, denied, max_ranks, mut grant, no_persistence, no_dcgm, no_perf } =
+        decide(&policy, caller, &slurm, wanted(&request, claims));
+    let no_persistence = no_persistence.filter(|_| claims.persistence);
+    let no_dcgm = no_dcgm.filter(|_| policy.has_dcgm());
+    let mut reply = Reply { denied, max_ranks, no_persistence, no_dcgm, no_perf, ..Reply::default() };
+    log_refusals(who, &selected, &reply);
+
+    if max_ranks.is_some_and(|most| claims.position >= most) {
+        audit::log("refusal", who, "profile", &format!("max_ranks ({})", rule_name(&selected)));
+        return Ok((reply, None));
+    }
+    if !grant.resources().dcgm {
+        privilege::keep_only(&[SET_PERSISTENCE])?;
+    }
+    check_gpus(&policy, claims, who, &mut grant, &mut reply);
+    let resources = grant.resources();
+    if resources == Resources::default() {
+        return Ok((reply, None));
+    }
+    let until = match (step.first_grant()?, grant.max_lease()) {
+        (first, Some(most)) => Some(first + u64::from(most.0)),
+        (_, None) => None,
+    };
+    if until.is_some_and(|until| until <= lease::now()) {
+        return Ok((Reply { error: Some(used_up(who)), ..reply }, None));
+    }
+
+    cgroup::leave()?;
+    let entry = Entry { who: who.clone(), fact: Fact::Holder { resources, record: step.name.clone(), until } };
+    let mut node = node::lock(node::LOCK_PATIENCE)?;
+    let holding = Holding { _lock: node.hold(&entry)?, entry };
+    reply.leases = resources.names();
+    audit::log("grant", who, &reply.leases.join(","), &rule_name(&selected));
+    ledger::take(&mut node, who, &grant, &policy, &claims.gpus, &mut reply);
+    drop(node);
+    if resources.dcgm {
+        reply.no_dcgm = engines::describe_others(who).or(reply.no_dcgm);
+    }
+    Ok((reply, Some(holding)))
+}
+
+/// Must run while we are still in the job's cgroup, whose device filter hides other jobs' GPUs.
+fn check_gpus(policy: &Policy, claims: &Claims, who: &Who, grant: &mut Grant, reply: &mut Reply) {
+    let granted = grant.resources();
+    if !granted.persistence && !granted.dcgm {
+        return;
+    }
+    match nvml::library(policy).and_then(|library| nvml::inspect(&library, &claims.gpus)) {
+        Ok(gpus) => grant.keep_only(Resources { dcgm: gpus.iter().any(|gpu| gpu.capability < gpu::HOPPER), ..granted }),
+        Err(error) => {
+            audit::log("refusal", who, &Resources { perf: None, ..granted }.names().join(","), &error);
+            reply.no_persistence = reply.no_persistence.take().or(claims.persistence.then(|| error.clone()));
+            reply.no_dcgm = reply.no_dcgm.take().or(granted.dcgm.then_some(error));
+            grant.keep_only(Resources { persistence: false, dcgm: false, ..granted });
+        }
+    }
+}
+
+fn used_up(who: &Who) -> String {
+    let reason = "this job has used up the policy's max_lease";
+    audit::log("refusal", who, "all", reason);
+    reason.into()
+}
+
+fn rule_name(selected: &Selected) -> String {
+    match selected {
+        Selected::Rule(index) => format!("rule {}", index + 1),
+        Selected::NoRule => "no rule matches".into(),
+        Selected::Unresolved { rule, why } => format!("rule {}: {why}", rule + 1),
+    }
+}
+
+fn log_refusals(who: &Who, selected: &Selected, reply: &Reply) {
+    let denial = reply.denied.then(|| "allow is false".into());
+    let refusals = [
+        ("profile", &denial),
+        ("persistenced", &reply.no_persistence),
+        ("dcgm", &reply.no_dcgm),
+        ("perf_node_level", &reply.no_perf),
+    ];
+    for (resource, reason) in refusals.into_iter().filter_map(|(resource, reason)| Some((resource, reason.as_ref()?))) {
+        audit::log("refusal", who, resource, &format!("{reason} ({})", rule_name(selected)));
+    }
+}
+
+/// Returns when the runner lets go, root tells us to stop, or the leases have ended otherwise.
+fn hold(socket: &UnixStream, holding: Holding) {
+    let Ok(stop) = SignalFd::with_flags(&SigSet::from(Signal::SIGTERM), SfdFlags::SFD_CLOEXEC) else { return };
+    let mut fds = [socket.as_fd(), stop.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+    while holding.entry.is_live_holder() && matches!(poll(&mut fds, CHECK_EVERY), Ok(0) | Err(nix::Error::EINTR)) {}
+    if fds[0].any() != Some(true) {
+        tell(socket, reply::EXPIRED);
+    }
+}

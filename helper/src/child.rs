@@ -1,0 +1,120 @@
+//! Runs whatever might hang or crash in a child process, with a time limit.
+
+use crate::{Result, because, privilege, sys};
+use caps::Capability;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
+use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, getpid, getppid, setsid};
+use slurm_nsys_policy::trust;
+use std::fs::File;
+use std::io::{PipeReader, PipeWriter, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+/// squeue prints a line for each task of an array.
+const MAX_OUTPUT: usize = 16 << 20;
+/// The status of a child that did not get to its work, or failed in it.
+pub const FAILED: i32 = 127;
+
+pub struct Output {
+    /// `None` if it was killed: it may or may not have done its work.
+    pub code: Option<i32>,
+    /// stdout and stderr.
+    pub text: String,
+}
+
+impl Output {
+    pub fn describe(&self, name: &str) -> String {
+        match self.code {
+            Some(code) => format!("{name} failed with status {code}"),
+            None => format!("{name} hung or was killed"),
+        }
+    }
+}
+
+/// Runs a program that only root can have written, with a fixed environment and no capability.
+pub fn program(path: &Path, arguments: &[&str], variables: &[(&str, &Path)], limit: Duration) -> Result<Output> {
+    let checked = trust::check_program(path).map_err(|untrusted| untrusted.to_string())?;
+    let mut command = Command::new(checked);
+    command.arg0(path).args(arguments).env_clear().envs([("PATH", "/usr/sbin:/usr/bin:/sbin:/bin"), ("LC_ALL", "C")]);
+    run(&[], limit, || Err(command.envs(variables.iter().copied()).exec().to_string()))
+}
+
+/// Runs our own code, and gives its result.
+pub fn function(
+    name: &str,
+    capabilities: &[Capability],
+    limit: Duration,
+    work: impl FnOnce() -> Result<String>,
+) -> Result<String> {
+    let output = run(capabilities, limit, work)?;
+    match output.code {
+        Some(0) => Ok(output.text),
+        Some(FAILED) => Err(format!("{name}: {}", output.text)),
+        _ => Err(output.describe(name)),
+    }
+}
+
+fn run(capabilities: &[Capability], limit: Duration, work: impl FnOnce() -> Result<String>) -> Result<Output> {
+    let (reader, writer) = std::io::pipe().map_err(because("cannot make a pipe"))?;
+    fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map_err(because("cannot set up a pipe"))?;
+    let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+    let ended = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), flags).map_err(because("cannot watch a child"))?;
+    let parent = getpid();
+    let Some(child) = sys::fork().map_err(because("cannot fork"))? else {
+        let result = catch_unwind(AssertUnwindSafe(|| confine(parent, &writer, capabilities).and_then(|()| work())));
+        let (status, text) = match result {
+            Ok(Ok(text)) => (0, text),
+            Ok(Err(text)) => (FAILED, text),
+            Err(_) => (FAILED, String::new()),
+        };
+        let _ = std::io::stderr().write_all(text.as_bytes());
+        sys::exit_now(status);
+    };
+    // Our copy of the writer stays open, so the pipe wakes us only with data.
+    Ok(collect(child, reader, &ended, Instant::now() + limit))
+}
+
+fn confine(parent: Pid, output: &PipeWriter, capabilities: &[Capability]) -> Result {
+    let null = File::open("/dev/null").map_err(because("cannot open /dev/null"))?;
+    dup2_stdin(null).and(dup2_stdout(output)).and(dup2_stderr(output)).map_err(because("cannot set stdio"))?;
+    sys::close_descriptors_from(3).map_err(because("cannot close descriptors"))?;
+    setsid().map_err(because("cannot start a session"))?;
+    privilege::use_only(capabilities)?;
+    // If we are killed, a change that is under way must not land after someone else's undo.
+    nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).map_err(because("cannot follow the parent"))?;
+    if getppid() != parent {
+        return Err("the parent is gone".into());
+    }
+    SigSet::empty().thread_set_mask().map_err(because("cannot unblock signals"))
+}
+
+fn collect(child: Pid, mut reader: PipeReader, ended: &SignalFd, deadline: Instant) -> Output {
+    let mut bytes = Vec::new();
+    let code = loop {
+        // Not reaped yet, so that its pid still names its group below.
+        let status = waitid(Id::Pid(child), WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT);
+        let _ = (&mut reader).take((MAX_OUTPUT - bytes.len()) as u64).read_to_end(&mut bytes);
+        let left = deadline.saturating_duration_since(Instant::now());
+        match status {
+            _ if bytes.len() == MAX_OUTPUT => break None,
+            Ok(WaitStatus::Exited(_, code)) => break Some(code),
+            Ok(WaitStatus::StillAlive) if !left.is_zero() => {}
+            _ => break None,
+        }
+        let mut fds = [reader.as_fd(), ended.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let _ = poll(&mut fds, PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX));
+        let _ = ended.read_signal();
+    };
+    let _ = (killpg(child, Signal::SIGKILL), kill(child, Signal::SIGKILL));
+    // One that is stuck in a driver is left behind.
+    let _ = waitpid(child, Some(WaitPidFlag::WNOHANG));
+    Output { code, text: String::from_utf8_lossy(&bytes).into() }
+}

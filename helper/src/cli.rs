@@ -1,0 +1,75 @@
+//! The command line. It holds no path, and nothing in it is believed.
+
+use slurm_nsys_policy::gpu;
+use std::ffi::OsString;
+
+pub const USAGE: &str = "\
+usage: helper acquire TASK POSITION [persistence] [dcgm] [GPU-UUID...]
+                        in a step with --nsys: hold leases until the socket on stdin closes
+       helper reap      as root: undo leases whose step is gone or whose time is up
+       helper restore   as root: undo all leases
+";
+
+/// What the caller says that its task needs.
+#[derive(Debug, Default, PartialEq)]
+pub struct Claims {
+    /// Its number on this node.
+    pub task: u32,
+    /// How many profiled ranks of the step come before it.
+    pub position: u32,
+    pub persistence: bool,
+    pub dcgm: bool,
+    pub gpus: Vec<String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    Acquire(Claims),
+    Reap,
+    Restore,
+}
+
+pub fn parse(arguments: impl Iterator<Item = OsString>) -> Option<Action> {
+    let words: Vec<String> = arguments.skip(1).map(|word| word.into_string().ok()).collect::<Option<_>>()?;
+    match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["reap"] => Some(Action::Reap),
+        ["restore"] => Some(Action::Restore),
+        ["acquire", task, position, ref rest @ ..] => {
+            let mut claims = Claims { task: task.parse().ok()?, position: position.parse().ok()?, ..Claims::default() };
+            for word in rest {
+                match *word {
+                    "persistence" => claims.persistence = true,
+                    "dcgm" => claims.dcgm = true,
+                    uuid if gpu::is_uuid(uuid) && claims.gpus.len() < gpu::MAX_GPUS => claims.gpus.push(uuid.into()),
+                    _ => return None,
+                }
+            }
+            Some(Action::Acquire(claims))
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse_line(line: &str) -> Option<Action> {
+        parse(line.split_whitespace().map(Into::into))
+    }
+
+    #[test]
+    fn empty_argv_is_a_usage_error() {
+        assert_eq!([parse_line(""), parse_line("reap"), parse_line("x reap")], [None, None, Some(Action::Reap)]);
+    }
+
+    #[test]
+    fn acquire_takes_only_numbers_two_words_and_uuids() {
+        let claims = Claims { task: 3, dcgm: true, ..Claims::default() };
+        assert_eq!(parse_line("x acquire 3 0 dcgm"), Some(Action::Acquire(claims)));
+        let many = " GPU-00000000-0000-0000-0000-000000000000".repeat(gpu::MAX_GPUS + 1);
+        for rest in ["", "-1", "0 GPU-../../etc", "0 --help", &format!("0{many}")] {
+            assert_eq!(parse_line(&format!("x acquire 0 {rest}")), None);
+        }
+    }
+}

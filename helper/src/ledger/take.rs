@@ -1,0 +1,158 @@
+//! Makes the changes that a grant allows.
+
+use super::{Dcgm, Node, earlier_level, log_entry, move_perf_level, own_perf_entries};
+use crate::Result;
+use slurm_nsys_policy::decision::Grant;
+use slurm_nsys_policy::file::Policy;
+use slurm_nsys_policy::lease::{Entry, Fact, Who};
+use slurm_nsys_policy::reply::Reply;
+use slurm_nsys_policy::request::ParanoidLevel;
+
+/// A failure is kept in a file's name.
+const MAX_TROUBLE: usize = 110;
+
+/// The holder's entry exists already. Each failure goes into the reply, and stops nothing else.
+pub fn take(node: &mut impl Node, who: &Who, grant: &Grant, policy: &Policy, gpus: &[String], reply: &mut Reply) {
+    let resources = grant.resources();
+    let mut taker = Taker { node, who, policy };
+    let outcomes = [
+        ("perf_node_level", resources.perf.map(|level| taker.perf(level)), &mut reply.no_perf),
+        (
+            "persistenced",
+            resources.persistence.then(|| taker.persistence(gpus, &mut reply.notes)),
+            &mut reply.no_persistence,
+        ),
+        ("dcgm", resources.dcgm.then(|| taker.dcgm()), &mut reply.no_dcgm),
+    ];
+    for (resource, outcome, reason) in outcomes {
+        if let Some(Err(error)) = outcome {
+            node.log("failure", who, resource, &error);
+            *reason = Some(error);
+        }
+    }
+}
+
+struct Taker<'a, N> {
+    node: &'a mut N,
+    who: &'a Who,
+    policy: &'a Policy,
+}
+
+impl<N: Node> Taker<'_, N> {
+    /// Writes the entry, unless an undo that is still due has left the same one. Tells if it is new.
+    fn note(&mut self, fact: Fact) -> Result<(Entry, bool)> {
+        if let Some(entry) = self.node.entries()?.into_iter().find(|entry| entry.fact == fact) {
+            return Ok((entry, false));
+        }
+        let entry = Entry { who: self.who.clone(), fact };
+        self.node.add(&entry).map(|()| (entry, true))
+    }
+
+    /// Does the work only for the first holder. The others get its result.
+    fn once(&mut self, tried: fn(String) -> Fact, work: fn(&mut Self) -> Result) -> Result {
+        let earlier = self.node.entries()?.into_iter().find_map(|entry| match &entry.fact {
+            Fact::DcgmTried { trouble } | Fact::PersistencedTried { trouble }
+                if entry.fact == tried(trouble.clone()) =>
+            {
+                Some(trouble.clone())
+            }
+            _ => None,
+        });
+        let trouble = earlier.unwrap_or_else(|| {
+            let trouble: String = work(self).err().unwrap_or_default().chars().take(MAX_TROUBLE).collect();
+            let _ = self.note(tried(trouble.clone()));
+            trouble
+        });
+        if trouble.is_empty() { Ok(()) } else { Err(trouble) }
+    }
+
+    fn perf(&mut self, level: ParanoidLevel) -> Result {
+        let (now, old) = own_perf_entries(self.node)?;
+        if level < now {
+            move_perf_level(self.node, self.who, earlier_level(&old).unwrap_or(now), level, &old)?;
+        }
+        Ok(())
+    }
+
+    fn dcgm(&mut self) -> Result {
+        self.once(
+            |trouble| Fact::DcgmTried { trouble },
+            |taker| {
+                let stopped: Vec<Result> =
+                    taker.policy.dcgm.stop_units.iter().map(|unit| taker.stop(unit.name())).collect();
+                taker.pause().and(stopped.into_iter().collect())
+            },
+        )
+    }
+
+    fn stop(&mut self, unit: &str) -> Result {
+        if self.node.unit(unit)?.is_active {
+            let (entry, _) = self.note(Fact::UnitStopped { unit: unit.into() })?;
+            self.node.set_unit_running(unit, false)?;
+            log_entry(self.node, "change", &entry, "");
+        }
+        Ok(())
+    }
+
+    fn pause(&mut self) -> Result {
+        let dcgmi = self.policy.dcgmi().to_string_lossy();
+        let host = self.policy.dcgm.host.as_ref().map_or("localhost", |host| &host.0);
+        if !self.node.has_program(&dcgmi) {
+            return Ok(());
+        }
+        let (entry, is_new) = self.note(Fact::DcgmPaused { dcgmi: dcgmi.to_string(), host: host.into() })?;
+        let unchanged = match self.node.set_dcgm_paused(&dcgmi, host, true) {
+            Dcgm::Done => {
+                log_entry(self.node, "change", &entry, "");
+                return Ok(());
+            }
+            Dcgm::Unknown(error) => return Err(error),
+            Dcgm::NothingToDo => Ok(()),
+            Dcgm::Failed(error) => Err(error),
+        };
+        if is_new { self.node.remove(&entry).and(unchanged) } else { unchanged }
+    }
+
+    fn persistence(&mut self, gpus: &[String], notes: &mut Vec<String>) -> Result {
+        let nvml = self.policy.nvml_library().unwrap_or_default().to_string_lossy().into_owned();
+        if self.node.modes_off(&nvml, gpus)?.is_empty() {
+            return Ok(());
+        }
+        let daemon = self.once(|trouble| Fact::PersistencedTried { trouble }, Self::start_persistenced);
+        // The daemon may be missing, may fail, or may be set to leave the mode off.
+        let direct =
+            self.node.modes_off(&nvml, gpus).and_then(|off| off.iter().try_for_each(|gpu| self.set_mode(&nvml, gpu)));
+        match (daemon, direct) {
+            (Err(daemon), Err(direct)) => Err(format!("{daemon}, and {direct}")),
+            (Err(daemon), Ok(())) => {
+                self.node.log("failure", self.who, "persistenced", &daemon);
+                notes.push(format!("{daemon}, so persistence mode was set without it"));
+                Ok(())
+            }
+            (Ok(()), direct) => direct,
+        }
+    }
+
+    fn start_persistenced(&mut self) -> Result {
+        let unit = self.policy.persistenced_unit();
+        let before = self.node.unit(unit)?;
+        if before.is_active || !before.can_start {
+            return Ok(());
+        }
+        let (intent, _) = self.note(Fact::UnitStarted { unit: unit.into(), run: String::new() })?;
+        self.node.set_unit_running(unit, true)?;
+        log_entry(self.node, "change", &intent, "");
+        let run = self.node.unit(unit)?.run;
+        if !run.is_empty() && self.note(Fact::UnitStarted { unit: unit.into(), run }).is_ok() {
+            self.node.remove(&intent)?;
+        }
+        Ok(())
+    }
+
+    fn set_mode(&mut self, nvml: &str, gpu: &str) -> Result {
+        let (entry, _) = self.note(Fact::ModeSet { gpu: gpu.into(), nvml: nvml.into() })?;
+        self.node.set_mode(nvml, gpu, true)?;
+        log_entry(self.node, "change", &entry, "");
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! The real node, for whoever holds the lock.
+
+mod commands;
+pub mod engines;
+pub mod nvml;
+
+use crate::ledger::{self, Dcgm, Node, UnitState};
+use crate::{Result, audit, because};
+use nix::fcntl::{Flock, FlockArg};
+use slurm_nsys_policy::lease::{self, Entry, FOLDER, Who};
+use slurm_nsys_policy::request::ParanoidLevel;
+use slurm_nsys_policy::step::RUN;
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+/// Longer than any one command under the lock may take.
+pub const LOCK_PATIENCE: Duration = Duration::from_secs(45);
+
+pub fn lock_file(mut file: File, patience: Duration) -> Result<Flock<File>> {
+    let (start, mut pause) = (Instant::now(), Duration::from_micros(200));
+    loop {
+        file = match Flock::lock(file, FlockArg::LockExclusiveNonblock) {
+            Ok(locked) => return Ok(locked),
+            Err((file, _)) if start.elapsed() < patience => file,
+            Err(_) => return Err("another call of the helper kept the lock for too long".into()),
+        };
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(10));
+    }
+}
+
+/// The lock is on the folder itself, which only root can open.
+pub struct LockedNode {
+    _lock: Flock<File>,
+}
+
+pub fn lock(patience: Duration) -> Result<LockedNode> {
+    let _ = (fs::create_dir(RUN), fs::create_dir(FOLDER));
+    let folder = File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(FOLDER);
+    let folder = folder.map_err(because(FOLDER))?;
+    if !folder.metadata().is_ok_and(|folder| folder.uid() == 0 && folder.mode() & 0o077 == 0) {
+        return Err(format!("{FOLDER} must belong to root, with mode 700"));
+    }
+    Ok(LockedNode { _lock: lock_file(folder, patience)? })
+}
+
+/// A look without the lock.
+pub fn needs_settling() -> bool {
+    lease::read().is_ok_and(|(entries, _)| !ledger::is_settled(&entries, Entry::is_live_holder))
+}
+
+fn path(entry: &Entry) -> PathBuf {
+    Path::new(FOLDER).join(entry.name())
+}
+
+fn create(entry: &Entry) -> Result<File> {
+    let file = File::options().append(true).create(true).custom_flags(libc::O_NOFOLLOW).open(path(entry));
+    file.map_err(because("cannot write the lease down"))
+}
+
+impl LockedNode {
+    /// Writes a holder's entry. It counts until the lock is dropped, or this process dies.
+    pub fn hold(&mut self, entry: &Entry) -> Result<Flock<File>> {
+        // Others take it for a moment, to see whether it is held.
+        lock_file(create(entry)?, Duration::from_secs(1))
+    }
+}
+
+impl Node for LockedNode {
+    fn entries(&mut self) -> Result<Vec<Entry>> {
+        Ok(lease::read().map_err(because(FOLDER))?.0)
+    }
+
+    fn add(&mut self, entry: &Entry) -> Result {
+        create(entry).map(drop)
+    }
+
+    fn remove(&mut self, entry: &Entry) -> Result {
+        match fs::remove_file(path(entry)) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(format!("cannot remove a lease: {error}")),
+            _ => Ok(()),
+        }
+    }
+
+    fn is_live_holder(&mut self, entry: &Entry) -> bool {
+        entry.is_live_holder()
+    }
+
+    fn log(&mut self, event: &str, who: &Who, resource: &str, detail: &str) {
+        audit::log(event, who, resource, detail);
+    }
+
+    fn perf_level(&mut self) -> Result<ParanoidLevel> {
+        ParanoidLevel::read().ok_or("cannot read perf_event_paranoid".into())
+    }
+
+    fn set_perf_level(&mut self, level: ParanoidLevel) -> Result {
+        let file = File::options().write(true).open(ParanoidLevel::FILE);
+        file.and_then(|mut file| file.write_all(format!("{level}\n").as_bytes()))
+            .map_err(because("cannot write perf_event_paranoid"))
+    }
+
+    fn has_program(&mut self, path: &str) -> bool {
+        Path::new(path).exists()
+    }
+
+    fn set_dcgm_paused(&mut self, dcgmi: &str, host: &str, paused: bool) -> Dcgm {
+        if self.has_program(dcgmi) { commands::dcgmi(dcgmi.as_ref(), host, paused) } else { Dcgm::NothingToDo }
+    }
+
+    fn unit(&mut self, unit: &str) -> Result<UnitState> {
+        commands::unit(unit)
+    }
+
+    fn set_unit_running(&mut self, unit: &str, running: bool) -> Result {
+        commands::set_unit_running(unit, running)
+    }
+
+    fn modes_off(&mut self, library: &str, gpus: &[String]) -> Result<Vec<String>> {
+        Ok(nvml::inspect(library.as_ref(), gpus)?
+            .into_iter()
+            .filter(|gpu| !gpu.persistent)
+            .map(|gpu| gpu.uuid)
+            .collect())
+    }
+
+    fn set_mode(&mut self, library: &str, gpu: &str, on: bool) -> Result {
+        nvml::set_persistence(library.as_ref(), gpu, on)
+    }
+}

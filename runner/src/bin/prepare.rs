@@ -1,0 +1,5 @@
+//! Started by the plugin for each profiled task that may need GPUs or leases.
+
+fn main() -> anyhow::Result<()> {
+    slurm_nsys_runner::prepare::main()
+}

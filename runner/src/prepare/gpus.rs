@@ -1,0 +1,60 @@
+//! The GPUs that this process can open, by NVML.
+
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{Device, Nvml};
+use slurm_nsys_policy::file::{ComputeCapability, Policy};
+use std::path::Path;
+use std::sync::mpsc;
+use std::time::Duration;
+
+/// Without persistence mode, each GPU takes seconds to open.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gpu {
+    pub uuid: String,
+    /// As nsys writes it: `0000:65:00.0`.
+    pub pci: String,
+    pub capability: ComputeCapability,
+    pub persistent: bool,
+    /// The UUIDs of its MIG instances.
+    pub instances: Vec<String>,
+}
+
+/// In the order of their PCI addresses.
+pub fn probe(policy: &Policy) -> Result<Vec<Gpu>, String> {
+    let library = policy.nvml_library().ok_or("libnvidia-ml.so.1 was not found")?;
+    let (sender, receiver) = mpsc::channel();
+    std::thread::Builder::new()
+        .spawn(move || sender.send(list(&library)))
+        .map_err(|error| format!("cannot ask NVML: {error}"))?;
+    receiver.recv_timeout(PATIENCE).map_err(|_| "NVML hung")?.map_err(|error| format!("NVML failed: {error}"))
+}
+
+fn list(library: &Path) -> Result<Vec<Gpu>, NvmlError> {
+    let nvml = Nvml::builder().lib_path(library.as_os_str()).init()?;
+    let mut gpus = Vec::new();
+    for index in 0..nvml.device_count()? {
+        match nvml.device_by_index(index) {
+            // Under a device cgroup, other jobs' GPUs are either left out or refused.
+            Err(NvmlError::NoPermission) => {}
+            device => gpus.push(describe(&device?)?),
+        }
+    }
+    gpus.sort_by(|a, b| a.pci.cmp(&b.pci));
+    Ok(gpus)
+}
+
+fn describe(device: &Device) -> Result<Gpu, NvmlError> {
+    let (pci, generation) = (device.pci_info()?, device.cuda_compute_capability()?);
+    // The count is that of the slots, and some are empty.
+    let slots = if device.mig_mode().is_ok_and(|mode| mode.current != 0) { device.mig_device_count()? } else { 0 };
+    Ok(Gpu {
+        uuid: device.uuid()?,
+        pci: format!("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device),
+        capability: ComputeCapability(generation.major.unsigned_abs(), generation.minor.unsigned_abs()),
+        // A GPU that has no such mode needs none.
+        persistent: device.is_in_persistent_mode().unwrap_or(true),
+        instances: (0..slots).filter_map(|slot| device.mig_device_by_index(slot).ok()?.uuid().ok()).collect(),
+    })
+}

@@ -1,0 +1,45 @@
+//! Calls the setuid helper.
+
+use slurm_nsys_policy::decision::Resources;
+use slurm_nsys_policy::fields::Reader;
+use slurm_nsys_policy::handoff::Handoff;
+use slurm_nsys_policy::reply::{END, Reply};
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::Command;
+use std::time::Duration;
+
+/// If it takes longer, the socket is closed, and the helper undoes what it gets to do.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub fn acquire(handoff: &Handoff, wanted: Resources, helpers_end: OwnedFd, lease: &UnixStream) -> Reply {
+    call(handoff, wanted, helpers_end, lease).unwrap_or_else(|error| {
+        Reply::failed(match error.kind() {
+            io::ErrorKind::NotFound => "it is not installed".into(),
+            io::ErrorKind::WouldBlock => "it did not answer in time".into(),
+            io::ErrorKind::UnexpectedEof => "it ended without an answer".into(),
+            _ => format!("it cannot be called: {error}"),
+        })
+    })
+}
+
+fn call(handoff: &Handoff, wanted: Resources, helpers_end: OwnedFd, mut lease: &UnixStream) -> io::Result<Reply> {
+    lease.set_read_timeout(Some(PATIENCE))?;
+    let claims = [(wanted.persistence, "persistence"), (wanted.dcgm, "dcgm")];
+    let mut first_process = Command::new(std::env::current_exe()?.with_file_name("helper"))
+        .args(["acquire", &handoff.local_task.to_string(), &handoff.position.to_string()])
+        .args(claims.iter().filter(|(is_wanted, _)| *is_wanted).map(|(_, word)| word))
+        .args(&handoff.gpus)
+        .stdin(helpers_end)
+        .spawn()?;
+    let (mut bytes, mut chunk) = (Vec::new(), [0; 4096]);
+    while !bytes.split_inclusive(|byte| *byte == 0).any(|field| field == END) {
+        match lease.read(&mut chunk)? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            count => bytes.extend(&chunk[..count]),
+        }
+    }
+    first_process.wait()?;
+    Ok(Reply::read(&Reader(&bytes)))
+}

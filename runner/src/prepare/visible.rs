@@ -1,0 +1,71 @@
+//! Reads `CUDA_VISIBLE_DEVICES` as CUDA does.
+
+use super::gpus::Gpu;
+
+fn named<'a>(all: &'a [Gpu], name: &str) -> Option<&'a Gpu> {
+    if let Ok(index) = name.parse::<usize>() {
+        return all.get(index);
+    }
+    // Before driver 470 an instance is MIG-GPU-UUID/GI/CI.
+    let name = name
+        .strip_prefix("MIG-")
+        .filter(|rest| rest.starts_with("GPU-"))
+        .map_or(Some(name), |rest| rest.split('/').next())?;
+    let has_prefix =
+        |uuid: &String| name.len() > 4 && uuid.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name));
+    let mut owners = all.iter().flat_map(|gpu| {
+        [&gpu.uuid].into_iter().chain(&gpu.instances).filter(|uuid| has_prefix(uuid)).map(move |_| gpu)
+    });
+    owners.next().filter(|_| owners.next().is_none())
+}
+
+/// The physical GPUs that the variable names, each once. It counts up to its first invalid name.
+pub fn select(all: &[Gpu], variable: Option<&str>) -> Vec<Gpu> {
+    let Some(variable) = variable else { return all.to_vec() };
+    let mut selected = Vec::new();
+    for gpu in variable.split(',').map_while(|name| named(all, name.trim())) {
+        if !selected.contains(gpu) {
+            selected.push(gpu.clone());
+        }
+    }
+    selected
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use slurm_nsys_policy::file::ComputeCapability;
+
+    #[test]
+    fn indices_uuids_prefixes_and_instances_name_physical_gpus() {
+        let gpu = |pci: &str, uuid: &str, instances: &[&str]| Gpu {
+            uuid: uuid.into(),
+            pci: pci.into(),
+            capability: ComputeCapability(8, 0),
+            persistent: true,
+            instances: instances.iter().map(|uuid| uuid.to_string()).collect(),
+        };
+        let all =
+            [gpu("a", "GPU-aa11", &[]), gpu("b", "GPU-aa22", &[]), gpu("c", "GPU-cc33", &["MIG-dd44", "MIG-ee55"])];
+        let cases = [
+            (None, "abc"),
+            (Some("2, 0"), "ca"),
+            (Some("GPU-aa22,GPU-AA1"), "ba"),
+            (Some("MIG-ee55,MIG-d,0"), "ca"),
+            (Some("MIG-GPU-cc33/1/0"), "c"),
+            (Some("1,GPU-aa,0"), "b"),
+            (Some("0,3,1"), "a"),
+            (Some(""), ""),
+            (Some("-1"), ""),
+            (Some("GPU-"), ""),
+            (Some("NoDevFiles"), ""),
+        ];
+        for (variable, expected) in cases {
+            assert_eq!(
+                select(&all, variable).iter().map(|gpu| &*gpu.pci).collect::<String>(),
+                expected,
+                "{variable:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! The runner's end of the helper's socket. If the runner dies, it closes by itself.
+
+use slurm_nsys_policy::reply::EXPIRED;
+use std::io::Read;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+/// A longer undo goes on without us.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(Default)]
+pub struct Lease(pub Option<UnixStream>);
+
+impl Lease {
+    /// Tells the helper to undo its part. This works even if a task prolog's child has a copy.
+    pub fn let_go(&self) {
+        self.0.iter().for_each(|socket| drop(socket.shutdown(Shutdown::Write)));
+    }
+
+    /// Waits until the helper is done. Tells whether it had ended the leases before we did.
+    pub fn await_undo(&mut self) -> bool {
+        self.let_go();
+        let mut news = Vec::new();
+        if let Some(mut socket) = self.0.take() {
+            let _ = socket.set_read_timeout(Some(PATIENCE)).and_then(|()| socket.read_to_end(&mut news));
+        }
+        news == EXPIRED
+    }
+}

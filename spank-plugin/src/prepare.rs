@@ -1,0 +1,48 @@
+//! Runs `prepare`, which probes the GPUs and calls the helper. That cannot wait for the runner,
+//! which may start inside a container, and is too much for Slurm's forked hook.
+
+use crate::launch::libexec;
+use crate::sys::Spank;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use slurm_nsys_policy::handoff::Handoff;
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::net::UnixStream;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+/// More than its own limits on NVML and on the helper add up to.
+const PATIENCE: Duration = Duration::from_secs(180);
+const DEVICES: &str = "CUDA_VISIBLE_DEVICES";
+
+/// Completes the handoff. The socket that holds the leases, if any, is for the runner to inherit.
+pub fn run(spank: Spank, handoff: &mut Handoff) -> io::Result<Option<UnixStream>> {
+    let ((lease, helpers_end), (mut ours, theirs)) = (UnixStream::pair()?, UnixStream::pair()?);
+    fcntl(&lease, FcntlArg::F_SETFD(FdFlag::empty()))?;
+    ours.set_read_timeout(Some(PATIENCE))?;
+    ours.set_write_timeout(Some(PATIENCE))?;
+    let mut child = Command::new(libexec().join("prepare"))
+        .env_clear()
+        .envs(spank.getenv(DEVICES).map(|value| (DEVICES, OsString::from_vec(value))))
+        .stdin(OwnedFd::from(theirs))
+        .stdout(OwnedFd::from(helpers_end))
+        .stderr(Stdio::null())
+        .spawn()?;
+    let mut answer = Vec::new();
+    let talked = (ours.write_all(&Handoff { lease_fd: Some(lease.as_raw_fd()), ..handoff.clone() }.encode()))
+        .and_then(|()| ours.shutdown(Shutdown::Write))
+        .and_then(|()| ours.read_to_end(&mut answer));
+    // It may be stuck in the driver, so the wait for it is bounded too.
+    let _ = child.kill();
+    for _ in (0..1000).take_while(|_| matches!(child.try_wait(), Ok(None))) {
+        std::thread::sleep(Duration::from_micros(200));
+    }
+    if talked? == 0 {
+        return Err(io::Error::other("it gave no answer"));
+    }
+    *handoff = Handoff::decode(&answer);
+    Ok(handoff.lease_fd.map(|_| lease))
+}

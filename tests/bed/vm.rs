@@ -1,0 +1,105 @@
+//! `--vm`, on the host: boots the cached image under emulation. Nested KVM can hang at boot.
+
+use crate::relay::{self, EXIT, STDERR, STDIN, STDOUT};
+use crate::{Options, cache, host, process};
+use anyhow::{Context, Result};
+use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Mutex;
+use std::time::Duration;
+use std::{env, fs};
+
+/// In the staged tree: what the image's boot unit runs.
+pub const GUEST: &str = ".guest";
+const BOOT_PATIENCE: Duration = Duration::from_secs(400);
+
+/// As the caller.
+pub fn stage(staged: &Path) -> Result<()> {
+    let guest = staged.join(GUEST);
+    fs::create_dir(&guest)?;
+    let mut words = process::own_command_line(&["--phase=guest".into()])?;
+    fs::copy(words.remove(0), guest.join("cluster"))?;
+    let kept = ["TERM", "CI"].iter().filter_map(|name| Some(format!("{name}={}", env::var(name).ok()?).into()));
+    let terminal = io::stdin().is_terminal().then(|| "HOST_HAS_TERMINAL=1".into());
+    words.splice(0..0, kept.chain(terminal).chain([format!("/mnt/{GUEST}/cluster").into()]));
+    Ok(fs::write(
+        guest.join("arguments"),
+        words.iter().flat_map(|word| [word.as_bytes(), b"\0"].concat()).collect::<Vec<_>>(),
+    )?)
+}
+
+fn qemu(options: &Options, console: &Path) -> Command {
+    let image = cache::root(options).path(&options.cache);
+    // qemu separates settings by commas.
+    let escaped = |path: &Path| path.display().to_string().replace(',', ",,");
+    let mut qemu = host::dying_with_us("TERM");
+    qemu.args(["timeout", "-k", "5", "12h", "qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none"]);
+    qemu.args(["-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", "3G", "-nic", "none"]);
+    qemu.arg("-kernel").arg(image.join("vmlinuz")).arg("-initrd").arg(image.join("initrd.img"));
+    qemu.args(["-append", "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off"]);
+    qemu.args(["-drive", &format!("file={},format=raw,if=virtio,snapshot=on", escaped(&image.join("disk")))]);
+    qemu.arg("-serial").arg(format!("file:{}", console.display())).args([
+        "-device",
+        "virtio-rng",
+        "-device",
+        "virtio-serial",
+    ]);
+    qemu.args(["-chardev", "socket,id=relay,fd=0", "-device", "virtserialport,chardev=relay,name=relay"]);
+    let tools = cache::tools(options).map(|tools| ("conda", tools.path(&options.cache)));
+    for (tag, path) in [("staged", options.staged.clone()), ("nsys", cache::nsys(options).path(&options.cache))]
+        .into_iter()
+        .chain(tools)
+    {
+        qemu.args([
+            "-virtfs",
+            &format!("local,path={},mount_tag={tag},security_model=none,readonly=on", escaped(&path)),
+        ]);
+    }
+    qemu
+}
+
+pub fn run(options: &Options) -> Result<u8> {
+    if Command::new("qemu-system-x86_64").arg("--version").output().is_err() {
+        let install = "apt-get update -qq && apt-get install -qqy --no-install-recommends qemu-system-x86";
+        process::run(Command::new("sh").args(["-c", install]).env("DEBIAN_FRONTEND", "noninteractive"))?;
+    }
+    let console = options.staged.join(GUEST).join("console");
+    let (line, theirs) = UnixStream::pair()?;
+    let mut machine = qemu(options, &console).stdin(OwnedFd::from(theirs)).stdout(io::stderr()).spawn()?;
+    let status = talk(options, line);
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(machine.id() as i32), nix::sys::signal::SIGTERM)?;
+    machine.wait()?;
+    status.with_context(|| {
+        format!("the VM fell silent. Its console:\n{}", fs::read_to_string(console).unwrap_or_default())
+    })
+}
+
+fn talk(options: &Options, line: UnixStream) -> Result<u8> {
+    line.set_read_timeout(Some(BOOT_PATIENCE))?;
+    relay::receive(&line)?;
+    line.set_read_timeout(None)?;
+    // The shell has a terminal of its own in the VM.
+    let terminal = tcgetattr(io::stdin()).ok().filter(|_| options.command.is_empty());
+    if let Some(mut raw) = terminal.clone() {
+        cfmakeraw(&mut raw);
+        tcsetattr(io::stdin(), SetArg::TCSANOW, &raw)?;
+    }
+    let sender = Mutex::new(line.try_clone()?);
+    std::thread::spawn(move || relay::forward(io::stdin(), &sender, STDIN));
+    let status = loop {
+        let _ = match relay::receive(&line) {
+            Ok((STDOUT, bytes)) => io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush()),
+            Ok((STDERR, bytes)) => io::stderr().write_all(&bytes),
+            Ok((EXIT, bytes)) => break bytes.first().copied().context("no status"),
+            Ok(_) => Ok(()),
+            Err(error) => break Err(error.into()),
+        };
+    };
+    terminal.map(|earlier| tcsetattr(io::stdin(), SetArg::TCSANOW, &earlier)).transpose()?;
+    status
+}
