@@ -13,7 +13,7 @@ OUT := target/release
 RELEASE := --release --locked --target-dir target $(CARGO_FLAGS)
 SOURCES := Cargo.toml Cargo.lock $(shell find policy spank-plugin helper runner -type f)
 
-.PHONY: all install demo test test-all unit e2e smoke lint clean
+.PHONY: all install demo test test-all unit e2e privileged vm bench smoke lint clean
 .NOTPARALLEL:
 
 all:
@@ -51,34 +51,48 @@ SLURM ?= 24.11
 NSYS ?= 2023.4
 ONLY ?=
 
-test: unit e2e
+test: unit e2e privileged
 
 unit:
 	$(CARGO) test --locked --workspace
 
 # Cargo builds the tests, and tests/cluster runs them all in one cluster.
-RUNNER = ["$(CURDIR)/tests/cluster", "--slurm=$(SLURM)", "--nsys=$(NSYS)", "--root", "--carry", "--"]
+# $(call in_cluster,FLAGS OF THE CLUSTER,ARGUMENTS OF THE TESTS)
+in_cluster = $(CARGO) test --locked -p slurm-nsys-tests --features in-cluster --test e2e \
+    --config 'target."cfg(all())".runner = "tests/cluster --slurm=$(SLURM) --nsys=$(NSYS) $(1) --root --carry --"' -- $(2)
+
 e2e:
-	$(CARGO) test --locked -p slurm-nsys-tests --features in-cluster --test e2e \
-	    --config 'target."cfg(all())".runner = $(RUNNER)' \
-	    -- --test-threads=4 $(if $(filter 2026.1,$(NSYS)),,--skip conda::) $(ONLY)
+	$(call in_cluster,,--test-threads=4 --skip privileged:: --skip vm:: $(if $(filter 2026.1,$(NSYS)),,--skip conda::) $(ONLY))
+
+privileged:
+	$(call in_cluster,--gpus=a100,--test-threads=1 --skip benchmark $(or $(ONLY),privileged::))
+
+vm:
+	$(call in_cluster,--gpus=a100 --vm,--test-threads=1 $(or $(ONLY),vm::))
+
+bench:
+	$(call in_cluster,--gpus=a100,--nocapture privileged::benchmark)
 
 smoke:
 	$(MAKE) e2e SLURM=22.05 NSYS=2022.4 ONLY=smoke::
 	$(MAKE) e2e SLURM=26.05 ONLY=smoke::
 	$(MAKE) e2e NSYS=2026.1 ONLY='smoke:: conda::'
+	$(MAKE) privileged SLURM=22.05 ONLY=privileged::rules::
+	$(MAKE) privileged SLURM=26.05 ONLY=privileged::rules::
 
-test-all: test
-	$(MAKE) e2e SLURM=22.05
-	$(MAKE) e2e SLURM=26.05
+test-all: test vm
+	$(MAKE) e2e privileged SLURM=22.05
+	$(MAKE) e2e privileged SLURM=26.05
 	$(MAKE) e2e NSYS=2022.4
 	$(MAKE) e2e NSYS=2026.1
+	$(MAKE) vm SLURM=26.05
 
 lint:
 	$(CARGO) fmt --all --check
 	$(CARGO) check --locked --workspace
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
-	shellcheck .ci/run tests/cluster tests/bed/*.sh tests/demo/run tests/demo/*.sh
+	helper/check-size-and-crates
+	shellcheck .ci/run helper/check-size-and-crates tests/cluster tests/bed/*.sh tests/demo/run tests/demo/*.sh
 
 clean:
 	rm -rf target

@@ -33,7 +33,7 @@ pub fn stage(staged: &Path) -> Result<()> {
     )?)
 }
 
-fn qemu(options: &Options, console: &Path) -> Command {
+fn qemu(options: &Options) -> Command {
     let image = cache::root(options).path(&options.cache);
     // qemu separates settings by commas.
     let escaped = |path: &Path| path.display().to_string().replace(',', ",,");
@@ -43,12 +43,8 @@ fn qemu(options: &Options, console: &Path) -> Command {
     qemu.arg("-kernel").arg(image.join("vmlinuz")).arg("-initrd").arg(image.join("initrd.img"));
     qemu.args(["-append", "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off"]);
     qemu.args(["-drive", &format!("file={},format=raw,if=virtio,snapshot=on", escaped(&image.join("disk")))]);
-    qemu.arg("-serial").arg(format!("file:{}", console.display())).args([
-        "-device",
-        "virtio-rng",
-        "-device",
-        "virtio-serial",
-    ]);
+    qemu.args(["-chardev", "file,id=console,path=/dev/stdout,append=on", "-serial", "chardev:console"]);
+    qemu.args(["-device", "virtio-rng", "-device", "virtio-serial"]);
     qemu.args(["-chardev", "socket,id=relay,fd=0", "-device", "virtserialport,chardev=relay,name=relay"]);
     let tools = cache::tools(options).map(|tools| ("conda", tools.path(&options.cache)));
     for (tag, path) in [("staged", options.staged.clone()), ("nsys", cache::nsys(options).path(&options.cache))]
@@ -70,7 +66,8 @@ pub fn run(options: &Options) -> Result<u8> {
     }
     let console = options.staged.join(GUEST).join("console");
     let (line, theirs) = UnixStream::pair()?;
-    let mut machine = qemu(options, &console).stdin(OwnedFd::from(theirs)).stdout(io::stderr()).spawn()?;
+    let log = fs::File::options().append(true).create(true).open(&console)?;
+    let mut machine = qemu(options).stdin(OwnedFd::from(theirs)).stdout(log.try_clone()?).stderr(log).spawn()?;
     let status = talk(options, line);
     nix::sys::signal::kill(nix::unistd::Pid::from_raw(machine.id() as i32), nix::sys::signal::SIGTERM)?;
     machine.wait()?;

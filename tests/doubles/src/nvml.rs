@@ -10,6 +10,7 @@ use std::fs;
 const NOT_SUPPORTED: i32 = 3;
 const NO_PERMISSION: i32 = 4;
 const NOT_FOUND: i32 = 6;
+const DRIVER_NOT_LOADED: i32 = 9;
 const INVALID_ARGUMENT: i32 = 2;
 const BUSES: [u32; GPUS] = [0x53, 0x64, 0x75, 0x86, 0x97, 0xa8, 0xb9, 0xca];
 
@@ -70,6 +71,8 @@ export! {
         let _ = std::env::var_os("__NVML_DBG_FILE").map(fs::File::create);
         called("nvml-init", "nvml init").unwrap_or(0)
     }
+    // nsys calls this one, and would go on to need a real driver.
+    fn nvmlInitWithFlags(_flags: u32) { DRIVER_NOT_LOADED }
     fn nvmlShutdown() { 0 }
     fn nvmlSystemGetDriverVersion(out: &mut [u8; 16], _length: u32) { copy("570.148.08", out) }
     fn nvmlDeviceGetCount_v2(out: &mut u32) { give(out, Ok(counted().len() as u32)) }
@@ -121,4 +124,9 @@ export! {
             0
         })
     }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlErrorString(_code: i32) -> *const c_char {
+    c"Driver Not Loaded".as_ptr()
 }

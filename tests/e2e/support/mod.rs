@@ -1,16 +1,20 @@
 //! What the tests share.
 
+mod gpu_node;
+mod helper;
 mod output;
 mod rank;
 mod site;
 mod terminal;
 mod user;
 
+pub use gpu_node::{GRANT_ALL, GpuNode, LEASES, gpu};
+pub use helper::{ACQUIRE, HELPER, Step};
 pub use output::Output;
 pub use rank::Rank;
 pub use site::{PLUGSTACK, POLICY, Site, assert_nodes_are_healthy, nsys_hangs_when_it_samples};
 pub use terminal::Terminal;
-pub use user::User;
+pub use user::{Background, User};
 
 use std::time::{Duration, Instant};
 

@@ -66,7 +66,7 @@ impl Drop for Site {
     }
 }
 
-fn as_root(script: &str) -> Output {
+pub(super) fn as_root(script: &str) -> Output {
     Output::new(script, Command::new("timeout").args(["-k", "5", "180", "bash", "-c", script]).output().unwrap())
 }
 

@@ -1,0 +1,46 @@
+//! `make bench`: the time from starting the helper to its answer, beside that of running `true`.
+
+use crate::support::{GpuNode, Step};
+
+/// Runs inside the step, and takes turns between the two. Root lets the task ask again.
+const TIMER: &str = r#"
+import os, socket, statistics, sys, time
+def start(words, stdin):
+    return os.posix_spawn(words[0], words, {}, file_actions=[(os.POSIX_SPAWN_DUP2, stdin, 0)])
+def helper():
+    os.seteuid(0); os.unlink(sys.argv[1] + "/task-0"); os.seteuid(2001)
+    ours, theirs = socket.socketpair()
+    began = time.perf_counter()
+    pid = start([os.environ["HELPER"], "acquire", "0", "0"], theirs.fileno())
+    reply = ours.recv(4096)
+    took = time.perf_counter() - began
+    assert (b"lease=" in reply) == (sys.argv[2] == "lease") and b"error" not in reply, reply
+    theirs.close(); ours.shutdown(socket.SHUT_WR); ours.recv(1); os.waitpid(pid, 0)
+    return took
+def true():
+    began = time.perf_counter()
+    os.waitpid(start(["/bin/true"], 1), 0)
+    return time.perf_counter() - began
+os.initgroups("user1", 2001); os.setgid(2001); os.setresuid(2001, 2001, 0)
+ours, theirs = zip(*((helper() * 1e3, true() * 1e3) for _ in range(300)))
+median, base = statistics.median(ours), statistics.median(theirs)
+os.write(0, f"median {median:.2f} ms, 95th percentile {statistics.quantiles(ours, n=20)[-1]:.2f} ms; {median / base:.1f} times true ({base:.2f} ms)".encode())
+"#;
+
+#[test]
+fn a_call_that_runs_no_outside_command() {
+    for (what, grants) in [("decision", ""), ("lease", "perf_node_level = 0")] {
+        let node = GpuNode::new(&format!("version = 1\n[[rule]]\ngroups = ['profilers']\n{grants}"));
+        let step = Step::new(&node);
+        node.user.write("timer.py", TIMER);
+        let figures = step
+            .call_through(
+                "",
+                0,
+                &format!("exec python3 {}/timer.py {} {what}", node.user.folder.display(), step.folder),
+            )
+            .reply();
+        assert!(figures.starts_with("median"));
+        println!("\n{what}: {figures}");
+    }
+}
