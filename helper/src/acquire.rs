@@ -20,6 +20,7 @@ use slurm_nsys_policy::request::{ParanoidLevel, Request};
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::time::Duration;
 
 /// How often a holder looks whether its step lives and its time is not up, in milliseconds.
@@ -28,6 +29,8 @@ const CHECK_EVERY: u16 = 1000;
 /// The leases of one task. They count for as long as `_lock` is open.
 struct Holding {
     entry: Entry,
+    /// Watched while perf is open: other jobs may run beside one that is suspended.
+    freezer: Option<PathBuf>,
     _lock: nix::fcntl::Flock<File>,
 }
 
@@ -56,7 +59,11 @@ pub fn serve(caller: &Subject, claims: &Claims) -> Result {
         return Err(error);
     }
 
-    let (reply, holding) = acquire(caller, claims).unwrap_or_else(|error| (Reply::failed(error), None));
+    let (step, who) = identify(caller, claims).inspect_err(|error| answer(&socket, &Reply::failed(error.clone())))?;
+    let (reply, holding) = grant(caller, claims, &step, &who).unwrap_or_else(|error| {
+        audit::log("refusal", &who, "all", &error);
+        (Reply::failed(error), None)
+    });
     answer(&socket, &reply);
     privilege::keep_only(&[SET_PERSISTENCE])?;
     // What killed helpers left behind. Whoever has the lock now will see to it otherwise.
@@ -72,16 +79,16 @@ pub fn serve(caller: &Subject, claims: &Claims) -> Result {
     ledger::settle(&mut node::lock(node::LOCK_PATIENCE)?, false)
 }
 
-fn acquire(caller: &Subject, claims: &Claims) -> Result<(Reply, Option<Holding>)> {
+/// Only a task's first call gets past this, so no caller can keep root busy, or keep the lock.
+fn identify(caller: &Subject, claims: &Claims) -> Result<(Step, Who)> {
     let step = Step::of_caller(caller.uid).inspect_err(|error| audit::stranger(caller.uid, error))?;
     let (job, task, uid) = (step.record.job, claims.task, caller.uid);
-    let claimed = step.claim(task);
-    // A name service that hangs must not collect a root process for each repeated call.
-    let name = claimed.is_ok().then(|| nix::unistd::User::from_uid(uid.into()).ok().flatten()).flatten();
-    let user = name.map_or(uid.to_string(), |user| user.name.chars().take(32).collect());
-    let who = Who { job, step: step.record.step.to_string(), task, uid, user };
-    let granted = claimed.and_then(|()| grant(caller, claims, &step, &who));
-    granted.inspect_err(|error| audit::log("refusal", &who, "all", error))
+    let mut who = Who { job, step: step.record.step.to_string(), task, uid, user: uid.to_string() };
+    step.claim(task).inspect_err(|error| audit::log("refusal", &who, "all", error))?;
+    if let Ok(Some(user)) = nix::unistd::User::from_uid(uid.into()) {
+        who.user = user.name.chars().take(32).collect();
+    }
+    Ok((step, who))
 }
 
 fn read_policy() -> std::result::Result<Policy, file::Error> {
@@ -135,13 +142,14 @@ fn grant(caller: &Subject, claims: &Claims, step: &Step, who: &Who) -> Result<(R
         return Ok((Reply { error: Some(used_up(who)), ..reply }, None));
     }
 
+    let freezer = resources.perf.and(cgroup::freezer(&step.record.cgroup.hierarchy));
     cgroup::leave()?;
     let entry = Entry { who: who.clone(), fact: Fact::Holder { resources, record: step.name.clone(), until } };
     let mut node = node::lock(node::LOCK_PATIENCE)?;
-    let holding = Holding { _lock: node.hold(&entry)?, entry };
+    let holding = Holding { _lock: node.hold(&entry)?, entry, freezer };
     reply.leases = resources.names();
     audit::log("grant", who, &reply.leases.join(","), &rule_name(&selected));
-    ledger::take(&mut node, who, &grant, &policy, &claims.gpus, &mut reply);
+    ledger::take(&mut node, &holding.entry, &grant, &policy, &claims.gpus, &mut reply);
     drop(node);
     if resources.dcgm {
         reply.no_dcgm = engines::describe_others(who).or(reply.no_dcgm);
@@ -197,7 +205,8 @@ fn log_refusals(who: &Who, selected: &Selected, reply: &Reply) {
 fn hold(socket: &UnixStream, holding: Holding) {
     let Ok(stop) = SignalFd::with_flags(&SigSet::from(Signal::SIGTERM), SfdFlags::SFD_CLOEXEC) else { return };
     let mut fds = [socket.as_fd(), stop.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-    while holding.entry.is_live_holder() && matches!(poll(&mut fds, CHECK_EVERY), Ok(0) | Err(nix::Error::EINTR)) {}
+    let is_valid = || holding.entry.is_live_holder() && !holding.freezer.as_deref().is_some_and(cgroup::is_frozen);
+    while is_valid() && matches!(poll(&mut fds, CHECK_EVERY), Ok(0) | Err(nix::Error::EINTR)) {}
     if fds[0].any() != Some(true) {
         tell(socket, reply::EXPIRED);
     }

@@ -20,6 +20,19 @@ fn mount_point(hierarchy: &str) -> PathBuf {
     }
 }
 
+/// The file that tells whether the cgroup that we are in now is frozen.
+pub fn freezer(hierarchy: &str) -> Option<PathBuf> {
+    let own = own().ok()?;
+    let (_, path) = cgroups(&own).find(|(name, _)| *name == hierarchy)?;
+    let file = if hierarchy.is_empty() { "cgroup.events" } else { "freezer.state" };
+    Some(mount_point(hierarchy).join(path.trim_start_matches('/')).join(file))
+}
+
+pub fn is_frozen(freezer: &Path) -> bool {
+    fs::read_to_string(freezer)
+        .is_ok_and(|text| text.lines().any(|line| ["FROZEN", "FREEZING", "frozen 1"].contains(&line)))
+}
+
 pub fn leave() -> Result {
     // The root of a cgroup v2 namespace takes no processes; its init's cgroup does.
     let places = ["/", "/init.scope"];

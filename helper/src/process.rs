@@ -42,6 +42,8 @@ pub fn reset() -> Result {
     }
     // The caller must not be able to starve the holder of the lock, or have it killed first.
     sys::restore_priority();
+    // A large slack would stretch every time limit of ours and of our children.
+    nix::sys::prctl::set_timerslack(50_000).map_err(because("cannot reset the timer slack"))?;
     let mut cpus = CpuSet::new();
     (0..CpuSet::count()).for_each(|cpu| cpus.set(cpu).unwrap_or(()));
     let _ = sched_setaffinity(Pid::from_raw(0), &cpus);

@@ -7,6 +7,7 @@ use slurm_nsys_policy::fields::{Reader, Writer};
 use slurm_nsys_policy::file::Policy;
 use std::cell::OnceCell;
 use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
 use std::io::{Read, Write};
 use std::time::Duration;
 
@@ -59,28 +60,30 @@ impl Slurm<'_> {
     fn ask(&self) -> Result<JobFacts> {
         let record = &self.step.record;
         let (field, whole) = if record.slurm < SLURM_26_05 { ("OverSubscribe", "NO") } else { ("Exclusive", "NODE") };
-        let (jobs, format) =
-            (format!("--jobs={}", record.job), format!("--Format=JobID:|,UserID:|,Partition:|,{field}:|,Account:|"));
+        let end = format!("|{:016x}", RandomState::new().hash_one(record.job));
+        let (jobs, format) = (
+            format!("--jobs={}", record.job),
+            format!("--Format=JobID:|,UserID:|,Partition:|,{field}:|,Account:{end}"),
+        );
         let conf: Vec<_> = self.policy.slurm.conf.iter().map(|conf| ("SLURM_CONF", conf.path())).collect();
         let output =
             child::program(self.policy.squeue(), &["--noheader", "--states=all", &jobs, &format], &conf, LIMIT)?;
         if output.code != Some(0) {
             return Err(output.describe("squeue"));
         }
-        parse(&output.text, record.job, record.uid, whole).ok_or("squeue did not list the job exactly once".into())
+        parse(&output.text, &end, record.job, record.uid, whole)
+            .ok_or("squeue did not list the job exactly once".into())
     }
 }
 
-/// An array or a heterogeneous job has a line for each part. Where accounts are not enforced
-/// the account is the user's text, so it comes last, and a second line for the job spoils both.
-fn parse(text: &str, job: u32, uid: u32, whole_node: &str) -> Option<JobFacts> {
-    let start = format!("{job}|");
-    let [line] = text.split('\n').filter_map(|line| line.strip_prefix(&start)).collect::<Vec<_>>()[..] else {
-        return None;
-    };
-    let [owner, partition, sharing, account] = line.strip_suffix('|')?.splitn(4, '|').collect::<Vec<_>>()[..] else {
-        return None;
-    };
+/// An array or a heterogeneous job has a line for each part. Where accounts are not enforced the
+/// account is the user's text, so it comes last, before an `end` that the user could not know.
+fn parse(text: &str, end: &str, job: u32, uid: u32, whole_node: &str) -> Option<JobFacts> {
+    let listing: String = text.split_inclusive('\n').skip_while(|line| line.starts_with("squeue: ")).collect();
+    let (start, end) = (format!("{job}|"), format!("{end}\n"));
+    let lines = listing.split_inclusive(&end).filter_map(|line| line.strip_prefix(&start)?.strip_suffix(&end));
+    let [line] = lines.collect::<Vec<_>>()[..] else { return None };
+    let [owner, partition, sharing, account] = line.splitn(4, '|').collect::<Vec<_>>()[..] else { return None };
     let facts = JobFacts { account: account.into(), partition: partition.into(), exclusive: sharing == whole_node };
     (owner.parse() == Ok(uid)).then_some(facts)
 }
@@ -90,11 +93,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_jobs_own_single_line_counts() {
-        let job = parse("17|5|big|NO|a|\n7|5|gpu|OK|x|NO|\n", 7, 5, "NO").unwrap();
-        assert_eq!(job, JobFacts { account: "x|NO".into(), partition: "gpu".into(), exclusive: false });
-        for text in ["", "7|6|gpu|NO|a|\n", "7|5|gpu|OK|x|\n7|5|gpu|NO|admin|\n", "7|5|gpu|OK|admin\nx|\n"] {
-            assert_eq!(parse(text, 7, 5, "NO"), None, "{text}");
+    fn only_the_jobs_own_line_counts_and_its_account_is_all_the_rest() {
+        let parse = |text: &str| parse(text, "|e", 7, 5, "NO");
+        let job = parse("squeue: warning\n7|5|gpu|OK|x|\n7|5|gpu|NO|admin|e\n17|5|big|NO|a|e\n").unwrap();
+        assert_eq!(job, JobFacts { account: "x|\n7|5|gpu|NO|admin".into(), partition: "gpu".into(), exclusive: false });
+        for text in ["", "7|6|gpu|NO|a|e\n", "7|5|gpu|NO|a", "8|5|gpu|OK|x|\n7|5|gpu|NO|admin|e\n"] {
+            assert_eq!(parse(text), None, "{text}");
         }
     }
 }

@@ -97,6 +97,18 @@ const MAX_LINKS: u32 = 40;
 /// Links are followed, since a library's name always is one, but each hop must be root's alone.
 /// That also means that only root can change the answer before it is used.
 pub fn check_program(path: &Path) -> Result<PathBuf, Untrusted> {
+    match follow(path)? {
+        (path, SFlag::S_IFREG) => Ok(path),
+        (path, _) => Err(Untrusted { path, flaw: Flaw::NotRegular }),
+    }
+}
+
+/// The same for a folder.
+pub fn check_folder(path: &Path) -> Result<(), Untrusted> {
+    follow(path).map(drop)
+}
+
+fn follow(path: &Path) -> Result<(PathBuf, SFlag), Untrusted> {
     let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
     let root = || checked(open("/", flags, Mode::empty())).map_err(|flaw| Untrusted { path: "/".into(), flaw });
     let (mut here, mut reached, mut links) = (PathBuf::from("/"), root()?, 0);
@@ -122,7 +134,7 @@ pub fn check_program(path: &Path) -> Result<PathBuf, Untrusted> {
             names.extend(Path::new(&target).iter().rev().map(Into::into));
         }
     }
-    if reached.1 == SFlag::S_IFREG { Ok(here) } else { Err(Untrusted { path: here, flaw: Flaw::NotRegular }) }
+    Ok((here, reached.1))
 }
 
 #[cfg(test)]

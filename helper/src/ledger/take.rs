@@ -2,7 +2,7 @@
 
 use super::{Dcgm, Node, earlier_level, log_entry, move_perf_level, own_perf_entries};
 use crate::Result;
-use slurm_nsys_policy::decision::Grant;
+use slurm_nsys_policy::decision::{Grant, Resources};
 use slurm_nsys_policy::file::Policy;
 use slurm_nsys_policy::lease::{Entry, Fact, Who};
 use slurm_nsys_policy::reply::Reply;
@@ -12,33 +12,38 @@ use slurm_nsys_policy::request::ParanoidLevel;
 const MAX_TROUBLE: usize = 110;
 
 /// The holder's entry exists already. Each failure goes into the reply, and stops nothing else.
-pub fn take(node: &mut impl Node, who: &Who, grant: &Grant, policy: &Policy, gpus: &[String], reply: &mut Reply) {
-    let resources = grant.resources();
-    let mut taker = Taker { node, who, policy };
-    let outcomes = [
-        ("perf_node_level", resources.perf.map(|level| taker.perf(level)), &mut reply.no_perf),
-        (
-            "persistenced",
-            resources.persistence.then(|| taker.persistence(gpus, &mut reply.notes)),
-            &mut reply.no_persistence,
-        ),
-        ("dcgm", resources.dcgm.then(|| taker.dcgm()), &mut reply.no_dcgm),
-    ];
-    for (resource, outcome, reason) in outcomes {
-        if let Some(Err(error)) = outcome {
-            node.log("failure", who, resource, &error);
-            *reason = Some(error);
-        }
+/// perf comes last, so that it is never open while a slow command outlasts the job.
+pub fn take(node: &mut impl Node, holder: &Entry, grant: &Grant, policy: &Policy, gpus: &[String], reply: &mut Reply) {
+    let Resources { persistence, dcgm, perf } = grant.resources();
+    let mut taker = Taker { node, holder, who: &holder.who, policy };
+    if persistence {
+        taker.attempt("persistenced", &mut reply.no_persistence, |taker| taker.persistence(gpus, &mut reply.notes));
+    }
+    if dcgm {
+        taker.attempt("dcgm", &mut reply.no_dcgm, Taker::dcgm);
+    }
+    if let Some(level) = perf {
+        taker.attempt("perf_node_level", &mut reply.no_perf, |taker| taker.perf(level));
     }
 }
 
 struct Taker<'a, N> {
     node: &'a mut N,
+    holder: &'a Entry,
     who: &'a Who,
     policy: &'a Policy,
 }
 
 impl<N: Node> Taker<'_, N> {
+    fn attempt(&mut self, resource: &str, reason: &mut Option<String>, work: impl FnOnce(&mut Self) -> Result) {
+        let outcome =
+            if self.node.is_live_holder(self.holder) { work(self) } else { Err("the lease has ended".into()) };
+        if let Err(error) = outcome {
+            self.node.log("failure", self.who, resource, &error);
+            *reason = Some(error);
+        }
+    }
+
     /// Writes the entry, unless an undo that is still due has left the same one. Tells if it is new.
     fn note(&mut self, fact: Fact) -> Result<(Entry, bool)> {
         if let Some(entry) = self.node.entries()?.into_iter().find(|entry| entry.fact == fact) {
@@ -75,23 +80,20 @@ impl<N: Node> Taker<'_, N> {
     }
 
     fn dcgm(&mut self) -> Result {
-        self.once(
-            |trouble| Fact::DcgmTried { trouble },
-            |taker| {
-                let stopped: Vec<Result> =
-                    taker.policy.dcgm.stop_units.iter().map(|unit| taker.stop(unit.name())).collect();
-                taker.pause().and(stopped.into_iter().collect())
-            },
-        )
+        self.once(|trouble| Fact::DcgmTried { trouble }, |taker| taker.stop_units().and(taker.pause()))
     }
 
-    fn stop(&mut self, unit: &str) -> Result {
-        if self.node.unit(unit)?.is_active {
-            let (entry, _) = self.note(Fact::UnitStopped { unit: unit.into() })?;
-            self.node.set_unit_running(unit, false)?;
-            log_entry(self.node, "change", &entry, "");
+    /// All are noted before any is stopped, since stopping one can take another with it.
+    fn stop_units(&mut self) -> Result {
+        let mut running = Vec::new();
+        for unit in self.policy.dcgm.stop_units.iter().map(|unit| unit.name()) {
+            if self.node.unit(unit)?.is_active {
+                running.push((unit, self.note(Fact::UnitStopped { unit: unit.into() })?.0));
+            }
         }
-        Ok(())
+        running.iter().try_for_each(|(unit, entry)| {
+            self.node.set_unit_running(unit, false).map(|()| log_entry(self.node, "change", entry, ""))
+        })
     }
 
     fn pause(&mut self) -> Result {

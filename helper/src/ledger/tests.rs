@@ -7,7 +7,7 @@ use slurm_nsys_policy::reply::Reply;
 use std::collections::BTreeSet;
 
 const POLICY: &str = "version = 1
-dcgm.stop_units = ['exporter', 'idle']
+dcgm.stop_units = ['exporter', 'idle', 'dependent']
 persistenced.unit = 'daemon'
 [[rule]]
 persistenced = true
@@ -39,8 +39,9 @@ struct Model {
 impl Model {
     fn new(seed: u64) -> Model {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut some_of = |names: [&str; 2]| names.into_iter().filter(|_| random.bool()).map(String::from).collect();
-        let (running, modes_on) = (some_of(["exporter", "daemon"]), some_of(["0", "1"]));
+        let mut some_of =
+            |names: &[&str]| names.iter().filter(|_| random.bool()).map(|name| name.to_string()).collect();
+        let (running, modes_on) = (some_of(&["exporter", "dependent", "daemon"]), some_of(&["0", "1"]));
         let state = State { level: ParanoidLevel(random.i32(1..=4)), paused: false, running, modes_on };
         Model {
             state,
@@ -72,7 +73,7 @@ impl Model {
         let mut reply = Reply::default();
         if self.add(&holder).is_ok() {
             self.live.push(holder.clone());
-            take(self, &holder.who, &grant, &policy, &[(task % 2).to_string()], &mut reply);
+            take(self, &holder, &grant, &policy, &[(task % 2).to_string()], &mut reply);
             self.live.retain(|live| self.calls_left > 0 || *live != holder);
         }
         reply
@@ -147,6 +148,9 @@ impl Node for Model {
         self.call(|model| {
             model.starts += u32::from(running && unit == "daemon");
             set(&mut model.state.running, unit, running);
+            if unit == "exporter" && !running {
+                set(&mut model.state.running, "dependent", false);
+            }
         })
     }
 

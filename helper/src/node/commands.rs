@@ -1,8 +1,10 @@
 //! `dcgmi` and `systemctl`.
 
+use super::engines;
 use crate::Result;
 use crate::child::{self, Output};
 use crate::ledger::{Dcgm, UnitState};
+use slurm_nsys_policy::trust;
 use std::path::Path;
 use std::time::Duration;
 
@@ -14,6 +16,15 @@ const SYSTEMCTL_LIMIT: Duration = Duration::from_secs(30);
 
 pub fn dcgmi(path: &Path, host: &str, pause: bool) -> Dcgm {
     let action = if pause { "--pause" } else { "--resume" };
+    // In a folder that others can write, or a job's private /tmp, the socket could be the user's.
+    if let Some(Err(untrusted)) =
+        host.strip_prefix("unix://").and_then(|path| Path::new(path).parent()).map(trust::check_folder)
+    {
+        return Dcgm::Failed(untrusted.to_string());
+    }
+    if !path.exists() {
+        return unreachable("dcgmi is missing".into(), pause);
+    }
     let output = match child::program(path, &["profile", action, "--host", host], &[], DCGMI_LIMIT) {
         Ok(output) => output,
         Err(error) => return Dcgm::Failed(error),
@@ -21,12 +32,18 @@ pub fn dcgmi(path: &Path, host: &str, pause: bool) -> Dcgm {
     let failure = output.describe(&format!("dcgmi profile {action}"));
     match output.code {
         Some(0) => Dcgm::Done,
-        // No profiling module (DCGM 2, then later ones); no engine, and a new one starts unpaused.
-        Some(223 | 250 | 235) => Dcgm::NothingToDo,
+        // No profiling module: DCGM 2, then later ones.
+        Some(223 | 250) => Dcgm::NothingToDo,
+        Some(235) => unreachable(failure, pause),
         // The engine's reply timed out; dcgmi caught a signal.
         None | Some(245 | 129..=143) => Dcgm::Unknown(failure),
         Some(_) => Dcgm::Failed(failure),
     }
+}
+
+/// A pause ends with its engine, but not with a moment in which we cannot reach that.
+fn unreachable(failure: String, pause: bool) -> Dcgm {
+    if !pause && engines::host_engine_runs() { Dcgm::Failed(failure) } else { Dcgm::NothingToDo }
 }
 
 fn systemctl(verb: &str, flags: &[&str], unit: &str) -> Result<Output> {

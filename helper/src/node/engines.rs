@@ -9,32 +9,44 @@ use std::time::Duration;
 
 const LIMIT: Duration = Duration::from_secs(10);
 const MAX_NAMED: usize = 4;
+const HOST_ENGINE: &str = "nv-hostengine";
 
-fn engine(process: fs::DirEntry) -> Option<String> {
-    let pid: u32 = process.file_name().to_str()?.parse().ok()?;
-    let read = |name| fs::read(process.path().join(name)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    let status = read("status").ok()?;
-    let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim();
-    // Only root's engines can hold the counters, and users could dress up a process of their own.
-    let is_roots = field("Uid:").starts_with("0\t");
-    let is_the_service = field("Name:") == "nv-hostengine" && !field("NSpid:").contains('\t');
-    let holds_counters = is_roots && !is_the_service && read("maps").ok()?.contains("/libdcgmmoduleprofiling.so");
-    holds_counters.then(|| format!("{} (pid {pid})", clean(field("Name:"), 32)))
+struct Process {
+    pid: u32,
+    name: String,
+    is_in_a_container: bool,
+}
+
+fn read(pid: u32, file: &str) -> String {
+    String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()).into()
+}
+
+/// Only root's engines can hold the counters, and users could dress up a process of their own.
+fn processes_of_root() -> impl Iterator<Item = Process> {
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|folder| {
+        let pid = folder.file_name().to_str()?.parse().ok()?;
+        let status = read(pid, "status");
+        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim();
+        let process = Process { pid, name: field("Name:").into(), is_in_a_container: field("NSpid:").contains('\t') };
+        field("Uid:").starts_with("0\t").then_some(process)
+    })
+}
+
+pub fn host_engine_runs() -> bool {
+    processes_of_root().any(|process| process.name == HOST_ENGINE)
+}
+
+fn scan() -> String {
+    let others = processes_of_root().filter(|process| process.name != HOST_ENGINE || process.is_in_a_container);
+    let engines = others.filter(|process| read(process.pid, "maps").contains("/libdcgmmoduleprofiling.so"));
+    let names = engines.take(MAX_NAMED).map(|engine| format!("{} (pid {})", clean(&engine.name, 32), engine.pid));
+    names.collect::<Vec<_>>().join(", ")
 }
 
 /// A clause that names them, if there are any.
 pub fn describe_others(who: &Who) -> Option<String> {
-    let scan = || {
-        Ok(fs::read_dir("/proc")
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(engine)
-            .take(MAX_NAMED)
-            .collect::<Vec<_>>()
-            .join(", "))
-    };
-    let names = child::function("the search", &[FIND_ENGINES], LIMIT, scan).ok().filter(|names| !names.is_empty())?;
+    let names =
+        child::function("the search", &[FIND_ENGINES], LIMIT, || Ok(scan())).ok().filter(|names| !names.is_empty())?;
     let clause = format!("{names} holds the counters with a DCGM engine of its own");
     audit::log("failure", who, "dcgm", &clause);
     Some(clause)

@@ -108,7 +108,7 @@ impl Node for LockedNode {
     }
 
     fn set_dcgm_paused(&mut self, dcgmi: &str, host: &str, paused: bool) -> Dcgm {
-        if self.has_program(dcgmi) { commands::dcgmi(dcgmi.as_ref(), host, paused) } else { Dcgm::NothingToDo }
+        commands::dcgmi(dcgmi.as_ref(), host, paused)
     }
 
     fn unit(&mut self, unit: &str) -> Result<UnitState> {

@@ -83,7 +83,7 @@ impl<'a> Collector<'a> {
         if self.lease.await_undo() {
             let node = &self.record.manifest.node;
             self.record.warn_once(format!(
-                "the leases on {node} ended before the capture did, by max_lease or an operator, so samples or metrics \
+                "the leases on {node} ended before the capture did, by max_lease, a suspension or an operator, so samples or metrics \
                  may be missing. Capture less with --nsys-capture, or ask your operators."
             ));
             self.record.save();

@@ -43,7 +43,10 @@ fn systemctl(words: &[&str]) -> i32 {
     let file = format!("units/{unit}");
     let text = read(&file);
     let (now, run) = text.split_once(' ').unwrap_or((&text, ""));
-    let set = |state: &str| drop(std::fs::write(path(&file), state));
+    // Killing the real systemctl does not stop systemd half way, so a stop can always finish a start.
+    let set = |state: &str| {
+        drop(std::fs::write(path("draft"), state).and_then(|()| std::fs::rename(path("draft"), path(&file))))
+    };
     // The daemon holds every GPU while it runs, unless it is set up as on Ubuntu.
     let hold_gpus = |on: bool| {
         if unit == "nvidia-persistenced.service" && !(on && path("no-persistence-mode").exists()) {
@@ -60,8 +63,8 @@ fn systemctl(words: &[&str]) -> i32 {
         (_, "", _) => return 5,
         ("start" | "restart", "masked", _) => return 1,
         ("start", "inactive" | "failed", _) | ("restart", ..) => {
-            hold_gpus(true);
             set(&format!("active {:032x}", SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos()));
+            hold_gpus(true);
         }
         ("stop", "active", _) | ("reset-failed", "failed", _) => {
             hold_gpus(false);

@@ -67,6 +67,14 @@ fn a_program_or_library_that_others_could_have_written_is_not_run() {
 }
 
 #[test]
+fn a_dcgm_socket_in_a_folder_that_users_can_write_is_not_used() {
+    let node = GpuNode::new(&GRANT_ALL.replace("[dcgm]", "[dcgm]\nhost = 'unix:///tmp/nv-hostengine'"));
+    node.user.sh("srun -w n1 --nsys=nvtx --nsys-gpu-metrics true").exits(0).says("/tmp can be written by others");
+    assert_eq!(node.calls("dcgmi"), 0);
+    node.assert_unchanged();
+}
+
+#[test]
 fn misspelt_key_denies() {
     let mut node = GpuNode::new(&format!("\u{feff}{}", GRANT_ALL.replace('\n', "\r\n")));
     let step = Step::new(&node);
@@ -104,10 +112,7 @@ fn planted_link_leaves_canary_untouched() {
     node.user.sh(plant).exits(0);
     let profile = "srun -w n1 --exclusive --nsys=nvtx --nsys-gpu-metrics";
     node.user.sh(&format!("{profile} --nsys-output=out true")).exits(0).says("cannot write reports");
-    node.user
-        .sh(&format!("TMPDIR=/var/canary {profile} --nsys-output=own true"))
-        .exits(0)
-        .says("cannot use /var/canary");
+    node.user.sh(&format!("TMPDIR=/var/canary {profile} --nsys-output=own true")).exits(0).says("reports go to");
     node.user.sh("srun -w n1 ln -s /var/canary/file /run/slurm-nsys/planted").fails();
     node.site.sh("cat /var/canary/*; ls /var/canary").prints("canary\nfile\n");
     node.user.sh("rm own/rank0000.*; find . -user root").prints("");

@@ -153,12 +153,17 @@ fn proc_status_matches_documented_privilege() {
     const NONE: &str = "0000000000000000";
     const SYS_ADMIN: &str = "0000000000200000";
     let (node, step) = granting();
+    step.assert_grants(&node);
+    let reading = node.get("seen/nvml-init");
     node.set("no-persistence-mode", "");
     let check = |field: &dyn Fn(&str) -> String, permitted, effective| {
         let fields = ["Uid", "Gid", "Groups", "CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb", "NoNewPrivs"];
         assert_eq!(fields.map(field), ["0\t0\t0\t0", "0\t0\t0\t0", "", NONE, permitted, effective, NONE, NONE, "1"]);
     };
-    for (script, kept) in [(format!("renice 19 $$; {ACQUIRE}"), SYS_ADMIN), ("exec $HELPER acquire 0 0".into(), NONE)] {
+    for (script, kept) in [
+        (format!("renice 19 $$; echo 9000000000 >/proc/$$/timerslack_ns; {ACQUIRE}"), SYS_ADMIN),
+        ("exec $HELPER acquire 0 0".into(), NONE),
+    ] {
         let mut call = step.call(0, &script);
         assert!(call.reply().contains("lease="));
         let pid = &call.pids()[0];
@@ -166,11 +171,16 @@ fn proc_status_matches_documented_privilege() {
             |name: &str| node.site.sh(&format!("sed -n 's/^{name}://p' /proc/{pid}/status")).stdout.trim().to_owned();
         wait_until("it has dropped the rest", || field("CapPrm") == kept);
         check(&field, kept, NONE);
-        node.site.sh(&format!("ps -o nice= {pid} | tr -d ' '; grep -c step_ /proc/{pid}/cgroup")).prints("0\n0\n");
+        node.site
+            .sh(&format!(
+                "ps -o nice= {pid} | tr -d ' '; grep -c step_ /proc/{pid}/cgroup; cat /proc/{pid}/timerslack_ns"
+            ))
+            .prints("0\n0\n50000\n");
         call.release(&node);
     }
     check(&|name| node.seen("dcgmi-pause", name).concat(), NONE, NONE);
     check(&|name| node.seen("systemctl-start", name).concat(), NONE, NONE);
+    node.set("seen/nvml-init", &reading);
     check(&|name| node.seen("nvml-init", name).concat(), NONE, NONE);
     check(&|name| node.seen("nvml-set", name).concat(), SYS_ADMIN, SYS_ADMIN);
 }

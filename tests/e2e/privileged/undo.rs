@@ -68,15 +68,20 @@ fn a_restart_of_slurmd_ends_no_lease_and_loses_no_undo() {
 }
 
 #[test]
-fn what_a_killed_helper_left_is_shown_and_undone_by_any_later_call() {
+fn what_a_killed_helper_left_is_shown_and_undone_by_any_later_task() {
     let node = GpuNode::new(GRANT_ALL);
     let step = Step::new(&node);
     let call = step.call(0, ACQUIRE).granted(&node);
     call.signal(Signal::SIGKILL);
     call.end();
     assert!(node.as_operator("slurm-nsys status").exits(1).stdout.contains("undo is due"));
+    // One that anyone could repeat for ever must not get to the lock.
+    step.call_again(0, ACQUIRE).end();
     node.assert_all_taken();
-    step.call_again(0, ACQUIRE).release(&node);
+    node.user
+        .sh(&format!("srun --jobid={} --overlap -n1 --nsys-sample=none true", step.id.split('.').next().unwrap()))
+        .exits(0);
+    node.await_unchanged();
 }
 
 #[test]
@@ -107,6 +112,39 @@ fn an_undo_that_fails_is_kept_and_tried_again() {
         node.as_operator(&format!("{HELPER} reap")).exits(0);
         node.assert_unchanged();
     }
+}
+
+#[test]
+fn a_pause_is_forgotten_only_when_its_engine_is_gone() {
+    let (node, _, step) = holding("");
+    let engine =
+        node.site.sh("cp /bin/sleep /var/tmp/nv-hostengine; /var/tmp/nv-hostengine 100 &>/dev/null & echo $!").stdout;
+    node.set("faults/dcgmi-resume", "235");
+    node.finish("job", step).exits(0);
+    let kept = node.entries();
+    node.site.sh(&format!("kill {engine}")).exits(0);
+    assert!(matches!(&kept[..], [entry] if entry.starts_with("paused")), "{kept:?}");
+    node.as_operator(&format!("{HELPER} reap")).exits(0);
+    assert!(node.entries().is_empty());
+}
+
+#[test]
+fn perf_closes_when_the_job_is_suspended() {
+    is_undone_after("scontrol suspend $JOB");
+}
+
+#[test]
+fn perf_is_not_opened_for_a_step_that_ended_during_a_slow_command() {
+    let node = GpuNode::new(GRANT_ALL);
+    let step = Step::new(&node);
+    node.set("faults/systemctl-start", "hold");
+    let mut call = step.call(0, ACQUIRE);
+    node.await_call("start -- nvidia-persistenced");
+    node.user.sh(&format!("scancel {}", step.id)).exits(0);
+    wait_until("the step has gone", || !std::path::Path::new(&step.folder).exists());
+    node.clear_faults();
+    assert!(call.reply().contains("no-perf=the lease has ended") && node.calls("dcgmi") == 0);
+    call.release(&node);
 }
 
 #[test]
