@@ -9,6 +9,9 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
+/// The part of the staged tree that is not installed. The VM's boot unit runs what is in it.
+pub const OWN: &str = ".guest";
+
 /// As the caller: installs the tree into a folder, then goes on as root.
 pub fn build(options: &Options) -> Result<u8> {
     let tree = PathBuf::from(env::var_os("SLURM_NSYS_TREE").context("start me as tests/cluster")?);
@@ -23,6 +26,10 @@ pub fn build(options: &Options) -> Result<u8> {
         make.arg(format!("SLURM_VERSION={}", options.slurm)).arg(format!("DESTDIR={}", staged.path().display()));
         process::run(make.current_dir(&tree).env_remove("MAKEFLAGS"))?;
     }
+    // A build beside us may replace this program before the later phases start it.
+    let copy = staged.path().join(OWN).join("cluster");
+    fs::create_dir(staged.path().join(OWN))?;
+    fs::copy("/proc/self/exe", &copy)?;
     if options.gpus.is_some() {
         gpus::stage(options, &tree, staged.path())?;
     }
@@ -39,6 +46,7 @@ pub fn build(options: &Options) -> Result<u8> {
     }
 
     let mut words = process::own_command_line(&["--phase=host".into(), "--staged".into(), staged.path().into()])?;
+    words[0] = copy.into();
     if !nix::unistd::geteuid().is_root() {
         // PATH finds micromamba; the others reach the cluster's command or a proxy.
         let kept = ["PATH", "CI", "TERM", "http_proxy", "https_proxy"];

@@ -1,5 +1,6 @@
 //! `--vm`, on the host: boots the cached image under emulation. Nested KVM can hang at boot.
 
+use crate::host::OWN;
 use crate::relay::{self, EXIT, STDERR, STDIN, STDOUT};
 use crate::{Options, cache, host, process};
 use anyhow::{Context, Result};
@@ -14,21 +15,16 @@ use std::sync::Mutex;
 use std::time::Duration;
 use std::{env, fs};
 
-/// In the staged tree: what the image's boot unit runs.
-pub const GUEST: &str = ".guest";
 const BOOT_PATIENCE: Duration = Duration::from_secs(400);
 
 /// As the caller.
 pub fn stage(staged: &Path) -> Result<()> {
-    let guest = staged.join(GUEST);
-    fs::create_dir(&guest)?;
     let mut words = process::own_command_line(&["--phase=guest".into()])?;
-    fs::copy(words.remove(0), guest.join("cluster"))?;
     let kept = ["TERM", "CI"].iter().filter_map(|name| Some(format!("{name}={}", env::var(name).ok()?).into()));
     let terminal = io::stdin().is_terminal().then(|| "HOST_HAS_TERMINAL=1".into());
-    words.splice(0..0, kept.chain(terminal).chain([format!("/mnt/{GUEST}/cluster").into()]));
+    words.splice(0..1, kept.chain(terminal).chain([format!("/mnt/{OWN}/cluster").into()]));
     Ok(fs::write(
-        guest.join("arguments"),
+        staged.join(OWN).join("arguments"),
         words.iter().flat_map(|word| [word.as_bytes(), b"\0"].concat()).collect::<Vec<_>>(),
     )?)
 }
@@ -64,7 +60,7 @@ pub fn run(options: &Options) -> Result<u8> {
         let install = "apt-get update -qq && apt-get install -qqy --no-install-recommends qemu-system-x86";
         process::run(Command::new("sh").args(["-c", install]).env("DEBIAN_FRONTEND", "noninteractive"))?;
     }
-    let console = options.staged.join(GUEST).join("console");
+    let console = options.staged.join(OWN).join("console");
     let (line, theirs) = UnixStream::pair()?;
     let log = fs::File::options().append(true).create(true).open(&console)?;
     let mut machine = qemu(options).stdin(OwnedFd::from(theirs)).stdout(log.try_clone()?).stderr(log).spawn()?;

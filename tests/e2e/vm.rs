@@ -21,7 +21,7 @@ fn property(node: &GpuNode, unit: &str, name: &str) -> String {
 struct Reconfigured(Option<GpuNode>);
 
 impl Reconfigured {
-    const RESTART: &str = "systemctl stop slurmd; old=$(cat /run/slurmctld.pid); kill $old; while kill -0 $old; do sleep 0.2; done
+    const RESTART: &str = "systemctl stop slurmd; kill $(cat /run/slurmctld.pid); while pgrep -r R,S,D slurmctld; do sleep 0.2; done
         slurmctld -c && systemctl start slurmd && scontrol update node=n1 state=resume; until sinfo -ho %t | grep -qx idle; do sleep 0.5; done";
 
     fn new(node: GpuNode, script: &str) -> Reconfigured {
