@@ -119,9 +119,11 @@ const PRINT_DESCRIPTORS: &str = r#"
 #include <sys/stat.h>
 int main(void) {
     struct stat s;
+    /* Its number depends on what slurmstepd has open. */
+    int pmi = atoi(getenv("PMI_FD"));
     for (int fd = 0; fd < 1024; fd++)
-        if (fstat(fd, &s) == 0) printf("%d %o\n", fd, s.st_mode & S_IFMT);
-    if (fstat(atoi(getenv("PMI_FD")), &s) == 0 && S_ISSOCK(s.st_mode)) puts("PMI_FD is a socket");
+        if (fd != pmi && fstat(fd, &s) == 0) printf("%d %o\n", fd, s.st_mode & S_IFMT);
+    if (fstat(pmi, &s) == 0 && S_ISSOCK(s.st_mode)) puts("PMI_FD is a socket");
 }
 "#;
 
