@@ -130,8 +130,9 @@ int main(void) {
 #[test]
 fn a_background_child_does_not_hold_the_step() {
     let user = User::new();
-    user.same_job("srun $NSYS sh -c 'sleep 1000 & echo started'").exits(0).prints("started\n");
-    user.same_job("srun $NSYS sh -c 'setsid sleep 1000 >/dev/null 2>&1 & exit 3'").exits(3);
+    // The pause lets the child finish starting: nsys 2023.4 has hung with one that had not.
+    user.same_job("srun $NSYS sh -c 'sleep 1000 & sleep 1; echo started'").exits(0).prints("started\n");
+    user.same_job("srun $NSYS sh -c 'setsid sleep 1000 >/dev/null 2>&1 & sleep 1; exit 3'").exits(3);
 }
 
 #[test]

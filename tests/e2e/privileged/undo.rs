@@ -130,7 +130,12 @@ fn a_pause_is_forgotten_only_when_its_engine_is_gone() {
 
 #[test]
 fn perf_closes_when_the_job_is_suspended() {
-    is_undone_after("scontrol suspend $JOB");
+    let (node, id, step) = holding("");
+    let job = id.split('.').next().unwrap();
+    node.site.sh(&format!("scontrol suspend {job}")).exits(0);
+    node.await_unchanged();
+    node.site.sh(&format!("scontrol resume {job}")).exits(0);
+    node.finish("job", step).exits(0).says("ended before the capture did");
 }
 
 #[test]
