@@ -188,8 +188,9 @@ fn proc_status_matches_documented_privilege() {
 #[test]
 fn a_child_cannot_open_the_callers_terminal() {
     let (node, step) = granting();
-    let on_a_terminal = "m, s = os.openpty(); os.set_inheritable(m, True); os.setsid()\n\
-        os.dup2(os.open(os.ttyname(s), os.O_RDWR), 2); open(\"/dev/tty\"); signal.signal(signal.SIGHUP, signal.SIG_IGN)";
+    // The session's leader stays until we let go, or the terminal would go with it.
+    let on_a_terminal = "m, s = os.openpty(); os.setsid(); os.dup2(os.open(os.ttyname(s), os.O_RDWR), 2); open(\"/dev/tty\")\n\
+        if os.fork(): os.read(0, 1); os._exit(0)";
     step.call(0, &after_python(on_a_terminal)).granted(&node).release(&node);
     for child in CHILDREN {
         assert_eq!(node.seen(child, "tty"), ["false"]);
