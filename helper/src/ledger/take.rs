@@ -4,7 +4,7 @@ use super::{Dcgm, Node, earlier_level, log_entry, move_perf_level, own_perf_entr
 use crate::Result;
 use slurm_nsys_policy::decision::{Grant, Resources};
 use slurm_nsys_policy::file::Policy;
-use slurm_nsys_policy::lease::{Entry, Fact, Who};
+use slurm_nsys_policy::lease::{Entry, Fact};
 use slurm_nsys_policy::reply::Reply;
 use slurm_nsys_policy::request::ParanoidLevel;
 
@@ -15,7 +15,7 @@ const MAX_TROUBLE: usize = 110;
 /// perf comes last, so that it is never open while a slow command outlasts the job.
 pub fn take(node: &mut impl Node, holder: &Entry, grant: &Grant, policy: &Policy, gpus: &[String], reply: &mut Reply) {
     let Resources { persistence, dcgm, perf } = grant.resources();
-    let mut taker = Taker { node, holder, who: &holder.who, policy };
+    let mut taker = Taker { node, holder, policy };
     if persistence {
         taker.attempt("persistenced", &mut reply.no_persistence, |taker| taker.persistence(gpus, &mut reply.notes));
     }
@@ -30,7 +30,6 @@ pub fn take(node: &mut impl Node, holder: &Entry, grant: &Grant, policy: &Policy
 struct Taker<'a, N> {
     node: &'a mut N,
     holder: &'a Entry,
-    who: &'a Who,
     policy: &'a Policy,
 }
 
@@ -39,7 +38,7 @@ impl<N: Node> Taker<'_, N> {
         let outcome =
             if self.node.is_live_holder(self.holder) { work(self) } else { Err("the lease has ended".into()) };
         if let Err(error) = outcome {
-            self.node.log("failure", self.who, resource, &error);
+            self.node.log("failure", &self.holder.who, resource, &error);
             *reason = Some(error);
         }
     }
@@ -49,7 +48,7 @@ impl<N: Node> Taker<'_, N> {
         if let Some(entry) = self.node.entries()?.into_iter().find(|entry| entry.fact == fact) {
             return Ok((entry, false));
         }
-        let entry = Entry { who: self.who.clone(), fact };
+        let entry = Entry { who: self.holder.who.clone(), fact };
         self.node.add(&entry).map(|()| (entry, true))
     }
 
@@ -74,7 +73,7 @@ impl<N: Node> Taker<'_, N> {
     fn perf(&mut self, level: ParanoidLevel) -> Result {
         let (now, old) = own_perf_entries(self.node)?;
         if level < now {
-            move_perf_level(self.node, self.who, earlier_level(&old).unwrap_or(now), level, &old)?;
+            move_perf_level(self.node, &self.holder.who, earlier_level(&old).unwrap_or(now), level, &old)?;
         }
         Ok(())
     }
@@ -127,7 +126,7 @@ impl<N: Node> Taker<'_, N> {
         match (daemon, direct) {
             (Err(daemon), Err(direct)) => Err(format!("{daemon}, and {direct}")),
             (Err(daemon), Ok(())) => {
-                self.node.log("failure", self.who, "persistenced", &daemon);
+                self.node.log("failure", &self.holder.who, "persistenced", &daemon);
                 notes.push(format!("{daemon}, so persistence mode was set without it"));
                 Ok(())
             }

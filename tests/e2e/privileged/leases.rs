@@ -84,9 +84,8 @@ fn one_rank_ending_early_releases_nothing_for_the_others() {
 #[test]
 fn overlapping_steps_get_the_lowest_level_and_the_true_earlier_one_comes_back() {
     let node = GpuNode::new(GRANT_ALL);
-    let job = node.user.sh("salloc -w n1 --exclusive --no-shell 2>&1 | grep -m1 -oP 'allocation \\K\\d+'").stdout;
-    let start =
-        |name, scope| node.start(name, &format!("--jobid={} -n1 --overlap --nsys-sample={scope}", job.trim())).1;
+    let job = node.allocate_whole();
+    let start = |name, scope| node.start(name, &format!("--jobid={job} -n1 --overlap --nsys-sample={scope}")).1;
     let kernel = start("kernel", "kernel");
     assert_eq!(node.level(), 1);
     let (user, system) = (start("user", "user"), start("system", "system --nsys-capture=time:1h-"));

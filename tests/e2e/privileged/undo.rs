@@ -213,8 +213,8 @@ fn what_an_operator_changed_meanwhile_stays() {
 #[test]
 fn max_lease_ends_the_leases_and_no_later_call_or_step_extends_it() {
     let node = GpuNode::new(&format!("{GRANT_ALL}max_lease = '4s'"));
-    let job = node.user.sh("salloc -w n1 --exclusive --no-shell 2>&1 | grep -m1 -oP 'allocation \\K\\d+'").stdout;
-    let options = format!("--jobid={} -n1 --overlap --nsys-gpu-metrics", job.trim());
+    let job = node.allocate_whole();
+    let options = format!("--jobid={job} -n1 --overlap --nsys-gpu-metrics");
     let (_, first) = node.start("first", &options);
     std::thread::sleep(std::time::Duration::from_secs(1));
     let (_, second) = node.start("second", &options);

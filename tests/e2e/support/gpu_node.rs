@@ -152,6 +152,15 @@ impl GpuNode {
         self.assert_unchanged();
     }
 
+    /// The id of a new exclusive job that has no step yet.
+    pub fn allocate_whole(&self) -> String {
+        self.user
+            .sh("salloc -w n1 --exclusive --no-shell 2>&1 | grep -m1 -oP 'allocation \\K\\d+'")
+            .stdout
+            .trim()
+            .into()
+    }
+
     /// Starts a step that profiles until `finish(name)`, and gives its id.
     pub fn start(&self, name: &str, options: &str) -> (String, Background) {
         let program = format!(
