@@ -35,7 +35,9 @@ fn qemu(options: &Options) -> Command {
     let escaped = |path: &Path| path.display().to_string().replace(',', ",,");
     let mut qemu = host::dying_with_us("TERM");
     qemu.args(["timeout", "-k", "5", "12h", "qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none"]);
-    qemu.args(["-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", "3G", "-nic", "none"]);
+    // With two CPUs, one can run code that the other is patching, as the kernel does when perf
+    // events come and go. The emulator then gets that wrong at times, and the guest panics.
+    qemu.args(["-accel", "tcg", "-cpu", "max", "-smp", "1", "-m", "3G", "-nic", "none"]);
     qemu.arg("-kernel").arg(image.join("vmlinuz")).arg("-initrd").arg(image.join("initrd.img"));
     qemu.args(["-append", "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off"]);
     qemu.args(["-drive", &format!("file={},format=raw,if=virtio,snapshot=on", escaped(&image.join("disk")))]);
