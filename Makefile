@@ -11,13 +11,14 @@ export SLURM_VERSION SLURM_HEADER
 
 OUT := target/release
 RELEASE := --release --locked --target-dir target $(CARGO_FLAGS)
-SOURCES := Cargo.toml Cargo.lock $(shell find policy spank-plugin helper runner -type f)
+SOURCES := Cargo.toml Cargo.lock $(shell find policy spank-plugin helper runner -path policy/fuzz -prune -o -type f -print)
 
-.PHONY: all install demo test test-all unit e2e privileged vm bench smoke lint clean
+.PHONY: all install demo test test-all unit e2e privileged vm bench fuzz smoke lint clean
 .NOTPARALLEL:
 
 all:
 	$(CARGO) build $(RELEASE) -p slurm-nsys-plugin
+	$(CARGO) build $(RELEASE) -p slurm-nsys-preload
 	$(CARGO) build $(RELEASE) -p slurm-nsys-runner --bin slurm-nsys --bin prepare
 # Alone, so that it gets no feature that another crate asks of a library.
 	$(CARGO) build $(RELEASE) -p slurm-nsys-helper
@@ -33,6 +34,7 @@ install: $(if $(SLURM_VERSION)$(SLURM_HEADER),all,$(OUT)/.built)
 	install -D -m 644 $(OUT)/libspank_nsys.so '$(DESTDIR)$(LIBDIR)/slurm-nsys/spank_nsys.so'
 	install -D -m 755 $(OUT)/task '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/task'
 	install -D -m 755 $(OUT)/prepare '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/prepare'
+	install -D -m 644 $(OUT)/libnsys_perf.so '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/libnsys_perf.so'
 	install -D -m 4755 $(OUT)/helper '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/helper'
 	install -D -m 644 -t '$(DESTDIR)$(UNITDIR)' packaging/slurm-nsys-reap.timer
 	sed 's,/usr/libexec,$(PREFIX)/libexec,' packaging/slurm-nsys-reap.service \
@@ -50,6 +52,7 @@ demo:
 SLURM ?= 24.11
 NSYS ?= 2023.4
 ONLY ?=
+BROKER_SMOKE := every_rank_gets_kernel_samples
 
 test: unit e2e privileged
 
@@ -62,16 +65,20 @@ in_cluster = $(CARGO) test --locked -p slurm-nsys-tests --features in-cluster --
     --config 'target."cfg(all())".runner = "tests/cluster --slurm=$(SLURM) --nsys=$(NSYS) $(1) --root --carry --"' -- $(2)
 
 e2e:
-	$(call in_cluster,,--test-threads=4 --skip privileged:: --skip vm:: $(if $(filter 2026.1,$(NSYS)),,--skip conda::) $(ONLY))
+	$(call in_cluster,,--test-threads=4 --skip privileged:: --skip broker:: --skip vm:: $(if $(filter 2026.1,$(NSYS)),,--skip conda::) $(ONLY))
 
 privileged:
-	$(call in_cluster,--gpus=a100,--test-threads=1 --skip benchmark $(or $(ONLY),privileged::))
+	$(call in_cluster,--gpus=a100,--test-threads=1 --skip benchmark $(or $(ONLY),privileged:: broker::))
 
 vm:
-	$(call in_cluster,--gpus=a100 --vm,--test-threads=1 $(or $(ONLY),vm::))
+	$(call in_cluster,--gpus=a100 --vm,--test-threads=1 $(or $(ONLY),vm:: broker::))
 
 bench:
 	$(call in_cluster,--gpus=a100,--nocapture privileged::benchmark)
+
+# Needs cargo-fuzz.
+fuzz:
+	cd policy && $(CARGO) fuzz run --sanitizer=none perf_request -- -max_total_time=60 -max_len=200 -len_control=0
 
 smoke:
 	$(MAKE) e2e SLURM=22.05 NSYS=2022.4 ONLY=smoke::
@@ -79,12 +86,16 @@ smoke:
 	$(MAKE) e2e NSYS=2026.1 ONLY='smoke:: conda::'
 	$(MAKE) privileged SLURM=22.05 ONLY=privileged::rules::
 	$(MAKE) privileged SLURM=26.05 ONLY=privileged::rules::
+	$(MAKE) privileged NSYS=2022.4 ONLY=$(BROKER_SMOKE)
+	$(MAKE) privileged NSYS=2026.1 ONLY=$(BROKER_SMOKE)
 
 test-all: test vm
 	$(MAKE) e2e privileged SLURM=22.05
 	$(MAKE) e2e privileged SLURM=26.05
 	$(MAKE) e2e NSYS=2022.4
 	$(MAKE) e2e NSYS=2026.1
+	$(MAKE) privileged NSYS=2022.4 ONLY=$(BROKER_SMOKE)
+	$(MAKE) privileged NSYS=2026.1 ONLY='broker_life:: broker::'
 	$(MAKE) vm SLURM=26.05
 
 lint:

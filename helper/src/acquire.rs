@@ -1,15 +1,15 @@
 //! `helper acquire`: finds the caller's step, decides, takes the leases, and holds them.
 
+use crate::broker::{Broker, Owner};
 use crate::cli::Claims;
 use crate::node::{self, engines, nvml};
-use crate::privilege::{self, FIND_ENGINES, SET_PERSISTENCE};
+use crate::privilege::{self, FIND_ENGINES, OPEN_EVENTS, SET_PERSISTENCE};
 use crate::slurm::Slurm;
 use crate::step::Step;
-use crate::{Result, audit, because, cgroup, ledger, process};
+use crate::{Result, audit, because, cgroup, ledger, process, sys};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::sys::socket::{MsgFlags, send};
 use slurm_nsys_policy::decision::{Decision, Grant, Resources, Selected, Subject, decide};
 use slurm_nsys_policy::fields::Writer;
 use slurm_nsys_policy::file::{self, Policy};
@@ -18,7 +18,7 @@ use slurm_nsys_policy::lease::{self, Entry, Fact, Who};
 use slurm_nsys_policy::reply::{self, Reply};
 use slurm_nsys_policy::request::{ParanoidLevel, Request};
 use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -31,18 +31,14 @@ struct Holding {
     entry: Entry,
     /// Watched while perf is open: other jobs may run beside one that is suspended.
     freezer: Option<PathBuf>,
+    broker: Option<Broker>,
     _lock: nix::fcntl::Flock<File>,
-}
-
-/// Never waits for the caller to read.
-fn tell(socket: &UnixStream, bytes: &[u8]) {
-    let _ = send(socket.as_raw_fd(), bytes, MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL);
 }
 
 fn answer(socket: &UnixStream, reply: &Reply) {
     let mut out = Writer::default();
     reply.write(&mut out);
-    tell(socket, &[&out.0, reply::END].concat());
+    sys::send(socket, &[&out.0, reply::END].concat(), None);
 }
 
 pub fn serve(caller: &Subject, claims: &Claims) -> Result {
@@ -51,7 +47,7 @@ pub fn serve(caller: &Subject, claims: &Claims) -> Result {
     let is_a_pair = socket.peer_addr().is_ok_and(|peer| peer.is_unnamed());
     is_a_pair.then_some(()).ok_or("stdin must be one end of a socket pair")?;
     let ready = crate::become_root()
-        .and_then(|()| privilege::keep_only(&[SET_PERSISTENCE, FIND_ENGINES]))
+        .and_then(|()| privilege::keep_only(&[&[SET_PERSISTENCE, FIND_ENGINES], &OPEN_EVENTS[..]].concat()))
         .and_then(|()| process::detach());
     if let Err(error) = ready {
         audit::stranger(caller.uid, &error);
@@ -60,11 +56,14 @@ pub fn serve(caller: &Subject, claims: &Claims) -> Result {
     }
 
     let (step, who) = identify(caller, claims).inspect_err(|error| answer(&socket, &Reply::failed(error.clone())))?;
-    let (reply, holding) = grant(caller, claims, &step, &who).unwrap_or_else(|error| {
+    let (reply, mut holding) = grant(caller, claims, &step, &who).unwrap_or_else(|error| {
         audit::log("refusal", &who, "all", &error);
         (Reply::failed(error), None)
     });
     answer(&socket, &reply);
+    if let Some(client) = holding.as_mut().and_then(|holding| holding.broker.as_mut()?.client.take()) {
+        sys::send(&socket, &[0], Some(&client));
+    }
     privilege::keep_only(&[SET_PERSISTENCE])?;
     // What killed helpers left behind. Whoever has the lock now will see to it otherwise.
     if node::needs_settling() && cgroup::leave().is_ok() {
@@ -95,19 +94,23 @@ fn read_policy() -> std::result::Result<Policy, file::Error> {
     file::read_installed()?.map_or(Ok(Policy::default()), |text| Policy::parse(&text))
 }
 
-/// The most that the recorded request can have a use for.
-fn wanted(request: &Request, claims: &Claims) -> Resources {
+/// The most that the recorded request can have a use for, and the node's level without any lease.
+fn wanted(request: &Request, claims: &Claims) -> (Resources, Option<ParanoidLevel>) {
     // Another step's lease may be the only reason that the node suffices now. The level is read
     // on both sides of the entries, since that lease may end meanwhile.
     let mut levels = vec![ParanoidLevel::read()];
     let entries = lease::read().unwrap_or_default().0;
     levels.extend([ledger::earlier_level(&entries), ParanoidLevel::read()]);
     let has_gpus = !claims.gpus.is_empty();
-    Resources {
+    let own_level = levels.into_iter().flatten().max();
+    let perf = request.sample.needs().filter(|needed| own_level > Some(*needed));
+    let wanted = Resources {
         persistence: has_gpus && (claims.persistence || entries.iter().any(ledger::is_about_persistence)),
         dcgm: has_gpus && claims.dcgm && request.gpu_metrics.is_some() && !gpu::driver_forbids_metrics(),
-        perf: request.sample.needs().filter(|needed| levels.iter().flatten().any(|level| level > needed)),
-    }
+        perf,
+        job_perf: perf,
+    };
+    (wanted, own_level)
 }
 
 fn grant(caller: &Subject, claims: &Claims, step: &Step, who: &Who) -> Result<(Reply, Option<Holding>)> {
@@ -115,17 +118,23 @@ fn grant(caller: &Subject, claims: &Claims, step: &Step, who: &Who) -> Result<(R
         Request::parse(&step.record.options).ok().flatten().ok_or("the step's --nsys options are not valid")?;
     let policy = read_policy().map_err(|_| "the policy cannot be used (slurm-nsys policy check says why)")?;
     let slurm = Slurm { policy: &policy, step, answer: Default::default() };
+    let (wanted, own_level) = wanted(&request, claims);
     let Decision { selected, denied, max_ranks, mut grant, no_persistence, no_dcgm, no_perf } =
-        decide(&policy, caller, &slurm, wanted(&request, claims));
+        decide(&policy, caller, &slurm, wanted);
     let no_persistence = no_persistence.filter(|_| claims.persistence);
     let no_dcgm = no_dcgm.filter(|_| policy.has_dcgm());
     let mut reply = Reply { denied, max_ranks, no_persistence, no_dcgm, no_perf, ..Reply::default() };
-    log_refusals(who, &selected, &reply);
+    log_refusals(who, &selected, &reply, wanted.perf);
 
     if max_ranks.is_some_and(|most| claims.position >= most) {
         audit::log("refusal", who, "profile", &format!("max_ranks ({})", rule_name(&selected)));
         return Ok((reply, None));
     }
+    let job_perf = grant.resources().job_perf.filter(|level| Some(*level) < own_level);
+    // It serves nobody until its socket is handed over, and dies if we return without a holding.
+    let broker = job_perf.and_then(|level| start_broker(caller, step, who, level, &mut reply));
+    grant.keep_only(Resources { job_perf: broker.as_ref().and(job_perf), ..grant.resources() });
+    privilege::keep_only(&[SET_PERSISTENCE, FIND_ENGINES])?;
     if !grant.resources().dcgm {
         privilege::keep_only(&[SET_PERSISTENCE])?;
     }
@@ -146,15 +155,26 @@ fn grant(caller: &Subject, claims: &Claims, step: &Step, who: &Who) -> Result<(R
     cgroup::leave()?;
     let entry = Entry { who: who.clone(), fact: Fact::Holder { resources, record: step.name.clone(), until } };
     let mut node = node::lock(node::LOCK_PATIENCE)?;
-    let holding = Holding { _lock: node.hold(&entry)?, entry, freezer };
+    let holding = Holding { _lock: node.hold(&entry)?, entry, freezer, broker };
     reply.leases = resources.names();
-    audit::log("grant", who, &reply.leases.join(","), &rule_name(&selected));
+    reply.job_perf = resources.job_perf;
+    let broker = holding.broker.as_ref().map_or(String::new(), |broker| format!(", broker with {}", broker.capability));
+    audit::log("grant", who, &reply.leases.join(","), &(rule_name(&selected) + &broker));
     ledger::take(&mut node, &holding.entry, &grant, &policy, &claims.gpus, &mut reply);
     drop(node);
     if resources.dcgm {
         reply.no_dcgm = engines::describe_others(who).or(reply.no_dcgm);
     }
     Ok((reply, Some(holding)))
+}
+
+fn start_broker(caller: &Subject, step: &Step, who: &Who, level: ParanoidLevel, reply: &mut Reply) -> Option<Broker> {
+    let owner = Owner { uid: caller.uid, gid: *caller.gids.last()?, step: step.record.cgroup.clone() };
+    let failed = |error: String| {
+        audit::log("failure", who, "perf_job_level", &error);
+        reply.no_perf = Some(error);
+    };
+    Broker::start(owner, level).map_err(failed).ok()
 }
 
 /// Must run while we are still in the job's cgroup, whose device filter hides other jobs' GPUs.
@@ -166,7 +186,7 @@ fn check_gpus(policy: &Policy, claims: &Claims, who: &Who, grant: &mut Grant, re
     match nvml::library(policy).and_then(|library| nvml::inspect(&library, &claims.gpus)) {
         Ok(gpus) => grant.keep_only(Resources { dcgm: gpus.iter().any(|gpu| gpu.capability < gpu::HOPPER), ..granted }),
         Err(error) => {
-            audit::log("refusal", who, &Resources { perf: None, ..granted }.names().join(","), &error);
+            audit::log("refusal", who, &Resources { perf: None, job_perf: None, ..granted }.names().join(","), &error);
             reply.no_persistence = reply.no_persistence.take().or(claims.persistence.then(|| error.clone()));
             reply.no_dcgm = reply.no_dcgm.take().or(granted.dcgm.then_some(error));
             grant.keep_only(Resources { persistence: false, dcgm: false, ..granted });
@@ -188,13 +208,13 @@ fn rule_name(selected: &Selected) -> String {
     }
 }
 
-fn log_refusals(who: &Who, selected: &Selected, reply: &Reply) {
+fn log_refusals(who: &Who, selected: &Selected, reply: &Reply, perf: Option<ParanoidLevel>) {
     let denial = reply.denied.then(|| "allow is false".into());
     let refusals = [
         ("profile", &denial),
         ("persistenced", &reply.no_persistence),
         ("dcgm", &reply.no_dcgm),
-        ("perf_node_level", &reply.no_perf),
+        (perf.map_or("", ParanoidLevel::policy_key), &reply.no_perf),
     ];
     for (resource, reason) in refusals.into_iter().filter_map(|(resource, reason)| Some((resource, reason.as_ref()?))) {
         audit::log("refusal", who, resource, &format!("{reason} ({})", rule_name(selected)));
@@ -208,6 +228,9 @@ fn hold(socket: &UnixStream, holding: Holding) {
     let is_valid = || holding.entry.is_live_holder() && !holding.freezer.as_deref().is_some_and(cgroup::is_frozen);
     while is_valid() && matches!(poll(&mut fds, CHECK_EVERY), Ok(0) | Err(nix::Error::EINTR)) {}
     if fds[0].any() != Some(true) {
-        tell(socket, reply::EXPIRED);
+        sys::send(socket, reply::EXPIRED, None);
+    }
+    if let Some(broker) = holding.broker {
+        audit::log("broker", &holding.entry.who, "perf_job_level", &broker.stop());
     }
 }

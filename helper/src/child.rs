@@ -85,15 +85,18 @@ fn run(capabilities: &[Capability], limit: Duration, work: impl FnOnce() -> Resu
 fn confine(parent: Pid, output: &PipeWriter, capabilities: &[Capability]) -> Result {
     let null = File::open("/dev/null").map_err(because("cannot open /dev/null"))?;
     dup2_stdin(null).and(dup2_stdout(output)).and(dup2_stderr(output)).map_err(because("cannot set stdio"))?;
-    sys::close_descriptors_from(3).map_err(because("cannot close descriptors"))?;
+    sys::close_descriptors_but(&[]).map_err(because("cannot close descriptors"))?;
     setsid().map_err(because("cannot start a session"))?;
     privilege::use_only(capabilities)?;
     // If we are killed, a change that is under way must not land after someone else's undo.
-    nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).map_err(because("cannot follow the parent"))?;
-    if getppid() != parent {
-        return Err("the parent is gone".into());
-    }
+    die_with(parent)?;
     SigSet::empty().thread_set_mask().map_err(because("cannot unblock signals"))
+}
+
+/// Call it after the last change of capabilities, which can cancel it.
+pub fn die_with(parent: Pid) -> Result {
+    nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).map_err(because("cannot follow the parent"))?;
+    if getppid() == parent { Ok(()) } else { Err("the parent is gone".into()) }
 }
 
 fn collect(child: Pid, mut reader: PipeReader, ended: &SignalFd, deadline: Instant) -> Output {

@@ -1,8 +1,9 @@
 //! The setuid helper: it makes the few changes to a node that need root, and undoes them.
-//! SECURITY.md states its boundary. Read this file, then `acquire.rs`, then `ledger/`.
+//! SECURITY.md states its boundary. Read this file, then `acquire.rs`, then `ledger/` and `broker/`.
 
 mod acquire;
 mod audit;
+mod broker;
 mod cgroup;
 mod child;
 mod cli;
@@ -42,7 +43,7 @@ fn main() -> ExitCode {
 }
 
 fn run(action: Action) -> Result {
-    sys::close_descriptors_from(3).map_err(because("cannot close inherited descriptors"))?;
+    sys::close_descriptors_but(&[]).map_err(because("cannot close inherited descriptors"))?;
     let caller = Subject::caller().map_err(because("cannot tell who calls"))?;
     match action {
         Action::Acquire(claims) => acquire::serve(&caller, &claims),

@@ -10,6 +10,8 @@ use std::os::unix::fs::MetadataExt;
 pub const SET_PERSISTENCE: Capability = Capability::CAP_SYS_ADMIN;
 /// To read which libraries root's other processes have loaded.
 pub const FIND_ENGINES: Capability = Capability::CAP_SYS_PTRACE;
+/// The broker keeps the first of these that the kernel accepts.
+pub const OPEN_EVENTS: [Capability; 2] = [Capability::CAP_PERFMON, Capability::CAP_SYS_ADMIN];
 
 pub fn check_installation() -> Result {
     let is_setuid_root = |file: std::fs::Metadata| file.uid() == 0 && file.mode() & 0o4000 != 0;
@@ -41,11 +43,11 @@ pub fn take_root_ids() -> Result {
     if ids_are_root && is_confined { Ok(()) } else { Err("the kernel did not apply our ids".into()) }
 }
 
-fn set(effective: bool, wanted: &[Capability]) -> Result {
+fn set(effective: &[Capability], wanted: &[Capability]) -> Result {
     let apply = || -> std::result::Result<bool, caps::errors::CapsError> {
         let none = CapsHashSet::new();
         let kept = &caps::read(None, CapSet::Permitted)? & &wanted.iter().copied().collect();
-        let in_use = if effective { &kept } else { &none };
+        let in_use = &(&kept & &effective.iter().copied().collect());
         // The ambient set empties with the inheritable one.
         let sets = [(CapSet::Inheritable, &none), (CapSet::Effective, in_use), (CapSet::Permitted, &kept)];
         sets.iter().try_for_each(|(which, value)| caps::set(None, *which, value))?;
@@ -56,10 +58,15 @@ fn set(effective: bool, wanted: &[Capability]) -> Result {
 
 /// Gives up all others for good. These stay switched off.
 pub fn keep_only(wanted: &[Capability]) -> Result {
-    set(false, wanted)
+    set(&[], wanted)
 }
 
 /// In a child: switches these on, if they were kept, and gives up all others.
 pub fn use_only(wanted: &[Capability]) -> Result {
-    set(true, wanted)
+    set(wanted, wanted)
+}
+
+/// In a child: switches one on, and keeps the others to try next.
+pub fn try_out(one: Capability, all: &[Capability]) -> Result {
+    set(&[one], all)
 }

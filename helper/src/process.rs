@@ -18,7 +18,8 @@ const LIMITS: [(Resource, u64, u64); 8] = [
     (Resource::RLIMIT_AS, RLIM_INFINITY, 4096 * MIB),
     (Resource::RLIMIT_DATA, RLIM_INFINITY, 1024 * MIB),
     (Resource::RLIMIT_STACK, 8 * MIB, MIB),
-    (Resource::RLIMIT_NOFILE, 1024, 256),
+    // Descriptors that wait unread in sockets count against it, for all brokers together.
+    (Resource::RLIMIT_NOFILE, 1 << 20, 512),
     (Resource::RLIMIT_NPROC, RLIM_INFINITY, 64),
 ];
 

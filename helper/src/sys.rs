@@ -2,9 +2,14 @@
 #![allow(unsafe_code)]
 
 use nix::errno::Errno;
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use nix::sys::signal::{SigHandler, Signal, signal};
+use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, UnixCredentials, recvmsg, sendmsg};
 use nix::unistd::{ForkResult, Pid};
-use std::io;
+use slurm_nsys_policy::perf::Allowed;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::num::NonZeroUsize;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 pub fn clear_environment() {
     // SAFETY: this is the first call of `main`, so nothing holds a pointer into the environment.
@@ -16,16 +21,16 @@ pub fn restore_default_action(which: Signal) {
     let _ = unsafe { signal(which, SigHandler::SigDfl) };
 }
 
-/// Only at the start, or in a child that never returns to the code that owns the descriptors.
-pub fn close_descriptors_from(first: i32) -> io::Result<()> {
+/// All but stdio and these. Only at the start, or in a child that never returns to the code that owns them.
+pub fn close_descriptors_but(keep: &[RawFd]) -> io::Result<()> {
     // SAFETY: by that rule, no value uses a closed descriptor again.
-    if unsafe { libc::syscall(libc::SYS_close_range, first, u32::MAX, 0) } == 0 {
+    if keep.is_empty() && unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) } == 0 {
         return Ok(());
     }
-    // Before Linux 5.9.
+    // Also before Linux 5.9.
     let names: Vec<_> =
         std::fs::read_dir("/proc/self/fd")?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<_>>()?;
-    for fd in names.iter().filter_map(|name| name.to_str()?.parse().ok()).filter(|fd| *fd >= first) {
+    for fd in names.iter().filter_map(|name| name.to_str()?.parse().ok()).filter(|fd| *fd > 2 && !keep.contains(fd)) {
         // SAFETY: as above.
         unsafe { libc::close(fd) };
     }
@@ -66,4 +71,65 @@ pub fn empty_bounding_set() -> Result<(), Errno> {
         };
     }
     Ok(())
+}
+
+/// The group is none, and the flags are ours, whatever the request says.
+pub fn perf_event_open(event: &Allowed, pid: Pid) -> Result<OwnedFd, Errno> {
+    const FD_CLOEXEC: libc::c_ulong = 8;
+    let (mut attr, cpu) = (event.request().attr, event.request().cpu);
+    // SAFETY: the struct's size field was checked to be at most that of the array.
+    let fd = unsafe { libc::syscall(libc::SYS_perf_event_open, attr.as_mut_ptr(), pid.as_raw(), cpu, -1, FD_CLOEXEC) };
+    // SAFETY: the kernel has just made this descriptor for us.
+    Errno::result(fd).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
+}
+
+/// The first page of a perf event, mapped and never looked at.
+pub struct Page(std::ptr::NonNull<libc::c_void>);
+
+impl Page {
+    pub fn map(event: &OwnedFd) -> Result<Page, Errno> {
+        // SAFETY: the kernel picks the address, so no other mapping is replaced.
+        unsafe { mmap(None, NonZeroUsize::MIN, ProtFlags::PROT_READ, MapFlags::MAP_SHARED, event, 0) }.map(Page)
+    }
+}
+
+impl Drop for Page {
+    fn drop(&mut self) {
+        // SAFETY: nothing refers to this mapping.
+        let _ = unsafe { munmap(self.0, 1) };
+    }
+}
+
+pub struct Packet {
+    pub bytes: Vec<u8>,
+    pub sender: Option<UnixCredentials>,
+    pub descriptors: Vec<OwnedFd>,
+}
+
+/// Cuts it to `most` bytes. There is room for all 253 descriptors that one packet can carry, so none is leaked.
+pub fn receive(socket: &OwnedFd, most: usize) -> Result<Packet, Errno> {
+    let (mut bytes, mut space) = (vec![0; most], nix::cmsg_space!(UnixCredentials, [RawFd; 253]));
+    let mut data = [IoSliceMut::new(&mut bytes)];
+    let message = recvmsg::<()>(socket.as_raw_fd(), &mut data, Some(&mut space), MsgFlags::MSG_DONTWAIT)?;
+    let (length, mut sender, mut descriptors) = (message.bytes, None, Vec::new());
+    for part in message.cmsgs()? {
+        match part {
+            ControlMessageOwned::ScmCredentials(credentials) => sender = Some(credentials),
+            ControlMessageOwned::ScmRights(fds) => {
+                // SAFETY: the kernel has just made these descriptors for us.
+                descriptors.extend(fds.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }));
+            }
+            _ => {}
+        }
+    }
+    bytes.truncate(length);
+    Ok(Packet { bytes, sender, descriptors })
+}
+
+/// Never waits for the peer to read.
+pub fn send(socket: &impl AsRawFd, bytes: &[u8], descriptor: Option<&OwnedFd>) {
+    let fd = descriptor.map(|fd| [fd.as_raw_fd()]);
+    let rights = fd.as_ref().map(|fd| ControlMessage::ScmRights(fd));
+    let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
+    let _ = sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(bytes)], rights.as_slice(), flags, None);
 }

@@ -85,8 +85,9 @@ fn parse_optional<T: std::str::FromStr>(text: &str) -> Option<Option<T>> {
 impl Entry {
     pub fn name(&self) -> String {
         let (kind, details) = match self.fact.clone() {
-            Fact::Holder { resources: Resources { persistence, dcgm, perf }, record, until } => {
-                ("holder", vec![persistence.to_string(), dcgm.to_string(), optional(perf), record, optional(until)])
+            Fact::Holder { resources: Resources { persistence, dcgm, perf, job_perf }, record, until } => {
+                let parts = [persistence.to_string(), dcgm.to_string(), optional(perf), record, optional(until)];
+                ("holder", parts.into_iter().chain(job_perf.map(|level| level.to_string())).collect())
             }
             Fact::PerfLowered { earlier, level } => ("perf", vec![earlier.to_string(), level.to_string()]),
             Fact::DcgmPaused { dcgmi, host } => ("paused", vec![dcgmi, host]),
@@ -106,11 +107,12 @@ impl Entry {
         let [kind, job, step, task, uid, user, details @ ..] = &parts[..] else { return None };
         let level = |text: &String| text.parse().ok().map(ParanoidLevel);
         let fact = match (kind.as_str(), details) {
-            ("holder", [persistence, dcgm, perf, record, until]) => Fact::Holder {
+            ("holder", [persistence, dcgm, perf, record, until, job_perf @ ..]) => Fact::Holder {
                 resources: Resources {
                     persistence: persistence.parse().ok()?,
                     dcgm: dcgm.parse().ok()?,
                     perf: parse_optional(perf)?.map(ParanoidLevel),
+                    job_perf: job_perf.first().and_then(level),
                 },
                 record: record.clone(),
                 until: parse_optional(until)?,
@@ -202,6 +204,7 @@ mod tests {
         let names = [
             "holder,7,0,3,2001,ann,true,false,1,7.0.412,9000",
             "holder,7,batch,0,2001,ann,false,true,,7.batch.412,",
+            "holder,7,0,3,2001,ann,false,false,,7.0.412,,2",
             "perf,7,0,3,2001,ann,3,1",
             "paused,7,0,3,2001,ann,%2Fusr%2Fbin%2Fdcgmi,localhost:5555",
             "stopped,7,0,3,2001,ann,exporter.service",

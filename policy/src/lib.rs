@@ -11,6 +11,7 @@ pub mod handoff;
 pub mod injection;
 pub mod lease;
 pub mod options;
+pub mod perf;
 pub mod reply;
 pub mod request;
 pub mod step;

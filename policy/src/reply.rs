@@ -1,6 +1,7 @@
 //! The helper's answer to `acquire`.
 
 use crate::fields::{Reader, Writer};
+use crate::request::ParanoidLevel;
 
 /// The last field. The socket stays open after it, for as long as the leases are held.
 pub const END: &[u8] = b"end=\0";
@@ -17,6 +18,8 @@ pub struct Reply {
     pub max_ranks: Option<u32>,
     /// The resources that this task now holds.
     pub leases: Vec<String>,
+    /// The broker's level. Its socket comes with one more byte after [`END`], for the runner.
+    pub job_perf: Option<ParanoidLevel>,
     pub no_persistence: Option<String>,
     pub no_dcgm: Option<String>,
     pub no_perf: Option<String>,
@@ -34,6 +37,7 @@ impl Reply {
         out.text("denied", self.denied);
         out.each("max-ranks", self.max_ranks);
         out.each("lease", &self.leases);
+        out.each("job-perf", self.job_perf);
         out.each("no-persistence", &self.no_persistence);
         out.each("no-dcgm", &self.no_dcgm);
         out.each("no-perf", &self.no_perf);
@@ -46,6 +50,7 @@ impl Reply {
             denied: fields.one("denied").unwrap_or(false),
             max_ranks: fields.one("max-ranks"),
             leases: fields.all("lease"),
+            job_perf: fields.one("job-perf").map(ParanoidLevel),
             no_persistence: fields.one("no-persistence"),
             no_dcgm: fields.one("no-dcgm"),
             no_perf: fields.one("no-perf"),

@@ -4,6 +4,7 @@ mod support;
 
 mod bad_input;
 mod batch;
+mod broker;
 mod conda;
 mod environment;
 mod faults;

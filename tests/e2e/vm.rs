@@ -56,6 +56,22 @@ fn an_exclusive_job_is_sampled_at_debians_level_3_and_a_failing_persistenced_is_
 }
 
 #[test]
+fn beside_a_job_with_a_broker_the_kernel_refuses_perf_to_all_others() {
+    let node = crate::broker::granting(1);
+    let attr = "struct.pack('IIQ24xQ16x', 1, 64, 0, 0x60)";
+    let call = format!("libc.syscall({}, {attr}, 0, -1, -1, 0)", nix::libc::SYS_perf_event_open);
+    let probe = format!("libc = ctypes.CDLL(None, use_errno=True); print({call} >= 0 or ctypes.get_errno())");
+    node.user.write("probe", format!("#!/usr/bin/python3\nimport ctypes, struct; {probe}"));
+    let (_, step) = node.start("job", "--nsys-sample=kernel");
+    assert_eq!(crate::broker::brokers(&node).len(), 1);
+    let probe = format!("python3 <{}/probe", node.user.folder.display());
+    node.site.sh(&probe).prints("True\n");
+    node.site.sh(&format!("setpriv --reuid=user2 --regid=user2 --init-groups {probe}")).prints("13\n");
+    node.user.sh("srun ./probe").prints("13\n");
+    node.finish("job", step).exits(0);
+}
+
+#[test]
 fn restored_service_outlives_job() {
     let node = with_real_exporter();
     let (id, _step) = node.start("job", EVERYTHING);

@@ -12,6 +12,7 @@ fn needed(entries: &[Entry]) -> Resources {
             persistence: all.persistence || one.persistence,
             dcgm: all.dcgm || one.dcgm,
             perf: all.perf.into_iter().chain(one.perf).min(),
+            job_perf: None,
         },
         _ => all,
     })

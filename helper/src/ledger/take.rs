@@ -14,7 +14,7 @@ const MAX_TROUBLE: usize = 110;
 /// The holder's entry exists already. Each failure goes into the reply, and stops nothing else.
 /// perf comes last, so that it is never open while a slow command outlasts the job.
 pub fn take(node: &mut impl Node, holder: &Entry, grant: &Grant, policy: &Policy, gpus: &[String], reply: &mut Reply) {
-    let Resources { persistence, dcgm, perf } = grant.resources();
+    let Resources { persistence, dcgm, perf, job_perf: _ } = grant.resources();
     let mut taker = Taker { node, holder, policy };
     if persistence {
         taker.attempt("persistenced", &mut reply.no_persistence, |taker| taker.persistence(gpus, &mut reply.notes));

@@ -82,7 +82,7 @@ impl Model {
     fn random_step(&mut self, task: u32) {
         if self.live.is_empty() || self.random.u32(..5) < 2 {
             let perf = self.random.bool().then(|| ParanoidLevel(self.random.i32(0..=2)));
-            let wanted = Resources { persistence: self.random.bool(), dcgm: self.random.bool(), perf };
+            let wanted = Resources { persistence: self.random.bool(), dcgm: self.random.bool(), perf, job_perf: None };
             self.acquire(task, wanted);
         } else {
             self.live.swap_remove(self.random.usize(..self.live.len()));
@@ -209,7 +209,7 @@ fn the_node_always_is_what_its_holders_need_and_no_more() {
 fn what_an_operator_changed_meanwhile_stays() {
     let mut model = Model::new(0);
     model.state = State { level: ParanoidLevel(3), paused: false, running: BTreeSet::new(), modes_on: BTreeSet::new() };
-    let reply = model.acquire(0, Resources { persistence: true, dcgm: false, perf: Some(ParanoidLevel(1)) });
+    let reply = model.acquire(0, Resources { persistence: true, perf: Some(ParanoidLevel(1)), ..Resources::default() });
     assert_eq!((reply, model.state.level), (Reply::default(), ParanoidLevel(1)));
     model.state.level = ParanoidLevel(2);
     model.set_unit_running("daemon", true).unwrap();

@@ -15,14 +15,18 @@ use crate::request::ParanoidLevel;
 pub struct Resources {
     pub persistence: bool,
     pub dcgm: bool,
+    /// For the whole node.
     pub perf: Option<ParanoidLevel>,
+    /// Inside the job's cgroup, through the broker.
+    pub job_perf: Option<ParanoidLevel>,
 }
 
 impl Resources {
     pub fn names(&self) -> Vec<String> {
         let flags = [(self.persistence, "persistenced"), (self.dcgm, "dcgm")];
         let flags = flags.into_iter().filter(|(set, _)| *set).map(|(_, name)| name.into());
-        flags.chain(self.perf.map(|level| format!("perf_node_level:{level}"))).collect()
+        let levels = [("perf_node_level", self.perf), ("perf_job_level", self.job_perf)];
+        flags.chain(levels.into_iter().filter_map(|(name, level)| Some(format!("{name}:{}", level?)))).collect()
     }
 }
 
@@ -45,9 +49,12 @@ impl Grant {
     /// Gives up what turned out not to be needed.
     pub fn keep_only(&mut self, needed: Resources) {
         let own = self.resources;
-        let perf = own.perf.filter(|_| needed.perf.is_some());
-        self.resources =
-            Resources { persistence: own.persistence && needed.persistence, dcgm: own.dcgm && needed.dcgm, perf };
+        self.resources = Resources {
+            persistence: own.persistence && needed.persistence,
+            dcgm: own.dcgm && needed.dcgm,
+            perf: needed.perf.and(own.perf),
+            job_perf: needed.job_perf.and(own.job_perf),
+        };
     }
 }
 
@@ -90,21 +97,28 @@ pub fn decide(policy: &Policy, subject: &Subject, facts: &impl Facts, wanted: Re
         DcgmPause::Exclusive => exclusive("pause DCGM"),
         DcgmPause::Never => Err(refusal("pause DCGM")),
     });
-    let perf = wanted.perf.map(|level| match granting.perf_node_level {
-        Some(lowest) => exclusive("lower it").map(|()| level.max(lowest.level())),
-        None => Err(refusal("lower it")),
+    let job_perf = wanted.job_perf.zip(granting.perf_job_level).map(|(level, lowest)| level.max(lowest.level()));
+    // The node's level opens perf to everyone there, so it is for what job scope cannot give.
+    let beats_job_scope = |level: &ParanoidLevel| job_perf.is_none_or(|in_job| *level < in_job);
+    let node_perf = wanted.perf.zip(granting.perf_node_level).map(|(level, lowest)| level.max(lowest.level()));
+    let node_perf = node_perf.filter(beats_job_scope).map(|level| exclusive("lower it").map(|()| level));
+    let perf = node_perf.clone().and_then(Result::ok);
+    let no_perf = wanted.perf.and_then(|level| match (perf.or(job_perf), node_perf) {
+        (Some(best), _) if best <= level => None,
+        (_, Some(Err(reason))) => Some(reason),
+        (Some(best), _) => Some(format!("the policy lets you lower it only to {best}")),
+        (None, _) => Some(refusal("lower it")),
     });
-    let level = perf.clone().and_then(Result::ok);
-    let too_high =
-        level.filter(|_| level > wanted.perf).map(|level| format!("the policy lets you lower it only to {level}"));
-    let resources = Resources { persistence: persistence == Some(Ok(())), dcgm: dcgm == Some(Ok(())), perf: level };
+    let (may_persist, may_pause) = (persistence == Some(Ok(())), dcgm == Some(Ok(())));
+    let resources =
+        Resources { persistence: may_persist, dcgm: may_pause, perf, job_perf: job_perf.filter(|_| perf.is_none()) };
     Decision {
         denied,
         max_ranks: rule.max_ranks,
         grant: Grant { resources, max_lease: granting.max_lease },
         no_persistence: persistence.and_then(Result::err),
         no_dcgm: dcgm.and_then(Result::err),
-        no_perf: perf.and_then(Result::err).or(too_high),
+        no_perf,
         selected,
     }
 }

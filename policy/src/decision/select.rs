@@ -8,6 +8,7 @@ use nix::unistd::{Group, User, getgid, getgroups, getuid};
 #[derive(Clone, Debug)]
 pub struct Subject {
     pub uid: u32,
+    /// A caller's real gid comes last.
     pub gids: Vec<u32>,
     pub host: String,
 }

@@ -21,7 +21,8 @@ impl Facts for Site {
     }
 }
 
-const ALL: Resources = Resources { persistence: true, dcgm: true, perf: Some(ParanoidLevel(0)) };
+const ALL: Resources =
+    Resources { persistence: true, dcgm: true, perf: Some(ParanoidLevel(0)), job_perf: Some(ParanoidLevel(0)) };
 
 fn site(exclusive: bool) -> Site {
     Site { job: Ok(JobFacts { account: "phys".into(), partition: "gpu".into(), exclusive }), queries: Cell::new(0) }
@@ -53,7 +54,11 @@ fn the_first_rule_whose_selectors_all_match_decides() {
 
 #[test]
 fn no_default_grants_anything() {
-    for rules in [&[][..], &[""], &["allow = false; persistenced = true; dcgm_pause = 'always'; perf_node_level = 0"]] {
+    for rules in [
+        &[][..],
+        &[""],
+        &["allow = false; persistenced = true; dcgm_pause = 'always'; perf_node_level = 0; perf_job_level = 1"],
+    ] {
         let decision = decision(rules, &site(true), ALL);
         assert_eq!(decision.grant, Grant::default());
         assert!(decision.no_persistence.is_some() && decision.no_dcgm.is_some() && decision.no_perf.is_some());
@@ -96,4 +101,25 @@ fn nothing_is_granted_or_asked_of_slurm_beyond_the_need() {
     assert_eq!((decision(&rules, &site, Resources::default()).grant, site.queries.get()), (Grant::default(), 0));
     let wanted = Resources { perf: Some(ParanoidLevel(2)), ..Resources::default() };
     assert_eq!(decision(&rules, &site, wanted).grant.resources(), wanted);
+}
+
+#[test]
+fn the_nodes_level_is_lowered_only_for_what_job_scope_cannot_give() {
+    let cases = [
+        // The rule's two levels, the one wanted, and whether the job is exclusive.
+        ((1, 0), 2, true, "perf_job_level:2", 0, None),
+        ((1, 0), 1, true, "perf_job_level:1", 0, None),
+        ((1, 0), 0, true, "perf_node_level:0", 1, None),
+        ((1, 0), 0, false, "perf_job_level:1", 1, Some("--exclusive")),
+        ((2, 1), 0, true, "perf_node_level:1", 1, Some("only to 1")),
+        ((2, 2), 1, true, "perf_job_level:2", 0, Some("only to 2")),
+    ];
+    for ((job, node), wanted, exclusive, granted, queries, reason) in cases {
+        let (site, level) = (site(exclusive), Some(ParanoidLevel(wanted)));
+        let wanted = Resources { perf: level, job_perf: level, ..Resources::default() };
+        let decision = decision(&[&format!("perf_job_level = {job}; perf_node_level = {node}")], &site, wanted);
+        assert_eq!((decision.grant.resources().names().concat().as_str(), site.queries.get()), (granted, queries));
+        assert_eq!(decision.no_perf.is_some(), reason.is_some(), "{decision:?}");
+        assert!(decision.no_perf.unwrap_or_default().ends_with(reason.unwrap_or_default()));
+    }
 }

@@ -18,6 +18,11 @@ impl ParanoidLevel {
         text.trim().parse().ok().map(ParanoidLevel)
     }
 
+    /// The narrowest key of the policy that can grant it.
+    pub fn policy_key(self) -> &'static str {
+        if self.0 >= 1 { "perf_job_level" } else { "perf_node_level" }
+    }
+
     /// The widest sampling that this level allows.
     pub fn allows(self) -> Sample {
         match self.0 {

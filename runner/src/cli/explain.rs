@@ -53,8 +53,11 @@ fn subject(job: &Job) -> Result<Subject> {
 pub fn run(policy: &Policy, job: &Job) -> Result<ExitCode> {
     let given = |value: &Option<String>| value.clone().unwrap_or_default();
     let facts = JobFacts { account: given(&job.account), partition: given(&job.partition), exclusive: job.exclusive };
-    let everything = Resources { persistence: true, dcgm: true, perf: Some(ParanoidLevel(0)) };
-    let decision = decide(policy, &subject(job)?, &Ok(facts), everything);
+    let (subject, facts, lowest) = (subject(job)?, Ok(facts), Some(ParanoidLevel(0)));
+    // One scope at a time, since a task gets only the one that serves it better.
+    let decision =
+        decide(policy, &subject, &facts, Resources { persistence: true, dcgm: true, perf: lowest, job_perf: None });
+    let in_job = decide(policy, &subject, &facts, Resources { job_perf: lowest, ..Resources::default() });
     let tried = match &decision.selected {
         Selected::Rule(index) => {
             println!("Rule {} matches.", index + 1);
@@ -75,6 +78,10 @@ pub fn run(policy: &Policy, job: &Job) -> Result<ExitCode> {
     println!("max_ranks        {}", decision.max_ranks.map_or("no limit".into(), |most| most.to_string()));
     println!("persistenced     {}", answer(&decision.no_persistence));
     println!("dcgm_pause       {}", answer(&decision.no_dcgm));
+    println!(
+        "perf_job_level   {}",
+        in_job.grant.resources().job_perf.map_or("no".into(), |level| format!("down to {level}"))
+    );
     println!("perf_node_level  {}", granted.perf.map_or(answer(&decision.no_perf), |level| format!("down to {level}")));
     println!(
         "max_lease        {}",

@@ -13,14 +13,17 @@ pub struct Node {
     pub paranoid: Option<ParanoidLevel>,
     /// Why the helper did not lower the level any further.
     pub no_perf: Option<String>,
+    /// The level that nsys gets through the broker, or why it cannot use one that was granted.
+    pub job_perf: Option<Result<ParanoidLevel, String>>,
     pub is_root: bool,
 }
 
 impl Node {
-    pub fn probe(name: &str, no_perf: Option<String>) -> Node {
+    pub fn probe(name: &str, no_perf: Option<String>, job_perf: Option<Result<ParanoidLevel, String>>) -> Node {
         Node {
             name: name.into(),
             no_perf,
+            job_perf,
             has_gpu_driver: gpu::has_driver(),
             paranoid: ParanoidLevel::read(),
             is_root: nix::unistd::geteuid().is_root(),
@@ -120,7 +123,7 @@ fn trace(wanted: &Trace, help: &Help, node: &Node, unmet: &mut Vec<String>) -> V
 fn sample(wanted: Sample, help: &Help, node: &Node, unmet: &mut Vec<String>) -> Sample {
     let allowed = match node.paranoid {
         Some(_) if node.is_root => Sample::System,
-        Some(level) => level.allows(),
+        Some(level) => node.job_perf.iter().flatten().fold(level, |level, in_job| level.min(*in_job)).allows(),
         None => Sample::None,
     };
     let able = if help.value("--sample", "system-wide").is_some() { Sample::System } else { Sample::Kernel };
@@ -130,15 +133,15 @@ fn sample(wanted: Sample, help: &Help, node: &Node, unmet: &mut Vec<String>) -> 
             Sample::None => "no CPU samples".into(),
             _ => format!("sampling {} instead of {}", best.name(), wanted.name()),
         };
-        let why = match (node.paranoid, wanted.needs()) {
-            (Some(level), Some(needed)) if allowed < wanted => {
+        let why = match (node.paranoid, wanted.needs(), &node.job_perf) {
+            (Some(level), _, Some(Err(obstacle))) => format!("perf_event_paranoid is {level}, and {obstacle}"),
+            (Some(level), Some(needed), _) if allowed < wanted => {
                 let reason = node.no_perf.as_deref().unwrap_or("the policy does not let you lower it");
-                format!(
-                    "perf_event_paranoid is {level}, and {reason}. Ask your operators about perf_node_level = {needed}"
-                )
+                let key = needed.policy_key();
+                format!("perf_event_paranoid is {level}, and {reason}. Ask your operators about {key} = {needed}")
             }
-            (Some(_), _) => "this nsys cannot sample the whole system. Choose another with --nsys-use".into(),
-            (None, _) => "its kernel has no perf events. Use another node".into(),
+            (Some(_), ..) => "this nsys cannot sample the whole system. Choose another with --nsys-use".into(),
+            (None, ..) => "its kernel has no perf events. Use another node".into(),
         };
         unmet.push(format!("{lost} on {}: {why}, or pass --nsys-sample={}.", node.name, best.name()));
     }
@@ -163,6 +166,7 @@ mod tests {
             has_gpu_driver,
             paranoid: Some(ParanoidLevel(level)),
             no_perf: None,
+            job_perf: None,
             is_root: false,
         };
         decide(&request, &Trace::default(), &Help::parse(help), &node, || Some("mpich"))

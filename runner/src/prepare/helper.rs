@@ -33,12 +33,11 @@ fn call(handoff: &Handoff, wanted: Resources, helpers_end: OwnedFd, mut lease: &
         .args(&handoff.gpus)
         .stdin(helpers_end)
         .spawn()?;
-    let (mut bytes, mut chunk) = (Vec::new(), [0; 4096]);
-    while !bytes.split_inclusive(|byte| *byte == 0).any(|field| field == END) {
-        match lease.read(&mut chunk)? {
-            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-            count => bytes.extend(&chunk[..count]),
-        }
+    let (mut bytes, mut byte) = (Vec::new(), [0]);
+    // Byte by byte, since what follows the end is for the runner.
+    while !bytes.ends_with(&[&[0], END].concat()) {
+        lease.read_exact(&mut byte)?;
+        bytes.extend(byte);
     }
     first_process.wait()?;
     Ok(Reply::read(&Reader(&bytes)))

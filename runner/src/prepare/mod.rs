@@ -40,6 +40,7 @@ pub fn main() -> Result<()> {
         persistence: gpus.iter().any(|gpu| !gpu.persistent) && grants_persistence(&policy),
         dcgm: !handoff.metrics_gpus.is_empty() && gpus.iter().any(|gpu| gpu.capability < HOPPER),
         perf: request.sample.needs(),
+        job_perf: request.sample.needs(),
     };
     let reply = match policy.rules.is_empty() {
         true => decide_alone(&policy, wanted, None)?,

@@ -87,8 +87,8 @@ impl<'a> Collector<'a> {
                  may be missing. Capture less with --nsys-capture, or ask your operators."
             ));
             self.record.save();
-            self.record.tell(true);
         }
+        self.record.tell(true);
         while self.program.is_none() && self.next_event(events, None) {}
         while self.stop == Stop::Done && self.nsys_exit.is_none() && self.next_event(events, Some(LAST_GRACE)) {}
         self.record.save();

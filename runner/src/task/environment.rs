@@ -8,7 +8,7 @@ use std::path::Path;
 
 pub type Variables = Vec<(OsString, OsString)>;
 
-const PRELOAD: &str = "LD_PRELOAD";
+pub const PRELOAD: &str = "LD_PRELOAD";
 
 fn get<'a>(variables: &'a Variables, name: &OsStr) -> Option<&'a OsString> {
     variables.iter().find(|(own, _)| own == name).map(|(_, value)| value)
@@ -22,6 +22,17 @@ pub fn for_nsys(user: &Variables, scratch: &Path) -> Variables {
     variables.entry("HOME".into()).or_insert_with(|| scratch.into());
     variables.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
     variables.into_iter().collect()
+}
+
+/// Takes the library that nsys was `given` out of what it passes on.
+pub fn without_our_preload(given: &Variables, mut seen: Variables) -> Variables {
+    let Some(ours) = get(given, OsStr::new(PRELOAD)) else { return seen };
+    for (_, value) in seen.iter_mut().filter(|(name, _)| name == PRELOAD) {
+        let others = std::env::split_paths(value).filter(|entry| entry.as_os_str() != ours);
+        *value = std::env::join_paths(others).unwrap_or_default();
+    }
+    seen.retain(|(name, value)| name != PRELOAD || !value.is_empty());
+    seen
 }
 
 /// What nsys changed between the environment it was `given` and the one the shim has `seen`,

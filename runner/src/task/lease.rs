@@ -1,8 +1,9 @@
 //! The runner's end of the helper's socket. If the runner dies, it closes by itself.
 
 use slurm_nsys_policy::reply::EXPIRED;
-use std::io::Read;
+use std::io::{self, Read};
 use std::net::Shutdown;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -13,6 +14,11 @@ const PATIENCE: Duration = Duration::from_secs(20);
 pub struct Lease(pub Option<UnixStream>);
 
 impl Lease {
+    /// The perf broker's socket, which the helper sent after its answer.
+    pub fn receive_broker(&self) -> io::Result<OwnedFd> {
+        crate::sys::receive_descriptor(self.0.as_ref().ok_or(io::ErrorKind::NotConnected)?)
+    }
+
     /// Tells the helper to undo its part. This works even if a task prolog's child has a copy.
     pub fn let_go(&self) {
         self.0.iter().for_each(|socket| drop(socket.shutdown(Shutdown::Write)));
@@ -25,6 +31,6 @@ impl Lease {
         if let Some(mut socket) = self.0.take() {
             let _ = socket.set_read_timeout(Some(PATIENCE)).and_then(|()| socket.read_to_end(&mut news));
         }
-        news == EXPIRED
+        news.ends_with(EXPIRED)
     }
 }

@@ -8,6 +8,7 @@ mod fuse;
 mod job;
 mod lease;
 mod metrics;
+mod perf;
 mod profiler;
 mod program;
 mod record;

@@ -3,6 +3,7 @@
 use super::channel::readable;
 use super::environment::{self, Variables};
 use super::fuse::Fuse;
+use super::perf::Broker;
 use super::results;
 use super::scratch::Scratch;
 use super::watchdog::{START_TICKS, Watchdog};
@@ -15,7 +16,7 @@ use nix::unistd::Pid;
 use slurm_nsys_policy::text::clean;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
@@ -35,6 +36,7 @@ pub struct Profiler {
     pub flags: Vec<String>,
     /// On the GPUs whose metrics it collects.
     pub claims: Vec<UnixDatagram>,
+    pub broker: Option<Broker>,
 }
 
 /// Why a wait for nsys ended.
@@ -57,6 +59,7 @@ impl Profiler {
             version: String::new(),
             flags: Vec::new(),
             claims: Vec::new(),
+            broker: None,
         }
     }
 
@@ -64,6 +67,15 @@ impl Profiler {
     pub fn renew(&mut self, user: &Variables) -> io::Result<()> {
         self.scratch = self.scratch.another()?;
         self.environment = environment::for_nsys(user, self.scratch.path());
+        self.broker.take().map_or(Ok(()), |broker| self.connect(broker))
+    }
+
+    /// From now on, each nsys opens its perf events through the broker.
+    pub fn connect(&mut self, broker: Broker) -> io::Result<()> {
+        let variables = broker.install(self.scratch.path())?;
+        self.environment.retain(|(name, _)| variables.iter().all(|(ours, _)| ours != name));
+        self.environment.extend(variables);
+        self.broker = Some(broker);
         Ok(())
     }
 
@@ -110,7 +122,8 @@ impl Profiler {
         let mut command = Command::new(&self.path);
         command.args(arguments).env_clear().envs(self.environment.iter().cloned());
         command.stdin(Stdio::null()).stdout(append(stdout)?).stderr(append(&self.scratch.log())?);
-        let child = sys::detach(&mut command, keep).spawn()?;
+        let broker = self.broker.iter().map(|broker| broker.socket.as_raw_fd());
+        let child = sys::detach(&mut command, &broker.chain(keep.iter().copied()).collect::<Vec<_>>()).spawn()?;
         Ok(Pid::from_raw(child.id() as i32))
     }
 

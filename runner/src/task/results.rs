@@ -1,5 +1,6 @@
 //! Saves whatever nsys made, and says why if that is not a whole report.
 
+use super::perf::Broker;
 use super::profiler::Profiler;
 use super::record::Record;
 use crate::manifest::{Exit, Outcome};
@@ -63,6 +64,10 @@ pub fn save(request: &Request, profiler: &mut Profiler, record: &mut Record, end
         (None, Some(_)) => Outcome::Raw,
         (None, None) => Outcome::NoReport,
     };
+    if made_report && profiler.broker.is_some() {
+        let trouble = Broker::trouble_at_end(profiler.scratch.path(), &record.manifest.node);
+        trouble.into_iter().for_each(|trouble| record.warn_once(trouble));
+    }
     if all_well {
         if request.extra.has("--stats") {
             record.publish(&profiler.scratch.log(), "stats.txt");

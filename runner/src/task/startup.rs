@@ -7,6 +7,7 @@ use super::environment::{self, Variables};
 use super::fuse::Fuse;
 use super::job::Job;
 use super::metrics;
+use super::perf::Broker;
 use super::profiler::{Profiler, Wait};
 use super::record::Record;
 use super::scratch::Scratch;
@@ -22,7 +23,7 @@ use nix::sys::termios::tcgetsid;
 use nix::unistd::{Pid, getpid};
 use slurm_nsys_policy::file::Policy;
 use slurm_nsys_policy::injection;
-use slurm_nsys_policy::request::{Api, Request};
+use slurm_nsys_policy::request::{Api, ParanoidLevel, Request, Sample};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
@@ -58,7 +59,11 @@ pub fn prepare(job: &Job, request: &Request, record: &mut Record) -> Result<Prof
     let mut profiler = Profiler::new(path, scratch?, &env::vars_os().collect());
 
     let help = profiler.probe(&job.node)?;
-    let node = Node::probe(&job.node, job.handoff.reply.no_perf.clone());
+    let job_perf = job.handoff.reply.job_perf.map(|level| {
+        let broker = Broker::new(level, job.lease.receive_broker())?;
+        profiler.connect(broker).map(|()| level).map_err(|error| format!("scratch failed: {error}. Free some room"))
+    });
+    let node = Node::probe(&job.node, job.handoff.reply.no_perf.clone(), job_perf);
     let mut plan = plan::decide(request, &policy.defaults.trace, &help, &node, || mpi::linked_by(job.program.path()));
     request.gpu_metrics.into_iter().for_each(|wanted| metrics::add(wanted, job, &help, &mut profiler, &mut plan));
     plan.granted.leases = job.handoff.reply.leases.clone();
@@ -94,6 +99,7 @@ pub fn launch(job: &Job, strict: bool, profiler: &mut Profiler, record: &mut Rec
         }
     }
     let (nsys, channel) = started.map_err(|wait| profiler.explain(wait, &job.node))?;
+    check_broker(strict, profiler, record)?;
     record.tell(false);
     let terminal = job.descriptors.iter().find(|fd| tcgetsid(fd) == Ok(getpid())).map(AsRawFd::as_raw_fd);
     let sent = send_go_ahead(job, profiler, record, &channel, terminal);
@@ -109,6 +115,20 @@ pub fn launch(job: &Job, strict: bool, profiler: &mut Profiler, record: &mut Rec
             Err(format!("nsys on {} did not start the program: {error}. Try another with --nsys-use.", job.node))
         }
     }
+}
+
+fn check_broker(strict: bool, profiler: &mut Profiler, record: &mut Record) -> Result<(), String> {
+    let trouble = |_| Broker::trouble_at_start(profiler.scratch.path(), &record.manifest.node);
+    let Some(trouble) = profiler.broker.as_ref().and_then(trouble) else { return Ok(()) };
+    if strict {
+        return Err(trouble);
+    }
+    profiler.broker = None;
+    let allowed = ParanoidLevel::read().map_or(Sample::None, ParanoidLevel::allows);
+    record.manifest.granted.iter_mut().for_each(|granted| granted.sample = granted.sample.min(allowed));
+    record.warn_once(trouble);
+    record.save();
+    Ok(())
 }
 
 fn start_nsys(job: &Job, profiler: &Profiler, record: &mut Record) -> Result<(Pid, Channel), io::Result<Wait>> {
@@ -142,7 +162,8 @@ fn send_go_ahead(
     channel: &Channel,
     terminal: Option<RawFd>,
 ) -> io::Result<()> {
-    let Hello(mut seen) = channel.receive()?;
+    let Hello(seen) = channel.receive()?;
+    let mut seen = environment::without_our_preload(&profiler.environment, seen);
     let traces_mpi =
         record.manifest.granted.iter().any(|granted| granted.trace.iter().any(|api| api == Api::MPI.name()));
     if traces_mpi && !seen.iter().any(|(name, _)| name == MPI_WITHOUT_COLLECTIVES) {

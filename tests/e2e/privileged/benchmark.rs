@@ -1,4 +1,4 @@
-//! `make bench`: the time from starting the helper to its answer, beside that of running `true`.
+//! `make bench`: what the helper and the perf broker cost.
 
 use crate::support::{GpuNode, Step};
 
@@ -28,7 +28,7 @@ os.write(0, f"median {median:.2f} ms, 95th percentile {statistics.quantiles(ours
 "#;
 
 #[test]
-fn a_call_that_runs_no_outside_command() {
+fn a_call_that_runs_no_outside_command_beside_true() {
     for (what, grants) in [("decision", ""), ("lease", "perf_node_level = 0")] {
         let node = GpuNode::new(&format!("version = 1\n[[rule]]\ngroups = ['profilers']\n{grants}"));
         let step = Step::new(&node);
@@ -43,4 +43,41 @@ fn a_call_that_runs_no_outside_command() {
         assert!(figures.starts_with("median"));
         println!("\n{what}: {figures}");
     }
+}
+
+/// The mean of the ratios, and the half width of its 95% confidence interval.
+fn mean_ratio(pairs: impl Iterator<Item = (f64, f64)>) -> String {
+    let ratios: Vec<f64> = pairs.map(|(ours, base)| ours / base).collect();
+    let count = ratios.len() as f64;
+    let mean = ratios.iter().sum::<f64>() / count;
+    let variance = ratios.iter().map(|ratio| (ratio - mean).powi(2)).sum::<f64>() / (count - 1.0);
+    format!("{mean:.3} ± {:.3}", 1.96 * (variance / count).sqrt())
+}
+
+#[test]
+fn a_step_through_the_broker_beside_one_on_a_node_at_level_2() {
+    let node = crate::broker::granting(2);
+    node.user.build_ranges();
+    let measure = |level: i32| {
+        node.set_level(level);
+        let began = std::time::Instant::now();
+        node.user.sh("srun -w n1 --nsys=nvtx ./ranges 100").exits(0);
+        let (seconds, rank) = (began.elapsed().as_secs_f64(), node.user.only_rank());
+        assert_eq!(rank.manifest["granted"]["leases"].as_array().unwrap().len(), usize::from(level == 3));
+        let samples = rank.samples_of("ranges") as f64;
+        node.user.sh("rm -r nsys-*").exits(0);
+        [seconds, samples]
+    };
+    // Each goes first in half of the pairs.
+    let pair = |round: u32| if round.is_multiple_of(2) { [3, 2].map(measure) } else { swap([2, 3].map(measure)) };
+    let pairs: Vec<[[f64; 2]; 2]> = (0..60).map(pair).collect();
+    for (which, name) in ["time of a step", "samples"].iter().enumerate() {
+        let base = pairs.iter().map(|[_, base]| base[which]).sum::<f64>() / pairs.len() as f64;
+        let ratio = mean_ratio(pairs.iter().map(|[ours, base]| (ours[which], base[which])));
+        println!("\nbroker, {name}: {ratio} times that without ({base:.2})");
+    }
+}
+
+fn swap<T>([first, second]: [T; 2]) -> [T; 2] {
+    [second, first]
 }

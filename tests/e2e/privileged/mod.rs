@@ -2,6 +2,7 @@
 //! SECURITY.md maps the helper's duties to these tests.
 
 mod benchmark;
+mod broker_life;
 mod callers;
 mod crashes;
 mod files;

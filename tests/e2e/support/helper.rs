@@ -2,7 +2,7 @@
 
 use super::{Background, GpuNode, PATIENCE, gpu};
 use std::fs;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -34,6 +34,11 @@ pub struct Call {
 impl Step {
     pub fn new(node: &GpuNode) -> Step {
         Step::with(node, "--exclusive --nsys-gpu-metrics --nsys-sample=kernel --nsys-use=/none")
+    }
+
+    /// It leaves room on the node, and asks for perf alone.
+    pub fn shared(node: &GpuNode) -> Step {
+        Step::with(node, "--nsys-sample=kernel --nsys-use=/none")
     }
 
     pub fn with(node: &GpuNode, options: &str) -> Step {
@@ -90,11 +95,48 @@ impl Step {
     }
 }
 
+/// programs/broker_client.py, inside a step.
+pub struct Client(Call);
+
+impl Client {
+    pub fn new(node: &GpuNode, step: &Step) -> Client {
+        let mut client = Client(step.call(0, &format!("exec python3 {}/broker_client.py", node.user.folder.display())));
+        assert_eq!(client.eval("'ready'"), "ready", "{:#?}", node.audit());
+        client
+    }
+
+    pub fn send(&mut self, expression: &str) {
+        writeln!(self.0.socket, "{expression}").unwrap();
+    }
+
+    pub fn line(&mut self) -> String {
+        self.0.line()
+    }
+
+    pub fn eval(&mut self, expression: &str) -> String {
+        self.send(expression);
+        self.line()
+    }
+
+    pub fn end(self) {
+        assert_eq!(self.0.end(), Some(0));
+    }
+}
+
 impl Call {
     /// Its fields, a line each. Empty if the helper ended without one.
     pub fn reply(&mut self) -> String {
+        self.read_until(b"end=\0")
+    }
+
+    /// From a script that talks on the socket itself.
+    pub fn line(&mut self) -> String {
+        self.read_until(b"\n").trim_end().into()
+    }
+
+    fn read_until(&mut self, end: &[u8]) -> String {
         let (mut bytes, mut byte) = (Vec::new(), [0]);
-        while !bytes.ends_with(b"end=\0") && self.socket.read(&mut byte).unwrap() == 1 {
+        while !bytes.ends_with(end) && self.socket.read(&mut byte).unwrap() == 1 {
             bytes.push(byte[0]);
         }
         String::from_utf8_lossy(&bytes).replace('\0', "\n")

@@ -9,7 +9,7 @@ mod terminal;
 mod user;
 
 pub use gpu_node::{GRANT_ALL, GpuNode, LEASES, gpu};
-pub use helper::{ACQUIRE, HELPER, Step};
+pub use helper::{ACQUIRE, Client, HELPER, Step};
 pub use output::Output;
 pub use rank::Rank;
 pub use site::{PLUGSTACK, POLICY, Site, assert_nodes_are_healthy, nsys_hangs_when_it_samples};
@@ -30,9 +30,14 @@ pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
     }
 }
 
+/// In the VM, the guest's.
+pub fn kernel_level() -> i32 {
+    std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap().trim().parse().unwrap()
+}
+
 /// Whether the kernel lets users sample. If not, the test cannot check samples, and CI fails.
 pub fn kernel_allows_samples() -> bool {
-    let level: i32 = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap().trim().parse().unwrap();
+    let level = kernel_level();
     if level > 2 {
         let why = format!("skipped a check of CPU samples: this host's perf_event_paranoid is {level}\n");
         assert!(std::env::var("CI").as_deref() != Ok("true"), "{why}");

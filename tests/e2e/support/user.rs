@@ -11,8 +11,10 @@ use std::sync::RwLockReadGuard;
 const UID: u32 = 2001;
 
 /// Each is put into every test's folder.
-const PROGRAMS: [(&str, &str); 4] = [
+const PROGRAMS: [(&str, &str); 6] = [
     ("allreduce.c", include_str!("../../programs/allreduce.c")),
+    ("broker_client.py", include_str!("../../programs/broker_client.py")),
+    ("setuid.c", include_str!("../../programs/setuid.c")),
     ("ranges.c", include_str!("../../programs/ranges.c")),
     ("signals.py", include_str!("../../programs/signals.py")),
     ("test.jl", include_str!("../../programs/test.jl")),

@@ -1,0 +1,110 @@
+//! Leaves the broker two sockets, one capability and a few system calls.
+
+use crate::privilege::{self, OPEN_EVENTS};
+use crate::{Result, because, child, sys};
+use caps::Capability;
+use nix::errno::Errno;
+use nix::unistd::Pid;
+use seccompiler::{SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule};
+use slurm_nsys_policy::perf::Allowed;
+use slurm_nsys_policy::request::ParanoidLevel;
+use std::os::fd::RawFd;
+
+const CALLS: &[i64] = &[
+    libc::SYS_perf_event_open,
+    // Sockets that it has, or is sent.
+    libc::SYS_ppoll,
+    libc::SYS_recvmsg,
+    libc::SYS_sendmsg,
+    libc::SYS_sendto,
+    libc::SYS_getsockopt,
+    libc::SYS_getpeername,
+    // Files of /proc. Which call gives a file's owner depends on libc.
+    libc::SYS_read,
+    libc::SYS_fstat,
+    libc::SYS_newfstatat,
+    libc::SYS_close,
+    // Memory, a wait that a freezer interrupted, and the end.
+    libc::SYS_brk,
+    libc::SYS_mremap,
+    libc::SYS_munmap,
+    libc::SYS_restart_syscall,
+    libc::SYS_exit_group,
+];
+/// Each with a place among its arguments, and the bits that must be clear there.
+const LIMITED_CALLS: [(i64, u8, i32); 2] = [
+    (libc::SYS_openat, 2, !(libc::O_CLOEXEC | libc::O_DIRECTORY | libc::O_PATH)),
+    (libc::SYS_mmap, 2, libc::PROT_EXEC),
+];
+
+pub fn confine(parent: Pid, keep: [RawFd; 2], level: ParanoidLevel) -> Result<Capability> {
+    let _ = nix::sys::prctl::set_name(c"slurm-nsys-perf");
+    sys::close_descriptors_but(&keep).map_err(because("cannot close descriptors"))?;
+    let capability = least_capability(level)?;
+    privilege::use_only(&[capability])?;
+    child::die_with(parent)?;
+    filter().map_err(because("cannot apply its seccomp filter"))?;
+    Ok(capability)
+}
+
+/// By trial: Debian's level 3, and any kernel before 5.8, do not honour CAP_PERFMON.
+fn least_capability(level: ParanoidLevel) -> Result<Capability> {
+    let mut outcome = Errno::EACCES;
+    for capability in OPEN_EVENTS {
+        privilege::try_out(capability, &OPEN_EVENTS)?;
+        match sys::perf_event_open(&Allowed::dummy(level), Pid::from_raw(0)) {
+            Ok(_) => return Ok(capability),
+            Err(errno) => outcome = errno,
+        }
+    }
+    Err(format!("the kernel refuses perf events even to root: {}", outcome.desc()))
+}
+
+fn filter() -> std::result::Result<(), seccompiler::Error> {
+    let mut rules: Vec<(i64, Vec<SeccompRule>)> = CALLS.iter().map(|call| (*call, Vec::new())).collect();
+    for (call, argument, forbidden) in LIMITED_CALLS {
+        let masked = SeccompCmpOp::MaskedEq(u64::from(forbidden as u32));
+        let is_clear = SeccompCondition::new(argument, SeccompCmpArgLen::Dword, masked, 0)?;
+        rules.push((call, vec![SeccompRule::new(vec![is_clear])?]));
+    }
+    let (rules, machine) = (rules.into_iter().collect(), std::env::consts::ARCH.try_into()?);
+    let filter = SeccompFilter::new(rules, SeccompAction::KillProcess, SeccompAction::Allow, machine)?;
+    seccompiler::apply_filter(&seccompiler::BpfProgram::try_from(filter)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use nix::fcntl::{OFlag, openat};
+    use nix::sys::signal::Signal;
+    use nix::sys::wait::{WaitStatus, waitpid};
+
+    fn is_killed_for(work: fn()) -> bool {
+        let Some(child) = sys::fork().unwrap() else {
+            let _ = nix::sys::prctl::set_dumpable(false);
+            sys::exit_now(filter().map_or(1, |()| (work(), 0).1));
+        };
+        match waitpid(child, None).unwrap() {
+            WaitStatus::Exited(_, 0) => false,
+            WaitStatus::Signaled(_, Signal::SIGSYS, _) => true,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn the_filter_lets_it_read_but_not_write_execute_connect_or_fork() {
+        fn open(flags: OFlag) {
+            let file = openat(nix::fcntl::AT_FDCWD, "/dev/null", flags, nix::sys::stat::Mode::empty());
+            std::mem::forget(file);
+        }
+        assert!(!is_killed_for(|| open(OFlag::O_RDONLY | OFlag::O_CLOEXEC)));
+        let forbidden: [fn(); 5] = [
+            || open(OFlag::O_WRONLY),
+            || open(OFlag::O_TRUNC),
+            || _ = nix::unistd::execv(c"/none", &[c"none"]),
+            || _ = std::os::unix::net::UnixDatagram::unbound(),
+            || _ = sys::fork(),
+        ];
+        assert_eq!(forbidden.map(is_killed_for), [true; 5]);
+    }
+}

@@ -1,0 +1,87 @@
+//! Whose processes may be watched. The broker's capability switches the kernel's ptrace check
+//! off, and unlike the kernel we cannot check and open in one step.
+
+use crate::sys;
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, OFlag, openat};
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::stat::{Mode, fstat};
+use nix::sys::time::TimeSpec;
+use nix::unistd::Pid;
+use slurm_nsys_policy::perf::Allowed;
+use slurm_nsys_policy::request::ParanoidLevel;
+use slurm_nsys_policy::step::StepCgroup;
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::{AsFd, OwnedFd};
+
+/// `status` lists up to 65,536 groups.
+const MAX_FILE: u64 = 1 << 20;
+
+/// The helper's caller.
+pub struct Owner {
+    pub uid: u32,
+    pub gid: u32,
+    pub step: StepCgroup,
+}
+
+/// A thread that was the owner's, in the step, when it was found.
+pub struct Process<'a> {
+    pid: Pid,
+    /// Its folder of /proc, which never comes to mean a later process with the same pid.
+    folder: OwnedFd,
+    owner: &'a Owner,
+}
+
+impl<'a> Process<'a> {
+    pub fn find(pid: Pid, owner: &'a Owner) -> Option<Self> {
+        let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
+        let folder = openat(AT_FDCWD, format!("/proc/{pid}").as_str(), flags, Mode::empty()).ok()?;
+        let process = Process { pid, folder, owner };
+        process.check().map(|()| process)
+    }
+
+    /// A file's text, and its owner.
+    fn read(&self, name: &str) -> Option<(String, u32)> {
+        let file = File::from(openat(&self.folder, name, OFlag::O_CLOEXEC, Mode::empty()).ok()?);
+        let mut bytes = Vec::with_capacity(4096);
+        (&file).take(MAX_FILE).read_to_end(&mut bytes).ok()?;
+        Some((String::from_utf8_lossy(&bytes).into(), fstat(&file).ok()?.st_uid))
+    }
+
+    fn check(&self) -> Option<()> {
+        let Owner { uid, gid, step } = self.owner;
+        let (status, file_owner) = self.read("status")?;
+        let field = |name| status.split('\n').find_map(|line| line.strip_prefix(name)).map(str::split_whitespace);
+        let all_are = |name, id: &u32| field(name).is_some_and(|ids| ids.map(str::parse).eq([(); 4].map(|()| Ok(*id))));
+        // The kernel gives the files of a process that is not dumpable to root.
+        let is_owners = all_are("Uid:", uid) && all_are("Gid:", gid) && file_owner == *uid;
+        // In a pid namespace of its own, its numbers are not ours.
+        let counts_as_we_do = field("NSpid:")?.count() == 1;
+        let is_plain = field("CapPrm:")?.eq(["0000000000000000"]) || self.is_root_only_of_itself();
+        (is_owners && counts_as_we_do && is_plain && step.holds(&self.read("cgroup")?.0)).then_some(())
+    }
+
+    /// As in a rootless container: its user namespace has the owner's uid and no other.
+    fn is_root_only_of_itself(&self) -> bool {
+        let only_owner = [&self.owner.uid.to_string(), "1"];
+        self.read("uid_map").is_some_and(|(map, _)| map.split_whitespace().skip(1).eq(only_owner))
+    }
+
+    /// `None` if it is, or may meanwhile have been, someone else's.
+    ///
+    /// Between two checks it could execute a setuid program, get the event, fork a child that
+    /// inherits it, and execute a plain program again. But the kernel detaches all events from
+    /// a process at such an exec. So a guard event that was attached before a good check, and is
+    /// still attached after the open, proves that there was none.
+    pub fn open(&self, event: &Allowed) -> Option<Result<OwnedFd, Errno>> {
+        let guard = sys::perf_event_open(&Allowed::dummy(ParanoidLevel(2)), self.pid).ok()?;
+        // An event with no page mapped always polls as detached.
+        let _page = sys::Page::map(&guard).ok()?;
+        self.check()?;
+        let opened = sys::perf_event_open(event, self.pid);
+        self.check()?;
+        let news = ppoll(&mut [PollFd::new(guard.as_fd(), PollFlags::empty())], Some(TimeSpec::new(0, 0)), None);
+        (news == Ok(0)).then_some(opened)
+    }
+}

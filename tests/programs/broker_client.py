@@ -1,0 +1,87 @@
+"""Gets a broker from the helper. Then evaluates each line of stdin, a socket, and answers there."""
+
+import errno
+import os
+import random
+import socket
+import struct
+import subprocess
+
+USER_ONLY = 1 << 5 | 1 << 6
+SIZE = 160
+
+lease, theirs = socket.socketpair()
+subprocess.run([os.environ["HELPER"], "acquire", os.environ["TASK"], "0"], stdin=theirs, check=True)
+theirs.close()
+reply = b""
+while not reply.endswith(b"\0end=\0"):
+    reply += lease.recv(1) or exit(1)
+broker = socket.socket(fileno=socket.recv_fds(lease, 1, 1)[1][0])
+children: list[subprocess.Popen[bytes]] = []
+
+
+def request(pid: int = 0, cpu: int = -1, group: int = -1, flags: int = 8, **fields: int) -> bytes:
+    """A CPU clock of user code. A field named atN is put at that offset of perf_event_attr."""
+    attr = bytearray(136)
+    for name, value in ({"at0": 1, "at4": 112, "at40": USER_ONLY} | fields).items():
+        length = (value.bit_length() + 7) // 8
+        attr[int(name[2:]) : int(name[2:]) + length] = value.to_bytes(length, "little")
+    return struct.pack("iiqQ", pid, cpu, group, flags) + attr
+
+
+def send(packet: bytes, copies: int = 1, kind: int = socket.SOCK_SEQPACKET) -> str:
+    ours, theirs = socket.socketpair(type=kind)
+    with ours:
+        with theirs:
+            socket.send_fds(broker, [packet], [theirs.fileno()] * copies)
+        code, fds, _, _ = socket.recv_fds(ours, 8, 8)
+    for fd in fds:
+        assert code == bytes(4) and "perf_event" in os.readlink(f"/proc/self/fd/{fd}")
+        os.close(fd)
+    return "granted" if fds else errno.errorcode[struct.unpack("i", code)[0]] if code else "no answer"
+
+
+def ask(**arguments: int) -> str:
+    return send(request(**arguments))
+
+
+def start(*words: str) -> int:
+    """A child that has written a line, and waits for one."""
+    children.append(subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0))
+    children[-1].stdout.readline()
+    return children[-1].pid
+
+
+def noise(seed: int, count: int) -> list[str]:
+    """Short, long and random packets, some of which start as a good one does."""
+    dice = random.Random(seed)
+    answers = set()
+    for _ in range(count):
+        size = dice.choice([0, 1, SIZE - 1, SIZE, SIZE + 1, 60000, dice.randrange(400)])
+        kept = dice.choice([0, 24, 32, size * (size != SIZE)])
+        packet = (request()[:kept] + dice.randbytes(size))[:size]
+        answers.add(send(packet, dice.choice([0, 1, 1, 1, 2, 253])))
+    return sorted(answers)
+
+
+def count_until_the_end() -> int:
+    count = 0
+    try:
+        while ask(pid=-1) == "EACCES":
+            count += 1
+    except OSError:
+        pass
+    return count
+
+
+for line in open(0):
+    try:
+        answer = eval(line)
+    except OSError as error:
+        answer = errno.errorcode[error.errno]
+    os.write(0, f"{answer}\n".encode())
+for child in children:
+    child.kill()
+lease.shutdown(socket.SHUT_WR)
+while lease.recv(100):
+    pass
