@@ -10,8 +10,9 @@ use std::os::unix::fs::MetadataExt;
 pub const SET_PERSISTENCE: Capability = Capability::CAP_SYS_ADMIN;
 /// To read which libraries root's other processes have loaded.
 pub const FIND_ENGINES: Capability = Capability::CAP_SYS_PTRACE;
-/// The broker keeps the first of these that the kernel accepts.
-pub const OPEN_EVENTS: [Capability; 2] = [Capability::CAP_PERFMON, Capability::CAP_SYS_ADMIN];
+/// The broker keeps those of these that the kernel demands.
+pub const OPEN_EVENTS: [Capability; 3] =
+    [Capability::CAP_PERFMON, Capability::CAP_SYS_ADMIN, Capability::CAP_SYS_PTRACE];
 
 pub fn check_installation() -> Result {
     let is_setuid_root = |file: std::fs::Metadata| file.uid() == 0 && file.mode() & 0o4000 != 0;
@@ -66,7 +67,7 @@ pub fn use_only(wanted: &[Capability]) -> Result {
     set(wanted, wanted)
 }
 
-/// In a child: switches one on, and keeps the others to try next.
-pub fn try_out(one: Capability, all: &[Capability]) -> Result {
-    set(&[one], all)
+/// In a child: switches some on, and keeps the others to try next.
+pub fn try_out(some: &[Capability], all: &[Capability]) -> Result {
+    set(some, all)
 }

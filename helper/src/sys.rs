@@ -133,3 +133,11 @@ pub fn send(socket: &impl AsRawFd, bytes: &[u8], descriptor: Option<&OwnedFd>) {
     let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
     let _ = sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(bytes)], rights.as_slice(), flags, None);
 }
+
+/// Whether the peer has yet to read, or to throw away, something that was sent on this socket.
+pub fn is_unread(socket: &OwnedFd) -> bool {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: this request writes one integer.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+    bytes > 0
+}

@@ -3,9 +3,11 @@
 import errno
 import os
 import random
+import select
 import socket
 import struct
 import subprocess
+import time
 
 USER_ONLY = 1 << 5 | 1 << 6
 SIZE = 160
@@ -65,13 +67,24 @@ def noise(seed: int, count: int) -> list[str]:
 
 
 def count_until_the_end() -> int:
+    """Some of the last packets are still in the socket then."""
     count = 0
     try:
-        while ask(pid=-1) == "EACCES":
-            count += 1
+        while True:
+            count += broker.send(b"x")
     except OSError:
-        pass
-    return count
+        return count
+
+
+def unread_answers() -> list[int]:
+    """How many of 20 requests are answered while nobody reads, and how many after that."""
+    pairs = [socket.socketpair(type=socket.SOCK_SEQPACKET) for _ in range(20)]
+    for _, theirs in pairs:
+        socket.send_fds(broker, [request()], [theirs.fileno()])
+    select.select([pairs[15][0]], [], [])
+    time.sleep(1)
+    answered = len(select.select([ours for ours, _ in pairs], [], [], 0)[0])
+    return [answered, sum(ours.recv(4) == bytes(4) for ours, _ in pairs)]
 
 
 for line in open(0):

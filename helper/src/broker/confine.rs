@@ -1,9 +1,11 @@
-//! Leaves the broker two sockets, one capability and a few system calls.
+//! Leaves the broker two sockets, the least capabilities that will do, and a few system calls.
 
 use crate::privilege::{self, OPEN_EVENTS};
 use crate::{Result, because, child, sys};
 use caps::Capability;
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::sys::stat::Mode;
 use nix::unistd::Pid;
 use seccompiler::{SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule};
 use slurm_nsys_policy::perf::Allowed;
@@ -16,7 +18,6 @@ const CALLS: &[i64] = &[
     libc::SYS_ppoll,
     libc::SYS_recvmsg,
     libc::SYS_sendmsg,
-    libc::SYS_sendto,
     libc::SYS_getsockopt,
     libc::SYS_getpeername,
     // Files of /proc. Which call gives a file's owner depends on libc.
@@ -31,29 +32,36 @@ const CALLS: &[i64] = &[
     libc::SYS_restart_syscall,
     libc::SYS_exit_group,
 ];
-/// Each with a place among its arguments, and the bits that must be clear there.
-const LIMITED_CALLS: [(i64, u8, i32); 2] = [
-    (libc::SYS_openat, 2, !(libc::O_CLOEXEC | libc::O_DIRECTORY | libc::O_PATH)),
-    (libc::SYS_mmap, 2, libc::PROT_EXEC),
+/// Each with a place among its arguments, the bits that count there, and what they must be.
+const LIMITED_CALLS: [(i64, u8, i32, u32); 3] = [
+    (libc::SYS_openat, 2, !(libc::O_CLOEXEC | libc::O_DIRECTORY | libc::O_PATH), 0),
+    (libc::SYS_mmap, 2, libc::PROT_EXEC, 0),
+    (libc::SYS_ioctl, 1, !0, libc::TIOCOUTQ as u32),
 ];
 
-pub fn confine(parent: Pid, keep: [RawFd; 2], level: ParanoidLevel) -> Result<Capability> {
+/// Names the capabilities that it kept.
+pub fn confine(parent: Pid, keep: [RawFd; 2], level: ParanoidLevel) -> Result<String> {
     let _ = nix::sys::prctl::set_name(c"slurm-nsys-perf");
     sys::close_descriptors_but(&keep).map_err(because("cannot close descriptors"))?;
-    let capability = least_capability(level)?;
-    privilege::use_only(&[capability])?;
+    let capabilities = least_capabilities(parent, level)?;
+    privilege::use_only(capabilities)?;
     child::die_with(parent)?;
     filter().map_err(because("cannot apply its seccomp filter"))?;
-    Ok(capability)
+    Ok(capabilities.iter().map(Capability::to_string).collect::<Vec<_>>().join(" and "))
 }
 
-/// By trial: Debian's level 3, and any kernel before 5.8, do not honour CAP_PERFMON.
-fn least_capability(level: ParanoidLevel) -> Result<Capability> {
+/// By trial on the parent, which is as closed to us as the job's processes are. Debian's level 3 does
+/// not honour CAP_PERFMON. Kernels before 5.9 also want CAP_SYS_PTRACE, and so does a /proc that hides processes.
+fn least_capabilities(parent: Pid, level: ParanoidLevel) -> Result<&'static [Capability]> {
+    use Capability::*;
+    let sets: [&[_]; 4] =
+        [&[CAP_PERFMON], &[CAP_PERFMON, CAP_SYS_PTRACE], &[CAP_SYS_ADMIN], &[CAP_SYS_ADMIN, CAP_SYS_PTRACE]];
     let mut outcome = Errno::EACCES;
-    for capability in OPEN_EVENTS {
-        privilege::try_out(capability, &OPEN_EVENTS)?;
-        match sys::perf_event_open(&Allowed::dummy(level), Pid::from_raw(0)) {
-            Ok(_) => return Ok(capability),
+    for set in sets {
+        privilege::try_out(set, &OPEN_EVENTS)?;
+        let is_visible = || nix::fcntl::open(format!("/proc/{parent}/status").as_str(), OFlag::O_RDONLY, Mode::empty());
+        match sys::perf_event_open(&Allowed::dummy(level), parent).and_then(|_| is_visible()) {
+            Ok(_) => return Ok(set),
             Err(errno) => outcome = errno,
         }
     }
@@ -62,10 +70,10 @@ fn least_capability(level: ParanoidLevel) -> Result<Capability> {
 
 fn filter() -> std::result::Result<(), seccompiler::Error> {
     let mut rules: Vec<(i64, Vec<SeccompRule>)> = CALLS.iter().map(|call| (*call, Vec::new())).collect();
-    for (call, argument, forbidden) in LIMITED_CALLS {
-        let masked = SeccompCmpOp::MaskedEq(u64::from(forbidden as u32));
-        let is_clear = SeccompCondition::new(argument, SeccompCmpArgLen::Dword, masked, 0)?;
-        rules.push((call, vec![SeccompRule::new(vec![is_clear])?]));
+    for (call, argument, mask, value) in LIMITED_CALLS {
+        let masked = SeccompCmpOp::MaskedEq(u64::from(mask as u32));
+        let matches = SeccompCondition::new(argument, SeccompCmpArgLen::Dword, masked, value.into())?;
+        rules.push((call, vec![SeccompRule::new(vec![matches])?]));
     }
     let (rules, machine) = (rules.into_iter().collect(), std::env::consts::ARCH.try_into()?);
     let filter = SeccompFilter::new(rules, SeccompAction::KillProcess, SeccompAction::Allow, machine)?;
@@ -75,7 +83,7 @@ fn filter() -> std::result::Result<(), seccompiler::Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use nix::fcntl::{OFlag, openat};
+    use nix::fcntl::openat;
     use nix::sys::signal::Signal;
     use nix::sys::wait::{WaitStatus, waitpid};
 
@@ -94,7 +102,7 @@ mod tests {
     #[test]
     fn the_filter_lets_it_read_but_not_write_execute_connect_or_fork() {
         fn open(flags: OFlag) {
-            let file = openat(nix::fcntl::AT_FDCWD, "/dev/null", flags, nix::sys::stat::Mode::empty());
+            let file = openat(nix::fcntl::AT_FDCWD, "/dev/null", flags, Mode::empty());
             std::mem::forget(file);
         }
         assert!(!is_killed_for(|| open(OFlag::O_RDONLY | OFlag::O_CLOEXEC)));

@@ -9,7 +9,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, setsockopt, socketpair, sockopt};
 use nix::unistd::{Pid, getpid};
 use slurm_nsys_policy::request::ParanoidLevel;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Read};
 use std::net::Shutdown;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -36,18 +36,18 @@ impl Broker {
         let pair = socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC);
         let (requests, client) = pair.map_err(because("cannot make a socket"))?;
         setsockopt(&requests, sockopt::PassCred, &true).map_err(because("cannot set up a socket"))?;
-        let (control, mut theirs) = UnixStream::pair().map_err(because("cannot make a socket"))?;
+        let (control, theirs) = UnixStream::pair().map_err(because("cannot make a socket"))?;
         let parent = getpid();
         let Some(pid) = sys::fork().map_err(because("cannot fork"))? else {
             let _ = std::panic::catch_unwind(move || {
                 let last_line = match confine::confine(parent, [requests.as_raw_fd(), theirs.as_raw_fd()], level) {
                     Ok(capability) => {
-                        let _ = theirs.write_all(format!("{READY}{capability}\n").as_bytes());
+                        sys::send(&theirs, format!("{READY}{capability}\n").as_bytes(), None);
                         serve::serve(&requests, &theirs, &owner, level)
                     }
                     Err(error) => error,
                 };
-                theirs.write_all(format!("{last_line}\n").as_bytes())
+                sys::send(&theirs, format!("{last_line}\n").as_bytes(), None);
             });
             sys::exit_now(0);
         };

@@ -1,10 +1,11 @@
-//! The broker's loop. It never waits for a client.
+//! The broker's loop.
 
 use super::target::{Owner, Process};
 use crate::sys::{self, Packet};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::socket::{SockType, UnixAddr, getpeername, getsockopt, sockopt};
+use nix::sys::time::TimeSpec;
 use nix::unistd::Pid;
 use slurm_nsys_policy::perf::{Allowed, MAX_REQUESTS, Refusal, Request};
 use slurm_nsys_policy::request::ParanoidLevel;
@@ -12,14 +13,21 @@ use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+/// Events that wait in sockets count against a limit that all of root's processes share.
+const MAX_UNREAD: usize = 16;
+const RECOUNT: TimeSpec = TimeSpec::new(0, 5_000_000);
+
 /// Until the holder says so, the clients are gone or the limit is reached. Tells what it did.
 pub fn serve(requests: &OwnedFd, control: &UnixStream, owner: &Owner, level: ParanoidLevel) -> String {
     let (mut served, mut opened, mut refused) = (0, 0, BTreeMap::<Refusal, u32>::new());
+    let mut unread: Vec<OwnedFd> = Vec::new();
     while served < MAX_REQUESTS {
-        let mut fds = [requests.as_fd(), control.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        match ppoll(&mut fds, None, None) {
-            Err(Errno::EINTR) => continue,
-            Ok(_) if fds[1].any() == Some(false) => served += 1,
+        unread.retain(sys::is_unread);
+        let mut fds = [control.as_fd(), requests.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let watched = if unread.len() < MAX_UNREAD { 2 } else { 1 };
+        match ppoll(&mut fds[..watched], unread.first().map(|_| RECOUNT), None) {
+            Ok(0) | Err(Errno::EINTR) => continue,
+            Ok(_) if fds[0].any() == Some(false) => served += 1,
             _ => break,
         }
         // One byte more shows a packet that is too long. Only the end of the stream has no sender.
@@ -36,6 +44,7 @@ pub fn serve(requests: &OwnedFd, control: &UnixStream, owner: &Owner, level: Par
         opened += u32::from(event.is_ok());
         let code = event.as_ref().map_or_else(|errno| *errno as i32, |_| 0);
         answer.inspect(|socket| sys::send(*socket, &code.to_ne_bytes(), event.as_ref().ok()));
+        unread.extend(packet.descriptors.into_iter().filter(|_| event.is_ok()));
     }
     let refused: String = refused.iter().map(|(why, count)| format!(", {count} refused ({})", why.name())).collect();
     format!("{opened} events opened{refused}{}", if served == MAX_REQUESTS { ", limit reached" } else { "" })

@@ -10,9 +10,9 @@ mod tests;
 
 pub use allowed::{Allowed, Refusal};
 
-/// How many requests a broker serves. nsys needs one for each CPU and about 40 more. In a
+/// How many requests a broker serves. nsys needs one for each CPU and up to 170 more. In a
 /// window that opens late, it needs one for each CPU and thread.
-pub const MAX_REQUESTS: u32 = 65_536;
+pub const MAX_REQUESTS: u32 = 1 << 20;
 /// Of the newest `perf_event_attr` that we know, that of Linux 6.3.
 pub const ATTR_SIZE: usize = 136;
 

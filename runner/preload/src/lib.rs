@@ -51,6 +51,7 @@ impl Broker {
             Ok((0, Some(event))) => event,
             Ok((0, None)) => return Err(Errno::EMFILE),
             Ok((errno, _)) => return Err(Errno::from_raw(errno)),
+            Err(errno @ (Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM | Errno::ETOOMANYREFS)) => return Err(errno),
             Err(_) => {
                 self.mark(preload::LOST);
                 return Err(Errno::EACCES);

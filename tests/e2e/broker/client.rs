@@ -91,12 +91,13 @@ fn forbidden_fields_and_noise_get_no_descriptor_and_do_no_harm() {
     }
     assert_eq!(client.eval("send(request(), kind=socket.SOCK_STREAM)"), "no answer");
     assert_eq!(client.eval("noise(seed=1, count=1500)"), "['EACCES', 'no answer']");
-    // Answers that nobody reads do not hold it up.
-    client.eval("[socket.send_fds(broker, [request()], [pair[0].fileno()]) for pair in [socket.socketpair(type=5)] for _ in range(600)] and 0");
+    assert_eq!(client.eval("unread_answers()"), "[16, 20]");
     assert_eq!(client.eval("ask()"), "granted");
 
     let broker = brokers(&node).remove(0);
-    node.site.sh(&format!("ls /proc/{broker}/fd | wc -l")).prints("5\n");
+    wait_until("it has only stdio and its sockets", || {
+        fs::read_dir(format!("/proc/{broker}/fd")).unwrap().count() == 5
+    });
     // Only a kernel that enforces Debian's level 3 demands CAP_SYS_ADMIN.
     let capability = if kernel_level() == 3 { "0000000000200000" } else { "0000004000000000" };
     let status =

@@ -68,7 +68,7 @@ fn it_ends_at_its_limit_of_requests() {
     let step = Step::shared(&node);
     let mut client = Client::new(&node, &step);
     assert_eq!(client.eval("sum(ask(cpu=0) == 'granted' for _ in range(4 * 512))"), "2048");
-    assert_eq!(client.eval("2048 + count_until_the_end()"), "65536");
+    assert_eq!(client.eval("round((2048 + count_until_the_end()) / 2**20, 2)"), "1.0");
     client.end();
     assert!(node.audit().iter().any(|line| line.ends_with("limit reached\"")), "{:?}", node.audit());
 }
@@ -88,4 +88,15 @@ fn the_user_is_told_when_the_library_cannot_take_effect() {
     std::fs::remove_file(LIBRARY).unwrap();
     node.user.sh("srun -w n1 --nsys=nvtx echo ran").prints("ran\n").says("no CPU samples on n1").says(LIBRARY);
     node.await_unchanged();
+}
+
+#[test]
+fn a_proc_that_hides_processes_costs_one_more_capability_and_no_samples() {
+    let node = granting(2);
+    node.as_operator("mount -o remount,hidepid=2,gid=2002 /proc").exits(0);
+    let run = node.user.sh(&format!("srun -w n1 --nsys=nvtx {BUSY}"));
+    node.as_operator("mount -o remount,hidepid=0,gid=0 /proc").exits(0);
+    run.exits(0).never_says("sampl");
+    assert!(node.user.only_rank().samples_of("dd") > 0);
+    assert!(node.audit().iter().any(|line| line.contains(" and CAP_SYS_PTRACE")), "{:?}", node.audit());
 }

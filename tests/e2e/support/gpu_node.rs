@@ -94,7 +94,7 @@ impl GpuNode {
 
     /// Runs one command on the node, as root.
     pub fn as_operator(&self, script: &str) -> Output {
-        self.site.sh(&format!("nsenter -m -u -t $(cat /run/slurmd-n1.pid) {script}"))
+        self.site.sh(&format!("nsenter -m -u -t $(cat /run/slurmd-n1.pid 2>/dev/null || echo 1) {script}"))
     }
 
     pub fn audit(&self) -> Vec<String> {
