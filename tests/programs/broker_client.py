@@ -1,5 +1,6 @@
 """Gets a broker from the helper. Then evaluates each line of stdin, a socket, and answers there."""
 
+import ctypes
 import errno
 import os
 import random
@@ -64,6 +65,21 @@ def noise(seed: int, count: int) -> list[str]:
         packet = (request()[:kept] + dice.randbytes(size))[:size]
         answers.add(send(packet, dice.choice([0, 1, 1, 1, 2, 253])))
     return sorted(answers)
+
+
+def beyond_the_kernel(call: int) -> list[tuple[int, int]]:
+    """The single bits that the broker allows, and that the kernel would refuse this process."""
+    libc, found = ctypes.CDLL(None, use_errno=True), []
+    for bit in range(24 * 8, 136 * 8):
+        packet = bytearray(request(at40=USER_ONLY | 1 << 21))
+        packet[24 + bit // 8] ^= 1 << bit % 8
+        if send(packet) == "granted":
+            fd = libc.syscall(call, bytes(packet[24:]), 0, -1, -1, 0)
+            if fd >= 0:
+                os.close(fd)
+            else:
+                found.append(divmod(bit, 8))
+    return found
 
 
 def count_until_the_end() -> int:

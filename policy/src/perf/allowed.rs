@@ -46,6 +46,7 @@ const SIZES: [u64; 9] = [64, 72, 80, 96, 104, 112, 120, 128, 136];
 const DISABLED: u64 = 1;
 const EXCLUDE_KERNEL: u64 = 1 << 5;
 const EXCLUDE_HV: u64 = 1 << 6;
+const EXCLUDE_CALLCHAIN_KERNEL: u64 = 1 << 21;
 /// disabled, inherit, exclude_{user,kernel,hv,idle}, mmap, comm, freq, enable_on_exec, task, watermark,
 /// precise_ip, sample_id_all, exclude_{guest,callchain_kernel,callchain_user}, mmap2, comm_exec,
 /// use_clockid, context_switch.
@@ -68,7 +69,7 @@ fn number(request: &Request, at: usize, size: usize) -> u64 {
 }
 
 impl Allowed {
-    pub fn check(request: Request, level: ParanoidLevel) -> Result<Allowed, Refusal> {
+    pub fn check(mut request: Request, level: ParanoidLevel) -> Result<Allowed, Refusal> {
         let require = |condition: bool, refusal| if condition { Ok(()) } else { Err(refusal) };
         let (kind, size, config) = (number(&request, 0, 4), number(&request, 4, 4), number(&request, 8, 8));
         let (options, branches) = (number(&request, 40, 8), number(&request, 72, 8));
@@ -91,6 +92,10 @@ impl Allowed {
         let branches_of_hypervisor = branches != 0 && branches & 3 == 0 && options & EXCLUDE_HV == 0;
         let sees_kernel = options & EXCLUDE_KERNEL == 0 || branches & BRANCH_KERNEL != 0 || branches_of_hypervisor;
         require(level.0 <= 1 || !sees_kernel, Refusal::Kernel)?;
+        // A sample that skids into the kernel would show its stack. Recent kernels refuse that at level 2.
+        if level.0 > 1 {
+            request.attr[40..48].copy_from_slice(&(options | EXCLUDE_CALLCHAIN_KERNEL).to_le_bytes());
+        }
         Ok(Allowed(request))
     }
 

@@ -29,6 +29,8 @@ fn kernel_samples_take_level_1() {
         assert_eq!((refusal(request, 1), refusal(request, 2)), (None, Some(Refusal::Kernel)));
     }
     for level in [1, 2] {
+        let passed_on = *Allowed::check(user, ParanoidLevel(level)).unwrap().request();
+        assert_eq!(passed_on, with(user, 40, if level == 2 { 1 << 21 } else { 0 }));
         assert_eq!(refusal(*Allowed::dummy(ParanoidLevel(level)).request(), 2).is_some(), level == 1);
     }
 }

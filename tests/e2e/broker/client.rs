@@ -91,6 +91,9 @@ fn forbidden_fields_and_noise_get_no_descriptor_and_do_no_harm() {
     }
     assert_eq!(client.eval("send(request(), kind=socket.SOCK_STREAM)"), "no answer");
     assert_eq!(client.eval("noise(seed=1, count=1500)"), "['EACCES', 'no answer']");
+    if kernel_level() == 2 {
+        assert_eq!(client.eval(&format!("beyond_the_kernel({})", nix::libc::SYS_perf_event_open)), "[]");
+    }
     assert_eq!(client.eval("unread_answers()"), "[16, 20]");
     assert_eq!(client.eval("ask()"), "granted");
 

@@ -61,7 +61,8 @@ fn a_step_through_the_broker_beside_one_on_a_node_at_level_2() {
     let measure = |level: i32| {
         node.set_level(level);
         let began = std::time::Instant::now();
-        node.user.sh("srun -w n1 --nsys=nvtx ./ranges 10").exits(0);
+        // nsys halves its rate where the kernel lets it copy stacks, and some do not at level 2.
+        node.user.sh("srun -w n1 --nsys=nvtx --nsys-args=--backtrace=none ./ranges 10").exits(0);
         let (seconds, rank) = (began.elapsed().as_secs_f64(), node.user.only_rank());
         assert_eq!(rank.manifest["granted"]["leases"].as_array().unwrap().len(), usize::from(level == 3));
         let samples = rank.samples_of("ranges") as f64;
