@@ -13,13 +13,13 @@ OUT := target/release
 RELEASE := --release --locked --target-dir target $(CARGO_FLAGS)
 SOURCES := Cargo.toml Cargo.lock $(shell find policy spank-plugin helper runner -path policy/fuzz -prune -o -type f -print)
 
-.PHONY: all install demo test test-all unit e2e privileged vm bench fuzz smoke lint clean
+.PHONY: all install demo test test-all test-gpu unit e2e privileged vm bench fuzz smoke lint clean
 .NOTPARALLEL:
 
 all:
 	$(CARGO) build $(RELEASE) -p slurm-nsys-plugin
 	$(CARGO) build $(RELEASE) -p slurm-nsys-preload
-	$(CARGO) build $(RELEASE) -p slurm-nsys-runner --bin slurm-nsys --bin prepare
+	$(CARGO) build $(RELEASE) -p slurm-nsys-runner --bin slurm-nsys --bin prepare --bin sweeper
 # Alone, so that it gets no feature that another crate asks of a library.
 	$(CARGO) build $(RELEASE) -p slurm-nsys-helper
 # The runner may start inside a container, with another libc or none.
@@ -34,12 +34,13 @@ install: $(if $(SLURM_VERSION)$(SLURM_HEADER),all,$(OUT)/.built)
 	install -D -m 644 $(OUT)/libspank_nsys.so '$(DESTDIR)$(LIBDIR)/slurm-nsys/spank_nsys.so'
 	install -D -m 755 $(OUT)/task '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/task'
 	install -D -m 755 $(OUT)/prepare '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/prepare'
+	install -D -m 755 $(OUT)/sweeper '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/sweeper'
 	install -D -m 644 $(OUT)/libnsys_perf.so '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/libnsys_perf.so'
 	install -D -m 4755 $(OUT)/helper '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/helper'
 	install -D -m 644 -t '$(DESTDIR)$(UNITDIR)' packaging/slurm-nsys-reap.timer
 	sed 's,/usr/libexec,$(PREFIX)/libexec,' packaging/slurm-nsys-reap.service \
 	    | install -m 644 /dev/stdin '$(DESTDIR)$(UNITDIR)/slurm-nsys-reap.service'
-	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/share/slurm-nsys/examples' packaging/examples/*.toml
+	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/share/slurm-nsys/examples' packaging/examples/*
 	install -D -m 755 $(OUT)/slurm-nsys '$(DESTDIR)$(PREFIX)/bin/slurm-nsys'
 	echo 'optional $(LIBDIR)/slurm-nsys/spank_nsys.so' \
 	    | install -D -m 644 /dev/stdin '$(DESTDIR)$(PREFIX)/share/slurm-nsys/plugstack.conf'
@@ -76,6 +77,12 @@ vm:
 bench:
 	$(call in_cluster,--gpus=a100,--nocapture privileged::benchmark)
 
+# On this machine, with the nsys on PATH.
+test-gpu:
+	@if ! nvidia-smi -L 2>/dev/null | grep -q ^GPU; then echo 'test-gpu: skipped, as this machine has no NVIDIA GPU'; exit; fi; \
+	$(MAKE) all SLURM_VERSION=$(or $(SLURM_VERSION),$(SLURM)) && SLURM_NSYS_PROGRAMS='$(abspath $(OUT))' \
+	    $(CARGO) test --locked -p slurm-nsys-tests --features in-cluster --test e2e -- --ignored --test-threads=1 gpu::
+
 # Needs cargo-fuzz.
 fuzz:
 	cd policy && $(CARGO) fuzz run --sanitizer=none perf_request -- -max_total_time=60 -max_len=200 -len_control=0
@@ -89,7 +96,8 @@ smoke:
 	$(MAKE) privileged NSYS=2022.4 ONLY=$(BROKER_SMOKE)
 	$(MAKE) privileged NSYS=2026.1 ONLY=$(BROKER_SMOKE)
 
-test-all: test vm
+test-all: test vm test-gpu
+	$(MAKE) e2e ONLY='--ignored window::'
 	$(MAKE) e2e privileged SLURM=22.05
 	$(MAKE) e2e privileged SLURM=26.05
 	$(MAKE) e2e NSYS=2022.4

@@ -4,6 +4,8 @@ use crate::file::{ComputeCapability, Policy};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+/// nsys has GPU metrics from this generation on.
+pub const TURING: ComputeCapability = ComputeCapability(7, 5);
 /// From this generation on, DCGM and a profiler can read the counters together.
 pub const HOPPER: ComputeCapability = ComputeCapability(9, 0);
 /// The most GPUs that one task may name to the helper.

@@ -2,9 +2,14 @@
 //! the job's environment and arguments hold nothing of ours.
 
 use crate::fields::{Reader, Writer};
+use crate::file::ComputeCapability;
 use crate::options::RawOptions;
 use crate::reply::Reply;
+use std::ffi::OsStr;
 use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 /// The name by which the runner finds the memory file among its descriptors.
 pub const MEMFD_NAME: &str = "slurm-nsys-handoff";
@@ -28,6 +33,21 @@ impl fmt::Display for StepId {
             StepId(number) => number.fmt(f),
         }
     }
+}
+
+pub fn mount_namespace() -> Option<u64> {
+    Some(std::fs::metadata("/proc/self/ns/mnt").ok()?.ino())
+}
+
+/// A folder above the reports, opened before the task could enter a container.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostFolder {
+    pub fd: i32,
+    pub path: PathBuf,
+    /// How many components of the output pattern it stands for.
+    pub depth: usize,
+    /// The mount namespace in which it has that path.
+    pub namespace: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -61,6 +81,16 @@ pub struct Handoff {
     pub gpus: Vec<String>,
     /// The PCI addresses of the task's GPUs, if metrics can be asked of them.
     pub metrics_gpus: Vec<String>,
+    /// That of the oldest GPU that the task can open.
+    pub capability: Option<ComputeCapability>,
+    /// The driver's CUDA release: 12080 is 12.8.
+    pub driver_cuda: Option<u32>,
+    /// How many of the step's ranks on this node are profiled, and how many are not.
+    pub profiled_here: u32,
+    pub unprofiled_here: u32,
+    /// The memory file in which runners tell the sweeper where they work.
+    pub trail_fd: Option<i32>,
+    pub host_folder: Option<HostFolder>,
 }
 
 impl Handoff {
@@ -81,6 +111,17 @@ impl Handoff {
         out.each("note", &self.notes);
         out.each("lease-fd", self.lease_fd);
         out.each("metrics-gpu", &self.metrics_gpus);
+        out.each("capability", self.capability.map(|ComputeCapability(major, minor)| format!("{major}.{minor}")));
+        out.each("driver-cuda", self.driver_cuda);
+        out.text("profiled-here", self.profiled_here);
+        out.text("unprofiled-here", self.unprofiled_here);
+        out.each("trail-fd", self.trail_fd);
+        if let Some(folder) = &self.host_folder {
+            out.text("folder-fd", folder.fd);
+            out.bytes("folder", folder.path.as_os_str().as_bytes());
+            out.text("folder-depth", folder.depth);
+            out.text("folder-namespace", folder.namespace);
+        }
         self.reply.write(&mut out);
         self.options.write(&mut out);
         out.0
@@ -89,6 +130,14 @@ impl Handoff {
     pub fn decode(bytes: &[u8]) -> Handoff {
         let fields = Reader(bytes);
         let number = |key| fields.one(key).unwrap_or(0);
+        let host_folder = || {
+            Some(HostFolder {
+                fd: fields.one("folder-fd")?,
+                path: OsStr::from_bytes(fields.bytes("folder")?).into(),
+                depth: fields.one("folder-depth")?,
+                namespace: fields.one("folder-namespace")?,
+            })
+        };
         Handoff {
             options: RawOptions::read(&fields),
             job: number("job"),
@@ -107,6 +156,12 @@ impl Handoff {
             lease_fd: fields.one("lease-fd"),
             reply: Reply::read(&fields),
             metrics_gpus: fields.all("metrics-gpu"),
+            capability: fields.one::<String>("capability").and_then(|text| text.try_into().ok()),
+            driver_cuda: fields.one("driver-cuda"),
+            profiled_here: number("profiled-here"),
+            unprofiled_here: number("unprofiled-here"),
+            trail_fd: fields.one("trail-fd"),
+            host_folder: host_folder(),
         }
     }
 }
@@ -133,6 +188,12 @@ mod tests {
             lease_fd: Some(12),
             reply: Reply { denied: true, max_ranks: Some(8), leases: vec!["dcgm".into()], ..Reply::failed("e".into()) },
             metrics_gpus: vec!["0000:07:00.0".into()],
+            capability: Some(ComputeCapability(7, 5)),
+            driver_cuda: Some(12080),
+            profiled_here: 2,
+            unprofiled_here: 5,
+            trail_fd: Some(13),
+            host_folder: Some(HostFolder { fd: 14, path: "/home".into(), depth: 2, namespace: 9 }),
             node_lead: 2,
             runner_fd: 11,
             program: Some(b"\xff =".to_vec()),

@@ -65,7 +65,7 @@ pub const SPECS: &[Spec] = &[
         name: "nsys-capture",
         takes: Takes::Value,
         value: "WHEN",
-        help: "When to collect: all (default) or time:FROM-[TO]; the program always runs on",
+        help: "When to collect: all (default), cuda-api, nvtx:NAME, time:FROM-[TO] or manual; the program always runs on",
     },
     Spec {
         opt: Opt::Sample,

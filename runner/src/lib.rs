@@ -1,6 +1,7 @@
 //! The parts of slurm-nsys that run as the user.
 
 pub mod cli;
+pub mod control;
 pub mod manifest;
 pub mod nsys;
 pub mod prepare;

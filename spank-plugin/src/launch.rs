@@ -7,7 +7,7 @@ use slurm_nsys_policy::handoff::{self, Handoff};
 use std::ffi::{CString, OsStr};
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, IntoRawFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -20,8 +20,9 @@ pub fn libexec() -> PathBuf {
         .unwrap_or_else(|| "/usr/libexec/slurm-nsys".into())
 }
 
-/// The runner is started through a descriptor, which stays valid inside a container.
-pub fn through_runner(spank: Spank, handoff: &mut Handoff) -> Result<(), String> {
+/// The runner is started through a descriptor, which stays valid inside a container. It
+/// inherits these others too.
+pub fn through_runner(spank: Spank, handoff: &mut Handoff, mut inherited: Vec<OwnedFd>) -> Result<(), String> {
     if !sys::can_prepend() {
         let argv = spank.argv();
         if is_multi_prog(&argv) {
@@ -33,22 +34,26 @@ pub fn through_runner(spank: Spank, handoff: &mut Handoff) -> Result<(), String>
     }
     let path = libexec().join("task");
     let broken = |error: io::Error| {
-        format!("cannot start {}: {error}. Ask your operators to reinstall slurm-nsys.", path.display())
+        let is_in_container = fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| !map.contains("4294967295"));
+        let fix = if is_in_container { "list spank_nsys.so ahead of pyxis" } else { "reinstall slurm-nsys" };
+        format!("cannot start {}: {error}. Ask your operators to {fix}.", path.display())
     };
     let runner = File::open(&path).map_err(broken)?;
     if runner.metadata().map_err(broken)?.permissions().mode() & 0o001 == 0 {
         return Err(broken(io::ErrorKind::PermissionDenied.into()));
     }
     handoff.runner_fd = runner.as_raw_fd();
-    let note = write_handoff(handoff).map_err(broken)?;
-    fcntl(&runner, FcntlArg::F_SETFD(FdFlag::empty())).map_err(|errno| broken(errno.into()))?;
+    inherited.extend([runner.into(), write_handoff(handoff).map_err(broken)?.into()]);
+    for fd in &inherited {
+        fcntl(fd, FcntlArg::F_SETFD(FdFlag::empty())).map_err(|errno| broken(errno.into()))?;
+    }
 
     let name = CString::new(format!("/proc/self/fd/{}", handoff.runner_fd)).unwrap_or_default();
     if !spank.put_in_front(name) {
         return Err("Slurm did not let the plugin change the task's command.".into());
     }
-    // The runner closes both.
-    let _ = (runner.into_raw_fd(), note.into_raw_fd());
+    // The runner closes them.
+    std::mem::forget(inherited);
     Ok(())
 }
 

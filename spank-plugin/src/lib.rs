@@ -5,9 +5,11 @@
 //! fail. A problem on a node is reported by the task, as the user.
 
 mod client;
+mod host;
 mod launch;
 mod prepare;
 mod record;
+mod sweep;
 mod sys;
 mod task;
 
@@ -44,7 +46,10 @@ fn options_complete(spank: Spank) {
         Context::Stepd => {
             let profiled =
                 task::options_of_step(spank, given).filter(|(step, options)| task::is_profiled(*step, options));
-            profiled.and_then(|(step, options)| record::write(spank, step, options));
+            if let Some((step, options)) = profiled {
+                record::write(spank, step, options);
+                sweep::prepare();
+            }
         }
         Context::Other => {}
     }
@@ -53,4 +58,9 @@ fn options_complete(spank: Spank) {
 fn task_init(spank: Spank) {
     let given = options().clone();
     task::prepare(spank, given);
+}
+
+fn exit(spank: Spank) {
+    record::remove();
+    sweep::run(spank);
 }

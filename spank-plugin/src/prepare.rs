@@ -16,7 +16,7 @@ use std::time::Duration;
 
 /// More than its own limits on NVML and on the helper add up to.
 const PATIENCE: Duration = Duration::from_secs(180);
-const DEVICES: &str = "CUDA_VISIBLE_DEVICES";
+const DEVICES: [&str; 3] = ["CUDA_VISIBLE_DEVICES", "SLURM_STEP_GPUS", "SLURM_JOB_GPUS"];
 
 /// Completes the handoff. The socket that holds the leases, if any, is for the runner to inherit.
 pub fn run(spank: Spank, handoff: &mut Handoff) -> io::Result<Option<UnixStream>> {
@@ -26,7 +26,7 @@ pub fn run(spank: Spank, handoff: &mut Handoff) -> io::Result<Option<UnixStream>
     ours.set_write_timeout(Some(PATIENCE))?;
     let mut child = Command::new(libexec().join("prepare"))
         .env_clear()
-        .envs(spank.getenv(DEVICES).map(|value| (DEVICES, OsString::from_vec(value))))
+        .envs(DEVICES.iter().filter_map(|name| Some((name, OsString::from_vec(spank.getenv(name)?)))))
         .stdin(OwnedFd::from(theirs))
         .stdout(OwnedFd::from(helpers_end))
         .stderr(Stdio::null())

@@ -1,4 +1,4 @@
-//! Records the step for the helper. This is all that the plugin does as root.
+//! Records the step for the helper. This runs as root.
 
 use crate::sys::{self, Item, Spank};
 use nix::fcntl::{Flock, FlockArg};

@@ -42,20 +42,23 @@ unsafe extern "C" {
 
 type Prepend = unsafe extern "C" fn(Spank, c_int, *const *const c_char) -> c_int;
 
-/// The items of `spank_get_item` that are one `uint32_t`.
+/// The items of `spank_get_item` that are one integer of 32 bits.
 #[derive(Clone, Copy)]
 pub enum Item {
     JobUid = 0,
+    JobGid = 1,
     JobId = 2,
     StepId = 3,
     NodeId = 5,
     LocalTasks = 6,
     TotalTasks = 7,
     TaskGlobalId = 12,
+    TaskExitStatus = 13,
 }
 const S_JOB_ARGV: c_int = 9;
 const S_JOB_ENV: c_int = 10;
 const S_JOB_LOCAL_TO_GLOBAL_ID: c_int = 17;
+const S_JOB_SUPPLEMENTARY_GIDS: c_int = 19;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Context {
@@ -106,7 +109,7 @@ impl Spank {
 
     pub fn number(self, item: Item) -> Option<u32> {
         let mut value = 0u32;
-        // SAFETY: every `Item` takes one `uint32_t *`.
+        // SAFETY: every `Item` takes a pointer to one such integer.
         (unsafe { spank_get_item(self, item as c_int, &raw mut value) } == 0).then_some(value)
     }
 
@@ -115,6 +118,15 @@ impl Spank {
         // SAFETY: this item takes a `uint32_t` and a `uint32_t *`.
         let status = unsafe { spank_get_item(self, S_JOB_LOCAL_TO_GLOBAL_ID, local, &raw mut value) };
         (status == 0).then_some(value)
+    }
+
+    pub fn groups(self) -> Vec<u32> {
+        let (mut list, mut count): (*const libc::gid_t, c_int) = (ptr::null(), 0);
+        // SAFETY: this item takes a `gid_t **` and an `int *`, and yields an array of that length.
+        unsafe {
+            spank_get_item(self, S_JOB_SUPPLEMENTARY_GIDS, &raw mut list, &raw mut count);
+            if list.is_null() { Vec::new() } else { std::slice::from_raw_parts(list, count.max(0) as usize).to_vec() }
+        }
     }
 
     /// A variable of the job, of any length.
@@ -235,6 +247,11 @@ extern "C" fn slurm_spank_task_init(spank: Spank, _: c_int, _: *const *const c_c
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn slurm_spank_exit(_: Spank, _: c_int, _: *const *const c_char) -> c_int {
-    never_fail(crate::record::remove)
+extern "C" fn slurm_spank_task_exit(spank: Spank, _: c_int, _: *const *const c_char) -> c_int {
+    never_fail(|| crate::sweep::task_ended(spank))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn slurm_spank_exit(spank: Spank, _: c_int, _: *const *const c_char) -> c_int {
+    never_fail(|| crate::exit(spank))
 }

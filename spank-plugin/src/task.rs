@@ -2,13 +2,14 @@
 //! with the task's own stderr.
 
 use crate::sys::{self, Item, Spank};
-use crate::{launch, prepare};
+use crate::{host, launch, prepare, sweep};
 use slurm_nsys_policy::file::{self, Policy};
 use slurm_nsys_policy::gpu;
 use slurm_nsys_policy::handoff::{Handoff, StepId};
 use slurm_nsys_policy::options::{Opt, RawOptions, SPECS};
 use slurm_nsys_policy::request::Request;
 use slurm_nsys_policy::text::say;
+use std::os::fd::AsRawFd;
 
 /// A task's place in its step, numbered across all components as `SLURM_PROCID` is.
 struct Place {
@@ -96,12 +97,19 @@ fn profile_if_selected(spank: Spank, request: &Request, place: &Place, mut hando
     if !selected.contains(&place.rank) {
         return;
     }
+    if spank.getenv("SLURM_CONTAINER").is_some_and(|bundle| !bundle.is_empty()) {
+        let reason = "Slurm's own --container cannot be profiled, as Slurm would look for the profiler in the \
+            bundle. Start the container with Apptainer or pyxis, or run nsys from inside it.";
+        return give_up(reason, place.rank == request.ranks.lowest(), request.strict);
+    }
     if let Some(highest) = request.ranks.highest_named().filter(|highest| *highest > last) {
         let reason = format!("--nsys-ranks names rank {highest}, but this step has only ranks 0 to {last}.");
         handoff.unmet.push(reason);
     }
     handoff.job = spank.number(Item::JobId).unwrap_or(0);
     handoff.node_lead = selected[0];
+    handoff.profiled_here = selected.len() as u32;
+    handoff.unprofiled_here = (place.on_node.len() - selected.len()) as u32;
     handoff.local_task = place.on_node.iter().position(|rank| *rank == place.rank).unwrap_or(0) as u32;
     handoff.position = request.ranks.position(place.rank, spank.number(Item::NodeId).unwrap_or(0));
     handoff.node =
@@ -109,7 +117,7 @@ fn profile_if_selected(spank: Spank, request: &Request, place: &Place, mut hando
 
     let has_rules = add_policy(&mut handoff);
     let mut lease = None;
-    if has_rules || (request.gpu_metrics.is_some() && gpu::has_driver()) {
+    if has_rules || gpu::has_driver() {
         lease = prepare::run(spank, &mut handoff).unwrap_or_else(|error| {
             let node = &handoff.node;
             handoff.unmet.push(format!(
@@ -126,9 +134,13 @@ fn profile_if_selected(spank: Spank, request: &Request, place: &Place, mut hando
         );
         return give_up(&reason, handoff.position == most, request.strict);
     }
-    match launch::through_runner(spank, &mut handoff) {
-        // The runner closes it.
-        Ok(()) => std::mem::forget(lease),
+    let trails = sweep::trails();
+    handoff.trail_fd = trails.as_ref().map(AsRawFd::as_raw_fd);
+    let (folder, host_folder) = host::open_folder(spank, &request.output).unzip();
+    handoff.host_folder = host_folder;
+    let inherited = [lease.map(Into::into), trails.map(Into::into), folder].into_iter().flatten().collect();
+    match launch::through_runner(spank, &mut handoff, inherited) {
+        Ok(()) => {}
         Err(reason) => give_up(&reason, place.rank == handoff.node_lead, request.strict),
     }
 }

@@ -1,4 +1,4 @@
-//! Downloads that outlive a run: root file systems, nsys and Julia.
+//! Downloads that outlive a run: root file systems, nsys, Julia and Apptainer.
 
 use crate::{Options, process};
 use anyhow::{Context, Result};
@@ -32,7 +32,7 @@ pub fn nsys(options: &Options) -> Part {
 }
 
 pub fn tools(options: &Options) -> Option<Part> {
-    (options.nsys == "2026.1").then_some(Part("tools", "julia"))
+    (options.nsys == "2026.1").then_some(Part("tools", "all"))
 }
 
 pub fn lock(path: &Path) -> Result<Flock<File>> {

@@ -4,7 +4,7 @@
 #   fetch.sh vm SUITE DEST       the same as a disk image, with a kernel and systemd
 #   fetch.sh debs SUITE DEST     the nsys of that Debian suite
 #   fetch.sh conda VERSION DEST  the nsys inside conda-forge's nsight-compute
-#   fetch.sh tools julia DEST    a conda environment with Julia and Python
+#   fetch.sh tools all DEST      a conda environment with Julia, Python and Apptainer
 # Raise the revision when a recipe changes what it makes.
 # Revision: 1
 set -euo pipefail
@@ -76,7 +76,7 @@ conda)
     ln -s ../target-linux-x64/nsys "$work/out/bin/nsys"
     ;;
 tools)
-    conda --prefix "$work/out" --relocate-prefix /opt/conda julia=1.12 python
+    conda --prefix "$work/out" --relocate-prefix /opt/conda julia=1.12 python apptainer
     # From glibc 2.41 on, Julia cannot load a library that asks for an executable stack.
     conda --prefix "$work/patchelf" 'patchelf>=0.18'
     "$work/patchelf/bin/patchelf" --clear-execstack "$(realpath "$work/out/lib/libopenlibm.so")"

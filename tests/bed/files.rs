@@ -36,10 +36,12 @@ pub fn write_all(options: &Options) -> Result<()> {
     append("/etc/group", "profilers:x:2100:user1\n")?;
     fs::write("/etc/hosts", format!("127.0.0.1 localhost\n{ADDRESS} login {}\n", nodes(options).join(" ")))?;
     let _ = fs::remove_file("/etc/resolv.conf");
+    fs::write("/etc/resolv.conf", "")?;
     fs::write("/etc/nsswitch.conf", "passwd: files\ngroup: files\nshadow: files\nhosts: files\n")?;
     symlink("/opt/nsys/bin/nsys", "/usr/local/bin/nsys")?;
     if Path::new("/opt/conda").exists() {
         symlink("/opt/conda/bin/julia", "/usr/local/bin/julia")?;
+        symlink("/opt/conda/bin/apptainer", "/usr/local/bin/apptainer")?;
     }
 
     let mut key = [0; 128];

@@ -94,3 +94,22 @@ fn all_three_commands_list_the_options() {
         assert!(help.stdout.contains("--nsys-ranks=RANKS"), "{help}");
     }
 }
+
+#[test]
+fn a_julia_project_with_cuda_jl_5_2_is_told_of_external_before_it_starts() {
+    let user = User::new();
+    user.write("julia", "#!/bin/sh\necho started >&2");
+    user.sh("mkdir -p old/src new; touch old/Project.toml").exits(0);
+    user.write("old/Manifest.toml", "[[deps.CUDA]]\nversion = \"5.2.0\"\n");
+    user.write("new/Manifest.toml", "[[deps.CUDA]]\nversion = \"5.3.2\"\n");
+    let srun = "srun --nsys=nvtx --nsys-sample=none";
+    for way in
+        ["SRUN ./julia --project=old a.jl", "JULIA_PROJECT=old SRUN ./julia", "cd old/src; SRUN ../../julia --project"]
+    {
+        let run = user.sh(&way.replace("SRUN", srun)).exits(0).says("has CUDA.jl 5.2.0").says("external=true");
+        assert!(run.stderr.ends_with("started\n"), "{run}");
+    }
+    user.sh(&format!("JULIA_PROJECT=old {srun} ./julia --project=new a.jl --project=old"))
+        .exits(0)
+        .never_says("CUDA.jl");
+}

@@ -2,16 +2,21 @@
 
 mod support;
 
+mod at_the_limit;
 mod bad_input;
 mod batch;
 mod broker;
 mod conda;
+mod containers;
+mod control;
 mod environment;
 mod faults;
+mod gpu;
 mod launch;
 mod mpi;
 mod privileged;
 mod reports;
+mod salvage;
 mod same_job;
 mod signals;
 mod site;

@@ -49,3 +49,43 @@ fn a_window_that_never_opened_is_reported() {
         .says("the window was to open at 3600 s");
     assert_eq!(user.only_rank().text("outcome"), "no-report");
 }
+
+#[test]
+fn each_nvtx_range_gives_a_numbered_report_and_the_program_runs_on() {
+    let user = User::new();
+    user.build_ranges();
+    // Each range starts once the report of the one before it is there.
+    let program = r#"for n in "" .2 .3; do ./ranges 1 "My Step"; until [ -e nsys-*/rank0000$n.nsys-rep ]; do sleep 0.1; done; done; exit 9"#;
+    let run = user.sh(&format!("srun --nsys=nvtx --nsys-capture='nvtx:My Step' bash -c '{program}'"));
+    run.exits(9).prints(&"1 steps done\n".repeat(3));
+    let rank = user.only_rank();
+    assert_eq!(rank.manifest["files"].as_array().unwrap().len(), 3);
+    let ranges = "select group_concat(text) from NVTX_EVENTS where text is not null";
+    assert_eq!([1, 2, 3].map(|number| rank.sql_of(number, ranges)), ["My Step"; 3]);
+}
+
+#[test]
+#[ignore = "converts a hundred reports: make test-all"]
+fn ranges_beyond_the_limit_are_not_captured_and_the_user_is_told() {
+    let user = User::new();
+    user.build_ranges();
+    let program = "until grep -q limit nsys-*/*.json; do ./ranges 2; done >/dev/null; ./ranges 1";
+    let run = user.sh(&format!("srun --nsys=nvtx --nsys-sample=none --nsys-capture=nvtx:compute sh -c '{program}'"));
+    run.exits(0).prints("1 steps done\n").says("after 100 ranges");
+    assert_eq!(user.only_rank().manifest["files"].as_array().unwrap().len(), 100);
+}
+
+#[test]
+fn each_kind_of_window_that_never_opened_is_reported_once_with_its_likely_reason() {
+    let cases = [
+        ("nvtx:Compute", "no NVTX range named 'Compute'"),
+        ("manual", "nobody ran slurm-nsys start"),
+        ("cuda-api", "it takes CUDA tracing"),
+    ];
+    for (capture, reason) in cases {
+        let user = User::new();
+        user.build_ranges();
+        user.sh(&format!("srun -N1 -n2 --nsys-capture={capture} ./ranges 1")).exits(0).says(reason);
+        assert!(user.ranks().iter().all(|rank| rank.text("outcome") == "no-report" && !rank.scratch_exists()));
+    }
+}

@@ -1,4 +1,4 @@
-/* Usage: ranges [STEPS]. Each step takes 100 ms: an NVTX range of work, and one of sleep. */
+/* Usage: ranges [STEPS [NAME]]. Each step takes 100 ms: an NVTX range of work, and one of sleep. */
 #include <nvtx3/nvToolsExt.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,7 +15,7 @@ int main(int argc, char **argv) {
     int steps = argc > 1 ? atoi(argv[1]) : 5;
     volatile double sum = 0;
     for (int step = 0; step < steps; step++) {
-        nvtxRangePushA("compute");
+        nvtxRangePushA(argc > 2 ? argv[2] : "compute");
         for (double end = now() + 0.07; now() < end;)
             for (int i = 1; i < 10000; i++) sum += 1.0 / i;
         nvtxRangePop();

@@ -44,6 +44,7 @@ const OTHER: &[&str] = &[
 pub struct Api(&'static str);
 
 impl Api {
+    pub const CUDA: Api = Api("cuda");
     pub const MPI: Api = Api("mpi");
     pub const NVTX: Api = Api("nvtx");
 

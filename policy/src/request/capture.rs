@@ -4,32 +4,59 @@ use crate::duration::Seconds;
 use crate::text::quote;
 use std::str::FromStr;
 
+/// How many ranges one rank captures.
+pub const MAX_RANGES: u32 = 100;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Capture {
     #[default]
     All,
+    /// From `cudaProfilerStart` to `cudaProfilerStop`.
+    CudaApi,
+    /// The ranges of this name, or `NAME@DOMAIN`.
+    Nvtx(String),
     /// Counted from the program's start. `to` is later than `from`.
     Time { from: Seconds, to: Option<Seconds> },
+    /// From `slurm-nsys start` to `stop`.
+    Manual,
+}
+
+impl Capture {
+    /// Whether the program opens the windows.
+    pub fn is_by_range(&self) -> bool {
+        matches!(self, Capture::CudaApi | Capture::Nvtx(_))
+    }
+
+    pub fn can_repeat(&self) -> bool {
+        self.is_by_range() || *self == Capture::Manual
+    }
 }
 
 impl FromStr for Capture {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let lower = text.trim().to_ascii_lowercase();
-        if lower == "all" {
-            return Ok(Capture::All);
-        }
-        let (from, to) = lower
-            .split_once(':')
-            .filter(|(kind, _)| kind.trim() == "time")
-            .and_then(|(_, window)| window.split_once('-'))
-            .ok_or_else(|| {
-                format!(
-                    "{} is not a capture. Write all or time:FROM-[TO], such as time:30-2m or time:5m-.",
-                    quote(text)
-                )
-            })?;
+        let (kind, detail) = text.split_once(':').map_or((text, None), |(kind, detail)| (kind, Some(detail.trim())));
+        let window = match (kind.trim().to_ascii_lowercase().as_str(), detail) {
+            ("all", None) => return Ok(Capture::All),
+            ("cuda-api" | "cudaprofilerapi", None) => return Ok(Capture::CudaApi),
+            ("manual", None) => return Ok(Capture::Manual),
+            ("nvtx", None | Some("")) => {
+                return Err("the range has no name. Write nvtx:NAME, such as nvtx:epoch.".into());
+            }
+            ("nvtx", Some(name)) if name.contains(char::is_control) => {
+                return Err(format!("the name {} holds a control character. Retype it.", quote(name)));
+            }
+            ("nvtx", Some(name)) => return Ok(Capture::Nvtx(name.into())),
+            ("time", Some(window)) => window.split_once('-'),
+            _ => None,
+        };
+        let (from, to) = window.ok_or_else(|| {
+            format!(
+                "{} is not a capture. Write all, cuda-api, nvtx:NAME, manual, or time:FROM-[TO] such as time:30-2m.",
+                quote(text)
+            )
+        })?;
         let from = from.parse()?;
         let to = Some(to.trim()).filter(|to| !to.is_empty());
         let to = to.map(str::parse).transpose()?;
@@ -56,8 +83,15 @@ mod tests {
     }
 
     #[test]
+    fn a_ranges_name_keeps_its_letter_case_and_its_colons() {
+        assert_eq!("NVTX: Model::Step 1".parse(), Ok(Capture::Nvtx("Model::Step 1".into())));
+    }
+
+    #[test]
     fn empty_and_malformed_windows_are_refused() {
-        for text in ["", "time:5", "time:-5", "time:5-5", "time:9-2", "time:a-b", "tim:1-2"] {
+        for text in
+            ["", "time:5", "time:-5", "time:5-5", "time:9-2", "time:a-b", "tim:1-2", "nvtx", "nvtx: ", "manual:1"]
+        {
             assert!(text.parse::<Capture>().is_err(), "{text}");
         }
     }

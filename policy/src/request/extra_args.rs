@@ -37,7 +37,7 @@ impl ExtraArgs {
 }
 
 /// `--name` of `--name=value`, and `-n` of `-nvalue`.
-fn flag_of(word: &str) -> &str {
+pub fn flag_of(word: &str) -> &str {
     if word.starts_with("--") {
         word.split_once('=').map_or(word, |(flag, _)| flag)
     } else {

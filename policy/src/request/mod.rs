@@ -9,8 +9,8 @@ mod ranks;
 mod sample;
 
 pub use api::{Api, Trace};
-pub use capture::Capture;
-pub use extra_args::ExtraArgs;
+pub use capture::{Capture, MAX_RANGES};
+pub use extra_args::{ExtraArgs, flag_of};
 pub use metrics::GpuMetrics;
 pub use output::{JobNames, OutputPattern};
 pub use ranks::Ranks;

@@ -30,6 +30,14 @@ pub struct OutputPattern(Vec<Part>);
 const MAX_WIDTH: usize = 10;
 
 impl OutputPattern {
+    /// The folders at its start whose names hold no field.
+    pub fn fixed_part(&self) -> PathBuf {
+        let literal = |part: &Part| if let Part::Literal(c) = part { Some(*c) } else { None };
+        let start: String = self.0.iter().map_while(literal).collect();
+        let is_all = start.chars().count() == self.0.len();
+        start[..if is_all { start.len() } else { start.rfind('/').map_or(0, |slash| slash + 1) }].into()
+    }
+
     pub fn expand(&self, names: &JobNames) -> PathBuf {
         let mut out = Vec::new();
         for part in &self.0 {

@@ -7,5 +7,6 @@
 #[allow(unsafe_code)]
 #[unsafe(no_mangle)]
 extern "C" fn main() -> std::ffi::c_int {
-    slurm_nsys_runner::task::main(std::env::args_os().skip(1).collect())
+    let mut arguments = std::env::args_os();
+    slurm_nsys_runner::task::main(arguments.next().unwrap_or_default(), arguments.collect())
 }

@@ -64,8 +64,7 @@ pub fn status(as_json: bool) -> Result<ExitCode> {
 
 pub fn restore() -> Result<ExitCode> {
     require_root()?;
-    let prefix = std::env::current_exe()?.ancestors().nth(2).context("cannot find the installation")?.to_owned();
-    let helper = prefix.join("libexec/slurm-nsys/helper");
+    let helper = super::libexec()?.join("helper");
     let undone =
         Command::new(&helper).arg("restore").status().with_context(|| format!("cannot run {}", helper.display()))?;
     if !undone.success() {

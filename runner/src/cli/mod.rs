@@ -1,9 +1,12 @@
 //! The `slurm-nsys` command. Exit status 0: fine; 1: a problem was found; 2: usage.
 
+mod capture;
 mod explain;
 mod leases;
 mod policy;
 
+use crate::control::Order;
+use anyhow::Context;
 use clap::Parser;
 use std::process::ExitCode;
 
@@ -11,6 +14,16 @@ use std::process::ExitCode;
 #[derive(Parser)]
 #[command(name = "slurm-nsys", version)]
 enum Command {
+    /// Open a capture on all ranks of a job of yours that runs with --nsys-capture=manual
+    Start {
+        #[arg(value_name = "JOB[.STEP]")]
+        target: capture::Target,
+    },
+    /// Close the capture on all ranks of a job of yours, and print the reports; the job runs on
+    Stop {
+        #[arg(value_name = "JOB[.STEP]")]
+        target: capture::Target,
+    },
     /// Work with the operators' policy file
     #[command(subcommand)]
     Policy(policy::Command),
@@ -23,8 +36,14 @@ enum Command {
     Restore,
 }
 
+fn libexec() -> anyhow::Result<std::path::PathBuf> {
+    Ok(std::env::current_exe()?.ancestors().nth(2).context("cannot find the installation")?.join("libexec/slurm-nsys"))
+}
+
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
+        Command::Start { target } => capture::run(Order::Start, &target),
+        Command::Stop { target } => capture::run(Order::Stop, &target),
         Command::Policy(command) => policy::run(command),
         Command::Status { json } => leases::status(json),
         Command::Restore => leases::restore(),

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-/// Each long flag, with the quoted words of its description: its values are among them.
+/// Each flag, with the quoted words of its description: its values are among them.
 #[derive(Debug, Default)]
 pub struct Help(HashMap<String, Vec<String>>);
 
@@ -13,6 +13,9 @@ impl Help {
         for line in text.lines() {
             if let Some(flag) = heading(line) {
                 flags.entry(flag.into()).or_default();
+                let short =
+                    line.split_whitespace().find_map(|word| word.strip_suffix(',').filter(|word| word.len() == 2));
+                flags.extend(short.map(|short| (short.into(), Vec::new())));
                 current = Some(flag);
             } else if let Some(values) = current.and_then(|flag| flags.get_mut(flag)) {
                 values.extend(line.split('\'').skip(1).step_by(2).map(String::from));
@@ -23,6 +26,18 @@ impl Help {
 
     pub fn has(&self, flag: &str) -> bool {
         self.0.contains_key(flag)
+    }
+
+    /// Those of the words that are flags of this command, or their values.
+    pub fn own_words(&self, words: &[String]) -> Vec<String> {
+        let mut is_own = false;
+        let keep = |word: &&String| {
+            if word.starts_with('-') {
+                is_own = self.has(slurm_nsys_policy::request::flag_of(word));
+            }
+            is_own
+        };
+        words.iter().filter(keep).cloned().collect()
     }
 
     /// This install's spelling of a flag's value, if it has the value.
@@ -56,5 +71,7 @@ mod tests {
         assert_eq!(help.value("--trace", "cudnn-verbose"), Some("cuDNN-verbose"));
         assert_eq!(help.value("--trace", "osrt"), Some("osrt"));
         assert_eq!(help.value("--trace", "true"), None);
+        let words = ["--other", "a", "-t", "b", "-x1", "--late=c"].map(String::from);
+        assert_eq!(help.own_words(&words), ["-t", "b", "--late=c"]);
     }
 }

@@ -1,7 +1,7 @@
 //! Chooses the nsys to run.
 
 use nix::unistd::{AccessFlags, access};
-use slurm_nsys_policy::file::Install;
+use slurm_nsys_policy::file::{ComputeCapability, Install};
 use slurm_nsys_policy::request::Use;
 use slurm_nsys_policy::text::{quote, unknown};
 use std::env;
@@ -34,7 +34,13 @@ fn locate(install: &Install) -> Option<PathBuf> {
     }
 }
 
-pub fn choose(wanted: &Use, installs: &[Install], node: &str) -> Result<PathBuf, String> {
+/// `capability` is that of the node's oldest GPU.
+pub fn choose(
+    wanted: &Use,
+    installs: &[Install],
+    capability: Option<ComputeCapability>,
+    node: &str,
+) -> Result<PathBuf, String> {
     match wanted {
         Use::Path(path) => {
             let path = absolute(path.as_ref());
@@ -61,10 +67,31 @@ pub fn choose(wanted: &Use, installs: &[Install], node: &str) -> Result<PathBuf,
         Use::FirstThatFits if installs.is_empty() => on_path().ok_or_else(|| {
             format!("nsys is not on the job's PATH on {node}. Load its module, or pass --nsys-use=PATH.")
         }),
-        Use::FirstThatFits => installs.iter().find_map(locate).ok_or_else(|| {
-            format!(
-                "no nsys that the policy lists is installed on {node}. Tell your operators, or pass --nsys-use=PATH."
-            )
-        }),
+        Use::FirstThatFits => {
+            let fits = |install: &&Install| capability.is_none() || install.min_compute_capability <= capability;
+            installs.iter().filter(fits).find_map(locate).ok_or_else(|| {
+                let what = if installs.iter().find_map(locate).is_some() { "fits the GPUs" } else { "is installed" };
+                format!("no nsys that the policy lists {what} on {node}. Tell your operators, or pass --nsys-use=PATH.")
+            })
+        }
     }
+}
+
+/// nsys looks for its importer in one place only, and Debian, for one, puts it elsewhere.
+pub fn importer(nsys: &Path) -> Option<PathBuf> {
+    let nsys = nsys.canonicalize().ok()?;
+    let roots = nsys.ancestors().skip(2).take(2).chain([Path::new("/usr/lib/nsight-systems")]);
+    let is_for_hosts = |folder: &PathBuf| {
+        folder
+            .file_name()
+            .and_then(|name| name.to_str())
+            .is_some_and(|name| name.starts_with("host") || name.starts_with("linux-"))
+    };
+    let folders = roots.flat_map(|root| root.read_dir().into_iter().flatten().flatten()).map(|entry| entry.path());
+    let search = env::var_os("PATH").unwrap_or_default();
+    let mut files = folders
+        .filter(is_for_hosts)
+        .chain(env::split_paths(&search))
+        .map(|folder| absolute(&folder.join("QdstrmImporter")));
+    files.find(|path| is_executable(path))
 }

@@ -1,8 +1,7 @@
 //! nsys's numbers for GPUs. They need not be NVML's or CUDA's, so they are matched by PCI address.
 
 use super::help::Help;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
+use slurm_nsys_policy::text::clean;
 
 /// This install's spelling of the flag that lists the GPUs.
 pub fn devices_flag(help: &Help) -> Option<&'static str> {
@@ -16,10 +15,44 @@ pub fn number_of(listing: &str, pci: &str) -> Option<u32> {
     lines.find_map(|line| line.trim().split_once(':')?.0.parse().ok())
 }
 
-/// A GPU takes one collector. Of the ranks that share it, the first to ask gets this, and
-/// keeps it while it runs. The name is the step's, so that other jobs cannot be confused with it.
-pub fn claim(step: &str, pci: &str) -> Option<UnixDatagram> {
-    UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("slurm-nsys/{step}/{pci}")).ok()?).ok()
+pub const ADMIN_ONLY: &str = "its driver keeps them from users (RmProfilingAdminOnly). Ask your operators to load it \
+    with NVreg_RestrictProfilingToAdminUsers=0.";
+
+/// The processes that can hold the counters, by the names that anyone can read.
+fn monitors() -> Vec<String> {
+    let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let describe = |process: std::fs::DirEntry| {
+        let name = std::fs::read_to_string(process.path().join("comm")).ok()?;
+        let name = ["dcgm-exporter", "nv-hostengine"].into_iter().find(|known| name.trim_end() == *known)?;
+        Some(format!("{name} (pid {})", process.file_name().display()))
+    };
+    processes.filter_map(describe).take(4).collect()
+}
+
+/// Why nsys will not collect metrics, and the fix, from its own `words`. It says the same of
+/// DCGM as of another profiler, and some releases call both "not supported".
+pub fn obstacle(words: &str, dcgm_is_paused: bool) -> String {
+    explain(
+        words,
+        &monitors().into_iter().filter(|name| !dcgm_is_paused || name.starts_with("dcgm")).collect::<Vec<_>>(),
+    )
+}
+
+fn explain(words: &str, monitors: &[String]) -> String {
+    let says = |texts: &[&str]| texts.iter().any(|text| words.to_ascii_lowercase().contains(text));
+    let is_busy = says(&["already under profiling", "in use"]);
+    if says(&["err_nvgpuctrperm", "insufficient privilege", "does not have permission"]) {
+        ADMIN_ONLY.into()
+    } else if !monitors.is_empty() && (is_busy || says(&["not supported", "are supported"])) {
+        let monitors = monitors.join(" and ");
+        format!(
+            "DCGM probably holds the counters: {monitors} runs. Ask your operators about dcgm_pause and stop_units."
+        )
+    } else if is_busy {
+        "another profiler holds the counters. Wait until it ends, or ask for the node with --exclusive.".into()
+    } else {
+        format!("nsys says \"{}\". Tell your operators.", clean(words.trim(), 300))
+    }
 }
 
 #[cfg(test)]
@@ -32,5 +65,14 @@ mod tests {
             Some GPUs are not supported:\n\tV100 PCI[0000:07:00.0] - unsupported\n";
         let numbers = ["0000:a8:00.0", "0000:b9:00.0", "0000:07:00.0"].map(|pci| number_of(listing, pci));
         assert_eq!(numbers, [Some(1), Some(2), None]);
+    }
+
+    #[test]
+    fn dcgm_is_blamed_only_if_it_runs() {
+        let exporter = ["dcgm-exporter (pid 7)".to_owned()];
+        assert!(explain("Already under profiling", &exporter).contains("dcgm-exporter (pid 7) runs"));
+        assert!(explain("Already under profiling", &[]).starts_with("another profiler"));
+        assert!(explain("Insufficient privilege, see ...", &exporter).contains("RmProfilingAdminOnly"));
+        assert!(explain("GPUs not found", &exporter).starts_with("nsys says \"GPUs not found\""));
     }
 }

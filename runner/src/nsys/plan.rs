@@ -4,7 +4,10 @@ use super::help::Help;
 use crate::manifest::Granted;
 use slurm_nsys_policy::duration::Seconds;
 use slurm_nsys_policy::gpu;
-use slurm_nsys_policy::request::{Api, Capture, ParanoidLevel, Request, Sample, Trace};
+use slurm_nsys_policy::request::{Api, Capture, MAX_RANGES, ParanoidLevel, Request, Sample, Trace};
+
+/// Longer than any job runs, in seconds.
+const NEVER: &str = "100000000";
 
 pub struct Node {
     pub name: String,
@@ -50,7 +53,11 @@ pub fn decide(
     linked_mpi: impl FnOnce() -> Option<&'static str>,
 ) -> Plan {
     let mut unmet = Vec::new();
-    let trace = trace(request.trace.as_ref().unwrap_or(default_trace), help, node, &mut unmet);
+    let mut apis = request.trace.as_ref().unwrap_or(default_trace).apis().to_vec();
+    if request.capture == Capture::CudaApi && !apis.contains(&Api::CUDA) {
+        apis.insert(0, Api::CUDA);
+    }
+    let trace = trace(&apis, help, node, &mut unmet);
     let sample = sample(request.sample, help, node, &mut unmet);
     if request.gpu_metrics.is_some() && !node.has_gpu_driver {
         unmet.push(format!("no GPU metrics on {}: it has no NVIDIA GPU driver. Run on a GPU node.", node.name));
@@ -78,8 +85,20 @@ pub fn decide(
     if let Some(family) = trace.iter().any(|api| api == Api::MPI.name()).then(linked_mpi).flatten() {
         add("--mpi-impl", family);
     }
-    if let Capture::Time { from: Seconds(from @ 1..), .. } = request.capture {
-        add("--delay", &from.to_string());
+    match &request.capture {
+        Capture::Time { from: Seconds(from @ 1..), .. } => _ = add("--delay", &from.to_string()),
+        Capture::All | Capture::Time { .. } => {}
+        Capture::Manual => _ = add("--start-later", "true") || add("--delay", NEVER),
+        Capture::CudaApi => _ = add("--capture-range", "cudaProfilerApi"),
+        Capture::Nvtx(name) => {
+            add("--capture-range", "nvtx");
+            let names_a_domain = name.replace("\\@", "").contains('@');
+            add("--nvtx-capture", &format!("{name}{}", if names_a_domain { "" } else { "@*" }));
+        }
+    }
+    if request.capture.is_by_range() {
+        let can_repeat = help.value("--capture-range-end", "repeat[:N]").is_some();
+        add("--capture-range-end", &if can_repeat { format!("repeat:{MAX_RANGES}") } else { "stop".into() });
     }
     let records_environment = !add("--discard-environment", "true");
     add("--kill", "none");
@@ -92,9 +111,9 @@ pub fn decide(
     }
 }
 
-fn trace(wanted: &Trace, help: &Help, node: &Node, unmet: &mut Vec<String>) -> Vec<String> {
+fn trace(wanted: &[Api], help: &Help, node: &Node, unmet: &mut Vec<String>) -> Vec<String> {
     let (mut kept, mut no_driver, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
-    for api in wanted.apis() {
+    for api in wanted {
         match help.value("--trace", api.name()) {
             // nsys 2022.4 hangs if it is asked for CUDA without a driver.
             _ if api.needs_gpu_driver() && !node.has_gpu_driver => no_driver.push(api.name()),

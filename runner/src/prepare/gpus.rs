@@ -19,10 +19,19 @@ pub struct Gpu {
     pub persistent: bool,
     /// The UUIDs of its MIG instances.
     pub instances: Vec<String>,
+    /// Those that compute on it now.
+    pub processes: Vec<u32>,
 }
 
-/// In the order of their PCI addresses.
-pub fn probe(policy: &Policy) -> Result<Vec<Gpu>, String> {
+#[derive(Default)]
+pub struct Driver {
+    /// In the order of their PCI addresses.
+    pub gpus: Vec<Gpu>,
+    /// Its CUDA release: 12080 is 12.8.
+    pub cuda: Option<u32>,
+}
+
+pub fn probe(policy: &Policy) -> Result<Driver, String> {
     let library = policy.nvml_library().ok_or("libnvidia-ml.so.1 was not found")?;
     let (sender, receiver) = mpsc::channel();
     std::thread::Builder::new()
@@ -31,7 +40,7 @@ pub fn probe(policy: &Policy) -> Result<Vec<Gpu>, String> {
     receiver.recv_timeout(PATIENCE).map_err(|_| "NVML hung")?.map_err(|error| format!("NVML failed: {error}"))
 }
 
-fn list(library: &Path) -> Result<Vec<Gpu>, NvmlError> {
+fn list(library: &Path) -> Result<Driver, NvmlError> {
     let nvml = Nvml::builder().lib_path(library.as_os_str()).init()?;
     let mut gpus = Vec::new();
     for index in 0..nvml.device_count()? {
@@ -42,7 +51,7 @@ fn list(library: &Path) -> Result<Vec<Gpu>, NvmlError> {
         }
     }
     gpus.sort_by(|a, b| a.pci.cmp(&b.pci));
-    Ok(gpus)
+    Ok(Driver { gpus, cuda: nvml.sys_cuda_driver_version().ok().map(i32::unsigned_abs) })
 }
 
 fn describe(device: &Device) -> Result<Gpu, NvmlError> {
@@ -56,5 +65,6 @@ fn describe(device: &Device) -> Result<Gpu, NvmlError> {
         // A GPU that has no such mode needs none.
         persistent: device.is_in_persistent_mode().unwrap_or(true),
         instances: (0..slots).filter_map(|slot| device.mig_device_by_index(slot).ok()?.uuid().ok()).collect(),
+        processes: device.running_compute_processes().iter().flatten().map(|process| process.pid).collect(),
     })
 }

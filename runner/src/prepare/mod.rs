@@ -4,24 +4,24 @@
 //! stdin is a socket on which the plugin sends the handoff and gets it back. stdout is the
 //! helper's end of the lease socket.
 
+mod allocation;
 pub mod gpus;
 mod helper;
+mod survey;
 mod visible;
 
 use crate::sys;
 use anyhow::{Context, Result};
-use gpus::Gpu;
 use slurm_nsys_policy::decision::{Resources, Subject, decide};
 use slurm_nsys_policy::file::Policy;
-use slurm_nsys_policy::gpu::{self, HOPPER, MAX_GPUS};
+use slurm_nsys_policy::gpu::HOPPER;
 use slurm_nsys_policy::handoff::Handoff;
 use slurm_nsys_policy::reply::Reply;
 use slurm_nsys_policy::request::Request;
-use slurm_nsys_policy::text::quote;
 use std::io::{Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::{env, fs, io};
+use std::{fs, io};
 
 pub fn main() -> Result<()> {
     let mut plugin = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
@@ -35,9 +35,9 @@ pub fn main() -> Result<()> {
     let request = Request::parse(&handoff.options)?.context("no request")?;
     let policy = handoff.policy.as_deref().map(Policy::parse).transpose()?.unwrap_or_default();
 
-    let gpus = find_gpus(&policy, &request, &mut handoff);
+    let gpus = survey::run(&policy, &request, &mut handoff);
     let wanted = Resources {
-        persistence: gpus.iter().any(|gpu| !gpu.persistent) && grants_persistence(&policy),
+        persistence: gpus.iter().any(|gpu| !gpu.persistent) && survey::grants_persistence(&policy),
         dcgm: !handoff.metrics_gpus.is_empty() && gpus.iter().any(|gpu| gpu.capability < HOPPER),
         perf: request.sample.needs(),
         job_perf: request.sample.needs(),
@@ -56,43 +56,6 @@ pub fn main() -> Result<()> {
     handoff.lease_fd = handoff.lease_fd.filter(|_| !reply.leases.is_empty());
     handoff.reply = reply;
     Ok(plugin.write_all(&handoff.encode())?)
-}
-
-/// At a site that grants it to nobody, its lack is nobody's concern.
-fn grants_persistence(policy: &Policy) -> bool {
-    policy.rules.iter().any(|rule| rule.persistenced)
-}
-
-fn find_gpus(policy: &Policy, request: &Request, handoff: &mut Handoff) -> Vec<Gpu> {
-    if !gpu::has_driver() || (request.gpu_metrics.is_none() && !grants_persistence(policy)) {
-        return Vec::new();
-    }
-    let devices = env::var_os("CUDA_VISIBLE_DEVICES").map(|value| value.to_string_lossy().into_owned());
-    let found = gpus::probe(policy).map(|all| visible::select(&all, devices.as_deref()));
-    let obstacle = match &found {
-        _ if gpu::driver_forbids_metrics() && !nix::unistd::geteuid().is_root() => Some(
-            "its driver keeps them from users (RmProfilingAdminOnly). Ask your operators to load it with \
-             NVreg_RestrictProfilingToAdminUsers=0."
-                .into(),
-        ),
-        Err(error) => Some(format!("{error}. Tell your operators.")),
-        Ok(gpus) if !gpus.is_empty() => None,
-        Ok(_) => Some(match &devices {
-            Some(value) => format!(
-                "CUDA_VISIBLE_DEVICES={} names no GPU of this task. Ask Slurm for one with --gpus.",
-                quote(value)
-            ),
-            None => "this task has no GPU. Ask Slurm for one with --gpus.".into(),
-        }),
-    };
-    let gpus: Vec<Gpu> = found.into_iter().flatten().take(MAX_GPUS).collect();
-    handoff.gpus = gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
-    match obstacle {
-        _ if request.gpu_metrics.is_none() => {}
-        Some(obstacle) => handoff.unmet.push(format!("no GPU metrics on {}: {obstacle}", handoff.node)),
-        None => handoff.metrics_gpus = gpus.iter().map(|gpu| gpu.pci.clone()).collect(),
-    }
-    gpus
 }
 
 /// Without the helper nothing is granted, but `allow` and `max_ranks` hold as far as we can tell.

@@ -31,6 +31,25 @@ pub fn select(all: &[Gpu], variable: Option<&str>) -> Vec<Gpu> {
     selected
 }
 
+/// CUDA counts a MIG instance where NVML and nsys count its GPU, and not in the same order.
+pub fn ambiguity(all: &[Gpu], variable: &str, node: &str) -> Option<String> {
+    let is_mixed = [true, false].iter().all(|whole| all.iter().any(|gpu| gpu.instances.is_empty() == *whole));
+    let names: Vec<&str> = variable.split(',').map(str::trim).collect();
+    let uuid = |name: &&str| match name.parse::<usize>() {
+        Ok(index) => all.get(index).map(|gpu| gpu.instances.first().unwrap_or(&gpu.uuid).clone()),
+        Err(_) => Some(name.to_string()),
+    };
+    let uuids: Vec<String> = names.iter().map_while(uuid).collect();
+    (is_mixed && uuids.iter().zip(&names).any(|(uuid, name)| uuid != name)).then(|| {
+        format!(
+            "GPUs with and without MIG are mixed on {node}, so CUDA_VISIBLE_DEVICES={} may name another device for \
+             CUDA than for nsys. Set it to {}.",
+            slurm_nsys_policy::text::clean(variable, 60),
+            uuids.join(",")
+        )
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -44,6 +63,7 @@ mod tests {
             capability: ComputeCapability(8, 0),
             persistent: true,
             instances: instances.iter().map(|uuid| uuid.to_string()).collect(),
+            processes: Vec::new(),
         };
         let all =
             [gpu("a", "GPU-aa11", &[]), gpu("b", "GPU-aa22", &[]), gpu("c", "GPU-cc33", &["MIG-dd44", "MIG-ee55"])];

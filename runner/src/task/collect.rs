@@ -1,178 +1,221 @@
-//! Follows nsys and the program to their ends, and closes the capture window.
+//! Opens and closes capture windows, and follows nsys and the program to their ends.
+//!
+//! A window is closed by `nsys stop`. Unlike `--duration`, that leaves nsys's agent in place for
+//! the processes that are attached to it.
 
 use super::lease::Lease;
-use super::profiler::Profiler;
-use super::record::Record;
 use super::results::{self, End};
-use super::supervisor::Event;
-use super::watchdog::{FINISH_TICKS, Watchdog};
-use crate::manifest::{Exit, Outcome};
-use crate::sys::Ended;
-use nix::unistd::Pid;
-use slurm_nsys_policy::request::{Capture, Request};
-use std::sync::mpsc::Receiver;
+use super::room::Room;
+use super::trouble;
+use super::waiter::{Reason, Waiter};
+use crate::control::{self, Answer, Order};
+use crate::manifest::Exit;
+use slurm_nsys_policy::request::{Capture, MAX_RANGES, Request};
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 /// `nsys stop` is refused until a delayed capture has begun, which a busy node can hold up.
 const STOP_TRIES: u32 = 10;
 const STOP_PAUSE: Duration = Duration::from_millis(500);
+/// Most programs die of SIGTERM at once, and then nsys stops by itself.
+const TERM_GRACE: Duration = Duration::from_millis(50);
 /// How long nsys may take to tidy up after a report that is already saved.
 const LAST_GRACE: Duration = Duration::from_secs(2);
+const FOR_EVER: Duration = Duration::from_secs(86_400);
 
 pub struct Collector<'a> {
     request: &'a Request,
-    profiler: Profiler,
-    record: Record,
+    pub waiter: Waiter,
     lease: Lease,
-    started: Instant,
-    ran_for: Option<Duration>,
-    /// Set once the program has ended; to `None` if its status was lost.
-    pub program: Option<Option<Ended>>,
-    nsys: Pid,
-    nsys_exit: Option<Exit>,
-    stop: Stop,
+    room: Room,
+    /// Whether a manual window is open.
+    is_open: bool,
     stop_tries: u32,
-    /// Runs from the program's end.
-    watchdog: Option<Watchdog>,
-}
-
-/// The state of `nsys stop`, which ends a window and writes its report. Unlike `--duration`,
-/// it leaves nsys's agent in place for the processes that are attached to it.
-#[derive(Clone, Copy, PartialEq)]
-enum Stop {
-    Unneeded,
-    Due(Instant),
-    Running(Pid),
-    Done,
+    /// Collection has ended for good, by our doing.
+    has_stopped: bool,
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(request: &'a Request, profiler: Profiler, record: Record, lease: Lease, nsys: Pid) -> Self {
-        let started = Instant::now();
-        let stop = match request.capture {
-            Capture::Time { to: Some(to), .. } => Stop::Due(started + Duration::from_secs(to.0.into())),
-            _ => Stop::Unneeded,
-        };
-        let (ran_for, program, nsys_exit, watchdog) = (None, None, None, None);
-        Collector {
-            request,
-            profiler,
-            record,
-            lease,
-            started,
-            ran_for,
-            program,
-            nsys,
-            nsys_exit,
-            stop,
-            stop_tries: 0,
-            watchdog,
-        }
+    pub fn new(request: &'a Request, waiter: Waiter, lease: Lease, room: Room) -> Self {
+        Collector { request, waiter, lease, room, is_open: false, stop_tries: 0, has_stopped: false }
     }
 
     /// Returns when the results are saved and the program has ended, in whichever order.
-    pub fn follow(&mut self, events: &Receiver<Event>) {
-        let nsys = self.await_results(events);
+    pub fn follow(&mut self) {
+        let nsys = self.collect();
         self.lease.let_go();
-        if self.program.is_some() && self.stop != Stop::Done {
-            self.profiler.scratch.kill_processes();
+        self.convert_what_nsys_could_not();
+        let waiter = &mut self.waiter;
+        waiter.stop_watching_nsys();
+        if waiter.program.is_some() && (!self.has_stopped || waiter.has_hung) {
+            waiter.profiler.scratch.kill_processes();
         }
-        self.record.tell(true);
-        results::save(self.request, &mut self.profiler, &mut self.record, End { nsys, ran_for: self.ran_for });
-        self.record.save();
+        let end = End { nsys, ran_for: waiter.ran_for, reason: waiter.reason.filter(|_| self.has_stopped) };
+        waiter.record.tell(true);
+        results::save(self.request, &mut waiter.profiler, &mut waiter.record, end);
+        waiter.record.save();
         if self.lease.await_undo() {
-            let node = &self.record.manifest.node;
-            self.record.warn_once(format!(
-                "the leases on {node} ended before the capture did, by max_lease, a suspension or an operator, so samples or metrics \
-                 may be missing. Capture less with --nsys-capture, or ask your operators."
-            ));
-            self.record.save();
+            waiter.record.warn_once(trouble::leases_ended(&waiter.record.manifest.node));
+            waiter.record.save();
         }
-        self.record.tell(true);
-        while self.program.is_none() && self.next_event(events, None) {}
-        while self.stop == Stop::Done && self.nsys_exit.is_none() && self.next_event(events, Some(LAST_GRACE)) {}
-        self.record.save();
+        waiter.record.tell_at_the_end();
+        self.answer_until_the_end();
+        self.waiter.record.save();
     }
 
-    /// Removes the scratch folder.
-    pub fn into_outcome(self) -> Outcome {
-        self.record.manifest.outcome
-    }
-
-    /// How the nsys that was to write the report ended. `None` if it hung.
-    fn await_results(&mut self, events: &Receiver<Event>) -> Option<Exit> {
+    /// How the nsys that was to write the last report ended. `None` if it hung.
+    fn collect(&mut self) -> Option<Exit> {
         loop {
-            let limit = match (self.stop, self.nsys_exit, &self.watchdog) {
-                (Stop::Done, ..) => return Some(Exit::Code(0)),
-                (Stop::Unneeded | Stop::Due(_), Some(exit), _) => return Some(exit),
-                (_, _, Some(watchdog)) => Some(watchdog.until_next_tick()),
-                (Stop::Due(at), ..) if at <= Instant::now() => {
-                    self.start_stop();
-                    continue;
+            let waiter = &self.waiter;
+            match waiter.nsys_exit {
+                _ if self.has_stopped && !waiter.profiler.scratch.has_raw_capture() => return Some(Exit::Code(0)),
+                Some(exit) => return Some(exit),
+                None if waiter.has_hung => return None,
+                None if waiter.program.is_some() || self.has_stopped => self.waiter.wait(STOP_PAUSE),
+                None => self.steer(),
+            }
+        }
+    }
+
+    /// Does the next thing that is due, or waits for one.
+    fn steer(&mut self) {
+        let until_look = self.look_around();
+        let waiter = &self.waiter;
+        // A delayed window cannot be closed before it opens.
+        let is_early = matches!(self.request.capture, Capture::Time { .. })
+            && waiter.reason != Some(Reason::WindowClosed)
+            && !waiter.profiler.scratch.has_raw_capture();
+        if waiter.reason.is_some() && !is_early && self.stop_tries < STOP_TRIES {
+            self.stop_for_good();
+        } else if let Some((order, peer)) = self.waiter.orders.pop_front() {
+            match self.obey(order, is_early) {
+                Some(answer) => self.answer(&peer, answer),
+                None => self.waiter.orders.push_front((order, peer)),
+            }
+        } else {
+            self.waiter.wait(until_look);
+        }
+    }
+
+    /// Finds the reasons to end that no event tells. Gives the time until it should look again.
+    fn look_around(&mut self) -> Duration {
+        let waiter = &mut self.waiter;
+        if Instant::now() >= self.room.next_look {
+            if self.room.is_short(&waiter.profiler.scratch) {
+                waiter.end_for(Reason::ScratchIsFull);
+            }
+            if self.request.capture.is_by_range() {
+                results::save_finished(self.request, &mut waiter.profiler, &mut waiter.record);
+                if waiter.record.captures >= MAX_RANGES && !self.request.extra.has("--capture-range-end") {
+                    waiter.end_for(Reason::TooManyRanges);
                 }
-                (Stop::Due(at), ..) => Some(at.saturating_duration_since(Instant::now())),
-                _ => None,
-            };
-            let heard = self.next_event(events, limit);
-            let hung = self.watchdog.as_mut().is_some_and(|watchdog| watchdog.has_hung(&self.profiler.scratch));
-            if hung || (!heard && limit.is_none()) {
-                return None;
             }
         }
-    }
-
-    /// Whether there was one.
-    fn next_event(&mut self, events: &Receiver<Event>, limit: Option<Duration>) -> bool {
-        let event = match limit {
-            Some(limit) => events.recv_timeout(limit).ok(),
-            None => events.recv().ok(),
-        };
-        match event {
-            Some(Event::ProgramEnded(ended)) => self.program_ended(ended),
-            Some(Event::Exited(pid, exit)) if pid == self.nsys && self.nsys_exit.is_none() => {
-                self.profiler.fuse.blow();
-                self.nsys_exit = Some(exit);
+        let mut next = self.room.next_look;
+        if let Capture::Time { to: Some(to), .. } = self.request.capture {
+            match waiter.started + Duration::from_secs(to.0.into()) {
+                end if end > Instant::now() => next = next.min(end),
+                _ => waiter.end_for(Reason::WindowClosed),
             }
-            Some(Event::Exited(pid, exit)) if self.stop == Stop::Running(pid) => match exit {
-                Exit::Code(0) => self.stop = Stop::Done,
-                _ => self.stop_failed(),
-            },
-            Some(Event::Exited(..)) => {}
-            None => return false,
         }
-        true
+        next.saturating_duration_since(Instant::now())
     }
 
-    fn start_stop(&mut self) {
-        self.profiler.fuse.stop_preloading();
+    fn stop_for_good(&mut self) {
+        let waiter = &mut self.waiter;
+        if waiter.reason == Some(Reason::Terminated) && self.stop_tries == 0 {
+            waiter.wait(TERM_GRACE);
+        }
+        if waiter.program.is_some() {
+            return;
+        }
+        waiter.profiler.fuse.stop_preloading();
         self.stop_tries += 1;
-        match self.profiler.stop() {
-            Ok(pid) => self.stop = Stop::Running(pid),
-            Err(_) => self.stop_failed(),
-        }
-    }
-
-    fn stop_failed(&mut self) {
-        self.stop = Stop::Due(Instant::now() + STOP_PAUSE);
-        if self.stop_tries == STOP_TRIES {
-            self.stop = Stop::Unneeded;
-            let words = self.profiler.last_words();
-            self.record
+        let is_idle = self.request.capture == Capture::Manual && !self.is_open;
+        self.has_stopped = is_idle
+            || waiter.await_command(waiter.profiler.stop())
+            // After the last range there is nothing to stop.
+            || (self.request.capture.is_by_range() && !waiter.profiler.scratch.has_raw_capture());
+        if !self.has_stopped && self.stop_tries < STOP_TRIES {
+            waiter.wait(STOP_PAUSE);
+        } else if !self.has_stopped {
+            let words = waiter.profiler.last_words();
+            waiter
+                .record
                 .warn_now(format!("nsys did not close the window{words}, so it collects until the program ends."));
         }
     }
 
-    fn program_ended(&mut self, ended: Option<Ended>) {
-        self.program = Some(ended);
-        self.ran_for = Some(self.started.elapsed());
-        self.watchdog = Some(Watchdog::new(FINISH_TICKS));
-        self.record.manifest.exit = ended.map(|ended| ended.exit);
-        match ended {
-            Some(Ended { dumped_core: true, .. }) => self.record.warn_now("the program dumped core.".into()),
-            Some(_) => {}
-            None => self
-                .record
-                .warn_now("the program's parent was killed, and its exit status is lost. Reporting 1.".into()),
+    /// The new reports, or a problem. `None` if the order ends collection, and is answered after that.
+    fn obey(&mut self, order: Order, is_early: bool) -> Option<Result<Vec<String>, String>> {
+        let waiter = &mut self.waiter;
+        let refusal = |what: &str, waiter: &Waiter| format!("nsys did not {what}{}.", waiter.profiler.last_words());
+        Some(match (order, self.request.capture == Capture::Manual) {
+            _ if self.stop_tries == STOP_TRIES => Err(refusal("stop", waiter)),
+            (Order::Start, false) => Err("only a step with --nsys-capture=manual can be started.".into()),
+            (Order::Stop, false) if is_early => Err("its window has not opened yet.".into()),
+            (Order::Stop, false) => {
+                waiter.end_for(Reason::Ordered);
+                return None;
+            }
+            (Order::Start, true) => {
+                self.is_open = self.is_open || waiter.await_command(waiter.profiler.start());
+                if self.is_open { Ok(Vec::new()) } else { Err(refusal("start", waiter)) }
+            }
+            (Order::Stop, true) if !self.is_open => Err("it is not collecting. Run slurm-nsys start first.".into()),
+            (Order::Stop, true) => {
+                self.is_open = !waiter.await_command(waiter.profiler.stop());
+                if waiter.program.is_some() {
+                    return None;
+                } else if self.is_open {
+                    return Some(Err(refusal("stop", waiter)));
+                }
+                self.convert_what_nsys_could_not();
+                let waiter = &mut self.waiter;
+                let earlier = waiter.record.results().len();
+                results::save_window(self.request, &mut waiter.profiler, &mut waiter.record);
+                self.results_after(earlier)
+            }
+        })
+    }
+
+    fn results_after(&self, earlier: usize) -> Result<Vec<String>, String> {
+        let results = self.waiter.record.results().split_off(earlier);
+        if results.is_empty() { Err("no report. The job's output says why.".into()) } else { Ok(results) }
+    }
+
+    fn answer(&self, peer: &UnixStream, result: Result<Vec<String>, String>) {
+        let manifest = &self.waiter.record.manifest;
+        let (step, problem) = (manifest.step.clone(), result.as_ref().err().cloned());
+        let _ =
+            control::send(peer, &Answer { step, rank: manifest.rank, reports: result.unwrap_or_default(), problem });
+    }
+
+    /// After the last report.
+    fn answer_until_the_end(&mut self) {
+        loop {
+            self.waiter.stop_watching_nsys();
+            while let Some((order, peer)) = self.waiter.orders.pop_front() {
+                let too_late = Err("its capture has ended for good.".into());
+                self.answer(&peer, if order == Order::Stop { self.results_after(0) } else { too_late });
+            }
+            if self.waiter.program.is_some() {
+                break;
+            }
+            self.waiter.wait(FOR_EVER);
+        }
+        let deadline = Instant::now() + LAST_GRACE;
+        while self.has_stopped && self.waiter.nsys_exit.is_none() && Instant::now() < deadline {
+            self.waiter.wait(deadline.saturating_duration_since(Instant::now()));
+        }
+    }
+
+    fn convert_what_nsys_could_not(&mut self) {
+        let waiter = &mut self.waiter;
+        for raw in results::unconverted(&waiter.profiler) {
+            let report = raw.with_extension("nsys-rep");
+            let is_converted = waiter.await_command(waiter.profiler.import(&raw, &report)) && report.exists();
+            let _ = std::fs::remove_file(if is_converted { raw } else { report });
         }
     }
 }

@@ -10,7 +10,7 @@ pub type Variables = Vec<(OsString, OsString)>;
 
 pub const PRELOAD: &str = "LD_PRELOAD";
 
-fn get<'a>(variables: &'a Variables, name: &OsStr) -> Option<&'a OsString> {
+pub fn get<'a>(variables: &'a Variables, name: &OsStr) -> Option<&'a OsString> {
     variables.iter().find(|(own, _)| own == name).map(|(_, value)| value)
 }
 

@@ -18,6 +18,8 @@ use std::{env, fs, io};
 pub struct Fuse {
     preloaded: Vec<(PathBuf, PathBuf)>,
     loaded_later: Vec<(PathBuf, PathBuf)>,
+    /// Those of nsys that the links lead to.
+    pub folders: Vec<PathBuf>,
 }
 
 impl Fuse {
@@ -58,6 +60,7 @@ impl Fuse {
     fn link_folder(&mut self, scratch: &Path, folder: &Path) -> io::Result<PathBuf> {
         let link = scratch.join(format!("lib{}", self.preloaded.len()));
         symlink(folder, &link)?;
+        self.folders.push(folder.into());
         fs::create_dir(stand_in(&link))?;
         for name in fs::read_dir(folder)?.flatten().map(|entry| entry.file_name()) {
             symlink(folder.join(&name), stand_in(&link).join(name))?;

@@ -18,9 +18,11 @@ pub struct Job {
     pub state: ProcessState,
     /// All that the program inherits, stdio too, each at its own number.
     pub descriptors: Vec<OwnedFd>,
-    /// Our own binary.
-    pub runner: Option<OwnedFd>,
     pub lease: Lease,
+    /// For the sweeper.
+    pub trails: Option<fs::File>,
+    /// Kept only if the task has entered a container since the plugin opened it.
+    pub host_folder: Option<OwnedFd>,
 }
 
 /// The descriptors that are open now.
@@ -53,12 +55,21 @@ impl Job {
             let at = descriptors.iter().position(|fd| Some(fd.as_raw_fd()) == number)?;
             Some(descriptors.remove(at))
         };
-        let (runner, lease) = (take(Some(handoff.runner_fd)), Lease(take(handoff.lease_fd).map(Into::into)));
+        drop(take(Some(handoff.runner_fd)));
+        let lease = Lease(take(handoff.lease_fd).map(Into::into));
+        let trails = take(handoff.trail_fd).map(Into::into);
+        let host_folder = handoff.host_folder.as_ref().and_then(|folder| {
+            take(Some(folder.fd)).filter(|_| handoff::mount_namespace().is_some_and(|own| own != folder.namespace))
+        });
         let node = handoff.node.clone();
         let first = handoff.program.clone().map(OsString::from_vec);
         let broadcast = format!("slurm_bcast_{}.{}_{node}", handoff.job, handoff.step.0);
         let program = Program::resolve(first.into_iter().chain(arguments).collect(), &broadcast);
-        Job { handoff, node, program, state, descriptors, runner, lease }
+        Job { handoff, node, program, state, descriptors, lease, trails, host_folder }
+    }
+
+    pub fn is_in_container(&self) -> bool {
+        self.host_folder.is_some()
     }
 
     /// The id that the user knows: in a heterogeneous job, the first component's.

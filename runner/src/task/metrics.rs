@@ -3,11 +3,11 @@
 use super::job::Job;
 use super::profiler::Profiler;
 use super::record::Record;
+use crate::control::claim;
 use crate::nsys::help::Help;
-use crate::nsys::metrics::{claim, devices_flag, number_of};
+use crate::nsys::metrics::{devices_flag, number_of, obstacle};
 use crate::nsys::plan::Plan;
 use slurm_nsys_policy::request::GpuMetrics;
-use slurm_nsys_policy::text::clean;
 
 pub fn add(wanted: GpuMetrics, job: &Job, help: &Help, profiler: &mut Profiler, plan: &mut Plan) {
     let (gpus, node) = (&job.handoff.metrics_gpus, &job.node);
@@ -23,15 +23,18 @@ pub fn add(wanted: GpuMetrics, job: &Job, help: &Help, profiler: &mut Profiler, 
     let offered: Vec<(&String, u32)> = gpus.iter().filter_map(|pci| Some((pci, number_of(&listing, pci)?))).collect();
     // A line about DCGM has given the likely reason already.
     if offered.len() < gpus.len() && job.handoff.reply.no_dcgm.is_none() {
-        let words = clean(listing.lines().map(str::trim).rfind(|line| !line.is_empty()).unwrap_or_default(), 200);
+        let lines: Vec<&str> = listing.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        let words = lines[lines.len().saturating_sub(gpus.len() + 2)..].join(" ");
         let which = if offered.is_empty() { "" } else { " of some GPUs" };
         plan.unmet.push(format!(
-            "no GPU metrics{which} on {node}: nsys does not offer them (\"{words}\"). Tell your operators."
+            "no GPU metrics{which} on {node}: {}",
+            obstacle(&words, is_paused(&job.handoff.reply.leases))
         ));
     }
     let (step, mut numbers) = (format!("{}.{}", job.id(), job.handoff.step), Vec::new());
+    // A GPU takes one collector, and the first rank to ask becomes it.
     for (pci, number) in offered {
-        if let Some(claim) = claim(&step, pci) {
+        if let Some(claim) = claim(node, &step, pci) {
             profiler.claims.push(claim);
             plan.granted.gpu_metrics.push(pci.clone());
             numbers.push(number.to_string());
@@ -49,7 +52,11 @@ pub fn give_up(profiler: &mut Profiler, record: &mut Record) {
         return;
     };
     granted.gpu_metrics.clear();
+    let why = obstacle(&profiler.last_lines(), is_paused(&granted.leases));
     profiler.flags.retain(|flag| !flag.starts_with("--gpu-metrics-"));
-    let (node, words) = (&record.manifest.node, profiler.last_words());
-    record.warn_once(format!("no GPU metrics on {node}: nsys would not start with them{words}. Tell your operators."));
+    record.warn_once(format!("no GPU metrics on {}: nsys would not start with them; {why}", record.manifest.node));
+}
+
+fn is_paused(leases: &[String]) -> bool {
+    leases.iter().any(|lease| lease == "dcgm")
 }

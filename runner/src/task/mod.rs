@@ -1,34 +1,48 @@
 //! The runner, which Slurm starts in place of a profiled program, and the shim, which
-//! nsys starts. One binary is both.
+//! nsys starts. One binary is both, and also the relay and CUDA.jl's stand-in for nsys.
 
+mod apptainer;
 mod channel;
 mod collect;
 mod environment;
 mod fuse;
+mod injected;
 mod job;
 mod lease;
+mod limit;
+mod listener;
 mod metrics;
 mod perf;
 mod profiler;
 mod program;
 mod record;
+mod relay;
 mod reports;
 mod results;
+mod room;
 mod runner;
 mod scratch;
 mod shim;
+mod stand_in;
 mod startup;
 mod state;
 mod supervisor;
+pub mod sweeper;
+mod trouble;
+mod waiter;
 mod watchdog;
 
 use slurm_nsys_policy::text::say;
 use std::ffi::OsString;
 
 const SHIM_FLAG: &str = "--slurm-nsys-shim";
+pub const RELAY_FLAG: &str = "--slurm-nsys-relay";
 
-pub fn main(arguments: Vec<OsString>) -> i32 {
+pub fn main(name: OsString, arguments: Vec<OsString>) -> i32 {
     let state = state::ProcessState::capture_and_block_signals();
+    if let Some(status) = stand_in::run(&name, &arguments, || state.restore()) {
+        return status;
+    }
     if let Some((handoff, descriptors)) = job::inherited() {
         return runner::run(job::Job::new(handoff, arguments, state, descriptors));
     }
@@ -40,6 +54,10 @@ pub fn main(arguments: Vec<OsString>) -> i32 {
             },
             |()| 0,
         ),
+        [flag, words @ ..] if flag == RELAY_FLAG => {
+            state.restore();
+            relay::run(&words.iter().filter_map(|word| word.to_str()).collect::<Vec<_>>()).map_or(2, |()| 0)
+        }
         _ => {
             say("this program is started by Slurm. Use: srun --nsys PROGRAM");
             2

@@ -9,6 +9,7 @@ use super::scratch::Scratch;
 use super::watchdog::{START_TICKS, Watchdog};
 use crate::manifest::Exit;
 use crate::nsys::help::Help;
+use crate::nsys::{fit, install};
 use crate::sys;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -34,6 +35,8 @@ pub struct Profiler {
     pub version: String,
     /// The plan's.
     pub flags: Vec<String>,
+    /// The flags of `nsys start`, for a manual capture.
+    pub start_help: Help,
     /// On the GPUs whose metrics it collects.
     pub claims: Vec<UnixDatagram>,
     pub broker: Option<Broker>,
@@ -58,6 +61,7 @@ impl Profiler {
             fuse: Fuse::default(),
             version: String::new(),
             flags: Vec::new(),
+            start_help: Help::default(),
             claims: Vec::new(),
             broker: None,
         }
@@ -79,11 +83,14 @@ impl Profiler {
         Ok(())
     }
 
+    fn output_flag(&self) -> String {
+        format!("--output={}", self.scratch.results().join(results::NAME).display())
+    }
+
     /// All that comes before the program.
     pub fn profile_arguments(&self) -> Vec<String> {
-        let session = format!("--session-new={}", self.session());
-        let output = format!("--output={}", self.scratch.results().join(results::NAME).display());
-        [&["profile".into()], &self.flags[..], &[session, output]].concat()
+        [&["profile".into()], &self.flags[..], &[format!("--session-new={}", self.session()), self.output_flag()]]
+            .concat()
     }
 
     /// nsys 2022.4 has one list of sessions for the node, in /dev/shm, but looks for that list's
@@ -100,6 +107,16 @@ impl Profiler {
         std::os::unix::fs::symlink("/dev/zero", folder.join(format!("SessionManager-{release}.lock")))
     }
 
+    /// A path of our own binary. A container lacks the real one, and nsys will not run a descriptor's.
+    pub fn runner_path(&self) -> io::Result<PathBuf> {
+        let copy = self.scratch.path().join("task");
+        match std::env::current_exe() {
+            Ok(path) if path.exists() && path.to_str().is_some() => Ok(path),
+            _ if copy.exists() => Ok(copy),
+            _ => fs::copy("/proc/self/exe", &copy).map(|_| copy),
+        }
+    }
+
     /// Unique on the node.
     fn session(&self) -> String {
         self.scratch.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
@@ -107,9 +124,13 @@ impl Profiler {
 
     /// The sampler of nsys 2022.4 can miss the order to stop.
     pub fn may_hang_when_sampling(&self) -> bool {
-        let is_old =
-            self.version.split('.').next().and_then(|year| year.parse::<u32>().ok()).is_some_and(|year| year < 2023);
-        is_old && !self.flags.iter().any(|flag| flag == "--sample=none")
+        fit::is_before(&self.version, 2023, 0) && !self.flags.iter().any(|flag| flag == "--sample=none")
+    }
+
+    /// Starts `nsys start`. From its second time on, it would fall back to nsys's defaults.
+    pub fn start(&self) -> io::Result<Pid> {
+        let own = ["start".into(), format!("--session={}", self.session()), self.output_flag()];
+        self.spawn(&[&own[..], &self.start_help.own_words(&self.flags)].concat(), &self.scratch.log(), &[])
     }
 
     /// Starts `nsys stop`.
@@ -117,9 +138,23 @@ impl Profiler {
         self.spawn(&["stop".into(), format!("--session={}", self.session())], &self.scratch.log(), &[])
     }
 
+    pub fn importer(&self) -> Option<PathBuf> {
+        install::importer(&self.path)
+    }
+
+    /// Starts the importer.
+    pub fn import(&self, raw: &Path, report: &Path) -> io::Result<Pid> {
+        let arguments = ["-i".into(), raw.display().to_string(), "-o".into(), report.display().to_string()];
+        self.spawn_program(&self.importer().ok_or(io::ErrorKind::NotFound)?, &arguments, &self.scratch.log(), &[])
+    }
+
     pub fn spawn(&self, arguments: &[String], stdout: &Path, keep: &[RawFd]) -> io::Result<Pid> {
+        self.spawn_program(&self.path, arguments, stdout, keep)
+    }
+
+    fn spawn_program(&self, program: &Path, arguments: &[String], stdout: &Path, keep: &[RawFd]) -> io::Result<Pid> {
         let append = |path: &Path| File::options().create(true).append(true).open(path);
-        let mut command = Command::new(&self.path);
+        let mut command = Command::new(program);
         command.args(arguments).env_clear().envs(self.environment.iter().cloned());
         command.stdin(Stdio::null()).stdout(append(stdout)?).stderr(append(&self.scratch.log())?);
         let broker = self.broker.iter().map(|broker| broker.socket.as_raw_fd());
@@ -173,6 +208,8 @@ impl Profiler {
 
     /// Learns the install's version, and gives the flags that it has.
     pub fn probe(&mut self, node: &str) -> Result<Help, String> {
+        let version = self.ask(&["--version"], node)?;
+        self.version = clean(version.split_whitespace().last().unwrap_or_default(), 100);
         let help = Help::parse(&self.ask(&["profile", "--help"], node)?);
         if let Some(flag) = ["--trace", "--kill", "--session-new"].into_iter().find(|flag| !help.has(flag)) {
             return Err(format!(
@@ -180,22 +217,33 @@ impl Profiler {
                 self.path.display()
             ));
         }
-        let version = self.ask(&["--version"], node)?;
-        self.version = clean(version.split_whitespace().last().unwrap_or_default(), 100);
         Ok(help)
     }
 
-    /// ` ("...")` with the end of the log, less progress bars and usage; or nothing.
+    pub fn log(&self) -> String {
+        tail(&self.scratch.log())
+    }
+
+    /// By the last progress bar.
+    pub fn percent_done(&self) -> Option<u8> {
+        self.log().rsplit_once('%')?.0.rsplit(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+    }
+
+    /// ` ("...")` with the last lines, or nothing.
     pub fn last_words(&self) -> String {
-        let log = tail(&self.scratch.log());
+        Some(self.last_lines())
+            .filter(|words| !words.is_empty())
+            .map_or(String::new(), |words| format!(" (\"{words}\")"))
+    }
+
+    /// The end of the log, less progress bars and usage.
+    pub fn last_lines(&self) -> String {
+        let log = self.log();
         let noise = ["[", "usage:", "Try 'nsys", "Generat", "Collecting data", "/"];
         let lines: Vec<&str> = (log.split(['\n', '\r']).map(str::trim))
             .filter(|line| !line.is_empty() && !noise.iter().any(|start| line.starts_with(start)))
             .collect();
-        match lines[lines.len().saturating_sub(3)..].join(" ") {
-            words if words.is_empty() => words,
-            words => format!(" (\"{}\")", clean(&words, 400)),
-        }
+        clean(&lines[lines.len().saturating_sub(3)..].join(" "), 400)
     }
 }
 

@@ -48,6 +48,10 @@ impl Program {
         Program { argv }
     }
 
+    pub fn words(&self) -> &[OsString] {
+        &self.argv
+    }
+
     pub fn path(&self) -> &Path {
         self.argv.first().map_or(Path::new(""), Path::new)
     }

@@ -5,17 +5,24 @@
 
 use super::job::Job;
 use super::reports::Reports;
+use super::results::{RAW, REPORT};
+use super::scratch::has_ending;
 use crate::manifest::{FORMAT_VERSION, Manifest, Outcome};
+use crate::nsys::install::absolute;
 use slurm_nsys_policy::text::say;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 /// How long a rank that cannot tell its news later waits for its leads.
 const LEAD_PATIENCE: Duration = Duration::from_secs(2);
 
+#[derive(Default)]
 pub struct Record {
     pub manifest: Manifest,
     pub reports: Option<Reports>,
+    /// How many have left something.
+    pub captures: u32,
     /// Without this rank itself.
     leads: Vec<u32>,
     is_node_lead: bool,
@@ -23,6 +30,10 @@ pub struct Record {
     untold: Vec<String>,
     /// Whether it is settled who tells where the reports go.
     folder_told: bool,
+}
+
+fn tells(lead: &Manifest, warning: &str, node: &str) -> bool {
+    lead.warnings.contains(&warning.replace(&format!("on {node}"), &format!("on {}", lead.node)))
 }
 
 impl Record {
@@ -43,17 +54,48 @@ impl Record {
             ..Manifest::default()
         };
         let is_node_lead = job.handoff.node_lead == rank;
-        Record { manifest, reports: None, leads, is_node_lead, untold: Vec::new(), folder_told: false }
+        Record { manifest, leads, is_node_lead, ..Record::default() }
     }
 
-    pub fn open_folder(&mut self, folder: &Path) -> Result<(), String> {
-        self.reports = Some(Reports::claim(folder, &self.manifest).map_err(|error| {
+    /// That of a runner that has gone.
+    pub fn resume(reports: Reports) -> Option<Record> {
+        let record = Record { manifest: reports.own_manifest()?, reports: Some(reports), ..Record::default() };
+        Some(Record { captures: record.results().len() as u32, ..record })
+    }
+
+    /// The saved files that have one of these endings.
+    pub fn paths(&self, endings: &[&str]) -> Vec<String> {
+        let paths =
+            self.reports.iter().flat_map(|reports| self.manifest.files.iter().map(|name| reports.shown.join(name)));
+        paths.filter(|path| has_ending(path, endings)).map(|path| path.display().to_string()).collect()
+    }
+
+    /// The reports and raw captures, oldest first.
+    pub fn results(&self) -> Vec<String> {
+        self.paths(&[REPORT, RAW].concat())
+    }
+
+    /// In a container, takes the host's folder of that name if it can.
+    pub fn open_folder(&mut self, job: &Job, wanted: &Path) -> Result<(), String> {
+        let on_host = job.handoff.host_folder.as_ref().filter(|_| job.is_in_container()).and_then(|above| {
+            let rest: PathBuf = wanted.components().skip(above.depth).collect();
+            let reports =
+                Reports::claim(&Path::new("/proc/self/fd").join(above.fd.to_string()).join(&rest), &self.manifest);
+            Some(reports.ok()?.shown_as(above.path.join(rest).components().collect()))
+        });
+        let (folder, node) = (absolute(wanted), &job.node);
+        let is_own = on_host.is_none();
+        self.reports = Some(on_host.map_or_else(|| Reports::claim(&folder, &self.manifest), Ok).map_err(|error| {
             format!(
-                "cannot write reports to {} on {}: {error}. Choose another folder with --nsys-output.",
-                folder.display(),
-                self.manifest.node
+                "cannot write reports to {} on {node}: {error}. Choose another folder with --nsys-output.",
+                folder.display()
             )
         })?);
+        let device = |path: &Path| path.metadata().map(|file| file.dev()).ok();
+        if is_own && job.is_in_container() && device(&folder) == device("/".as_ref()) {
+            let folder = folder.display();
+            self.warn_once(format!("{folder} may vanish with the container. Give --nsys-output a folder of the host."));
+        }
         Ok(())
     }
 
@@ -67,6 +109,12 @@ impl Record {
     pub fn warn_once(&mut self, warning: String) {
         self.manifest.warnings.push(warning.clone());
         self.untold.push(warning);
+    }
+
+    /// Notes something that befalls all of the step's ranks.
+    pub fn warn_for_all(&mut self, warning: String) {
+        self.untold.extend(self.leads.is_empty().then(|| warning.clone()));
+        self.manifest.warnings.push(warning);
     }
 
     /// Tells at once of something that befell this rank.
@@ -98,10 +146,7 @@ impl Record {
         };
         let node = &self.manifest.node;
         for warning in self.untold.drain(..) {
-            let tells_it = |lead: &Manifest| {
-                lead.warnings.contains(&warning.replace(&format!("on {node}"), &format!("on {}", lead.node)))
-            };
-            if !leads.iter().any(tells_it) {
+            if !leads.iter().any(|lead| tells(lead, &warning, node)) {
                 say(&warning);
             }
         }
@@ -109,9 +154,24 @@ impl Record {
         if !self.folder_told && self.is_node_lead && profiles(&self.manifest) && !leads.iter().any(profiles) {
             // A node that cannot see the lead's manifest probably has a folder of its own.
             let whose = if self.leads.is_empty() { String::new() } else { format!(" of {node}") };
-            say(&format!("reports{whose} go to {}", reports.folder.display()));
+            say(&format!("reports{whose} go to {}", reports.shown.display()));
         }
         self.folder_told = true;
+    }
+
+    /// The same for what came up at the end, where the leads may be a moment behind us.
+    pub fn tell_at_the_end(&mut self) {
+        let (deadline, node) = (Instant::now() + LEAD_PATIENCE, &self.manifest.node);
+        let may_yet_tell = |rank: &u32| {
+            let lead = self.reports.as_ref().and_then(|reports| reports.manifest_of(*rank, &self.manifest));
+            lead.is_some_and(|lead| {
+                lead.outcome == Outcome::Running && !self.untold.iter().all(|ours| tells(&lead, ours, node))
+            })
+        };
+        while self.leads.iter().any(may_yet_tell) && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        self.tell(true);
     }
 
     /// Tells everything, whatever the leads say: they may be killed before they can.
@@ -124,12 +184,12 @@ impl Record {
         let reports = self.reports.as_ref()?;
         match reports.publish(source, ending) {
             Ok(name) => {
-                let path = reports.folder.join(&name).display().to_string();
+                let path = reports.shown.join(&name).display().to_string();
                 self.manifest.files.push(name);
                 Some(path)
             }
             Err(error) => {
-                let (folder, source) = (reports.folder.display(), source.display());
+                let (folder, source) = (reports.shown.display(), source.display());
                 self.warn_now(format!("cannot write to {folder}: {error}. Fetch {source} from this node."));
                 None
             }

@@ -12,7 +12,9 @@ const MAX_RUNS: u32 = 10_000;
 const ENDINGS: [&str; 4] = ["nsys-rep", "qdstrm", "sqlite", "log"];
 
 pub struct Reports {
-    pub folder: PathBuf,
+    folder: PathBuf,
+    /// The folder's path for people. It differs inside a container.
+    pub shown: PathBuf,
     /// What all of this rank's file names start with.
     pub stem: String,
 }
@@ -31,12 +33,20 @@ fn has_leftovers(folder: &Path, stem: &str) -> bool {
 }
 
 impl Reports {
+    pub fn at(folder: PathBuf, stem: String) -> Reports {
+        Reports { shown: folder.clone(), folder, stem }
+    }
+
+    pub fn shown_as(self, shown: PathBuf) -> Reports {
+        Reports { shown, ..self }
+    }
+
     /// The umask makes the folder and the files private.
     pub fn claim(folder: &Path, run: &Manifest) -> io::Result<Reports> {
         fs::create_dir_all(folder)?;
         for stem in stems(run.rank, run).filter(|stem| !has_leftovers(folder, stem)) {
             match File::create_new(folder.join(format!("{stem}.json"))) {
-                Ok(_) => return Ok(Reports { folder: folder.into(), stem }),
+                Ok(_) => return Ok(Reports::at(folder.into(), stem)),
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
                 Err(error) => return Err(error),
             }
@@ -53,6 +63,11 @@ impl Reports {
         file.write_all(format!("{}\n", serde_json::to_string_pretty(manifest)?).as_bytes())?;
         file.persist(self.folder.join(format!("{}.json", self.stem)))?;
         Ok(())
+    }
+
+    pub fn own_manifest(&self) -> Option<Manifest> {
+        let path = Some(self.folder.join(format!("{}.json", self.stem))).filter(|path| path.is_file())?;
+        serde_json::from_slice(&fs::read(path).ok()?).ok()
     }
 
     /// The manifest of another rank of this same run, once that rank has written it.

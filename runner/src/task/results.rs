@@ -1,18 +1,21 @@
-//! Saves whatever nsys made, and says why if that is not a whole report.
+//! Moves what nsys made from scratch to the report folder.
 
 use super::perf::Broker;
 use super::profiler::Profiler;
 use super::record::Record;
+use super::scratch::{Scratch, files_in, has_ending, raw_captures};
+use super::trouble;
+use super::waiter::Reason;
 use crate::manifest::{Exit, Outcome};
-use slurm_nsys_policy::request::{Capture, Request};
+use slurm_nsys_policy::request::{MAX_RANGES, Request};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// What nsys's results are called in scratch.
 pub const NAME: &str = "report";
-const REPORT: &[&str] = &["nsys-rep", "qdrep"];
-const RAW: &[&str] = &["qdstrm"];
+pub const REPORT: &[&str] = &["nsys-rep", "qdrep"];
+pub const RAW: &[&str] = &["qdstrm"];
 
 /// How collection ended.
 #[derive(Clone, Copy)]
@@ -21,101 +24,136 @@ pub struct End {
     pub nsys: Option<Exit>,
     /// `None` if the program runs on.
     pub ran_for: Option<Duration>,
+    /// Why we ended it, if we did.
+    pub reason: Option<Reason>,
 }
 
-fn files_in(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut files: Vec<PathBuf> = entries.map(|entry| entry.path()).filter(|path| path.is_file()).collect();
-    files.sort();
-    files
+/// The raw captures that nsys left because it found no importer.
+pub fn unconverted(profiler: &Profiler) -> Vec<PathBuf> {
+    let mut files = files_in(&profiler.scratch.results());
+    files.retain(|file| has_ending(file, RAW) && !file.with_extension(REPORT[0]).exists());
+    if files.is_empty() || profiler.log().contains("importer binary") { files } else { Vec::new() }
 }
 
-fn has_ending(path: &Path, endings: &[&str]) -> bool {
-    path.extension().is_some_and(|own| endings.iter().any(|ending| own == *ending))
+/// What comes before the first dot that is not followed by a number, and what comes after it.
+fn split_name(file: &Path) -> (String, String) {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let ending = name.strip_prefix(NAME).or_else(|| name.rsplit('.').next()).unwrap_or_default();
+    let ending = ending.trim_start_matches(|c: char| c.is_ascii_digit() || "._".contains(c));
+    (name[..name.len() - ending.len()].trim_end_matches(['.', '_']).into(), ending.into())
 }
 
+/// Each capture has its own number, but the first has none. Tells whether all files were saved.
+///
+/// Without `renumber`, results keep the numbers that nsys gave for the user's own `--capture-range`.
+pub fn publish(mut files: Vec<PathBuf>, record: &mut Record, renumber: bool) -> bool {
+    // A raw capture that nsys has not named is the latest.
+    files.sort_by_cached_key(|file| Some(split_name(file).0).map(|stem| (!stem.starts_with(NAME), stem.len(), stem)));
+    let (mut latest, mut all_saved) = (None, true);
+    for file in &files {
+        let (stem, ending) = split_name(file);
+        record.captures += u32::from(latest.replace(stem.clone()).as_ref() != Some(&stem));
+        let number = match stem.strip_prefix(NAME).map(|rest| rest.trim_start_matches(['.', '_'])) {
+            _ if renumber && record.captures > 1 => format!("{}.", record.captures),
+            Some(own) if !renumber && !own.is_empty() => format!("{own}."),
+            _ => String::new(),
+        };
+        // `report.json` from --export=json must not collide with the manifest.
+        let ending = if ending == "json" { "export.json" } else { &ending };
+        match record.publish(file, &format!("{number}{ending}")) {
+            Some(_) => drop(fs::remove_file(file)),
+            None => all_saved = false,
+        }
+    }
+    all_saved
+}
+
+/// What cannot be saved stays in scratch, out of the way of later captures.
+fn publish_or_keep(files: Vec<PathBuf>, request: &Request, scratch: &mut Scratch, record: &mut Record) {
+    let files = files.into_iter().map(|file| scratch.set_aside(&file, record.captures).unwrap_or(file)).collect();
+    if !publish(files, record, request.capture.can_repeat()) {
+        scratch.keep();
+    }
+}
+
+/// While ranges come and go: saves the reports that are whole, to make room and to show them early.
+pub fn save_finished(request: &Request, profiler: &mut Profiler, record: &mut Record) {
+    let mut files = files_in(&profiler.scratch.results());
+    // nsys may still be making exports, and we may have to convert.
+    let has_more_to_do = ["--export", "--stats"].iter().any(|flag| request.extra.has(flag));
+    if files.is_empty() || has_more_to_do || !files.iter().all(|file| has_ending(file, REPORT)) {
+        return;
+    }
+    files.sort_by_cached_key(|file| file.metadata().and_then(|file| file.modified()).ok());
+    files.truncate(files.len() - usize::from(profiler.scratch.has_raw_capture()));
+    if !files.is_empty() {
+        publish_or_keep(files, request, &mut profiler.scratch, record);
+        record.save();
+    }
+}
+
+/// After one of several manual windows.
+pub fn save_window(request: &Request, profiler: &mut Profiler, record: &mut Record) {
+    publish_or_keep(files_in(&profiler.scratch.results()), request, &mut profiler.scratch, record);
+    record.save();
+}
+
+pub fn outcome(record: &Record) -> Outcome {
+    match [REPORT, RAW].map(|endings| record.paths(endings).is_empty()) {
+        [false, _] => Outcome::Report,
+        [_, false] => Outcome::Raw,
+        _ => Outcome::NoReport,
+    }
+}
+
+/// At the end: saves all, and says why if that is not a whole report.
 pub fn save(request: &Request, profiler: &mut Profiler, record: &mut Record, end: End) {
     let mut files = files_in(&profiler.scratch.results());
     let made_report = files.iter().any(|file| has_ending(file, REPORT));
-    let all_well = made_report && end.nsys == Some(Exit::Code(0));
-    if !all_well {
-        let is_raw = |file: &PathBuf| has_ending(file, RAW) && file.metadata().is_ok_and(|file| file.len() > 0);
-        files.extend(files_in(profiler.scratch.path()).into_iter().filter(is_raw));
+    let ended_well = end.nsys == Some(Exit::Code(0));
+    if !ended_well || !made_report {
+        files.extend(raw_captures(profiler.scratch.path()).into_iter().take(1));
     }
-    let (mut report, mut raw) = (None, None);
-    for file in &files {
-        let name = file.file_name().unwrap_or_default().to_string_lossy();
-        let ending = match name.strip_prefix(NAME).map(|rest| rest.trim_start_matches(['.', '_'])) {
-            // `report.json` from --export=json must not collide with the manifest.
-            Some("json") => "export.json",
-            Some(ending) => ending,
-            None if raw.is_none() && has_ending(file, RAW) => RAW[0],
-            None => &name,
-        };
-        match record.publish(file, ending) {
-            None => profiler.scratch.keep(),
-            Some(path) if has_ending(file, RAW) => raw = raw.or(Some(path)),
-            Some(path) if has_ending(file, REPORT) => report = report.or(Some(path)),
-            Some(_) => {}
-        }
+    publish_or_keep(files, request, &mut profiler.scratch, record);
+    record.manifest.outcome = outcome(record);
+
+    let node = record.manifest.node.clone();
+    let is_at_limit = request.capture.is_by_range() && record.captures == MAX_RANGES;
+    let reason = end.reason.or(is_at_limit.then_some(Reason::TooManyRanges));
+    match (reason, reason.and_then(|reason| trouble::ended_early(reason, &node, &profiler.scratch))) {
+        (Some(Reason::Terminated | Reason::TimeIsUp(_)), Some(line)) => record.warn_for_all(line),
+        (_, line) => line.into_iter().for_each(|line| record.warn_once(line)),
     }
-    record.manifest.outcome = match (&report, &raw) {
-        (Some(_), _) => Outcome::Report,
-        (None, Some(_)) => Outcome::Raw,
-        (None, None) => Outcome::NoReport,
-    };
-    if made_report && profiler.broker.is_some() {
-        let trouble = Broker::trouble_at_end(profiler.scratch.path(), &record.manifest.node);
-        trouble.into_iter().for_each(|trouble| record.warn_once(trouble));
-    }
-    if all_well {
+    let has_samples = profiler.broker.is_some() && record.captures > 0;
+    let samples = has_samples.then(|| Broker::trouble_at_end(profiler.scratch.path(), &node)).flatten();
+    samples.into_iter().for_each(|line| record.warn_once(line));
+    let raw = record.paths(RAW);
+    if ended_well && raw.is_empty() && record.captures > 0 {
         if request.extra.has("--stats") {
             record.publish(&profiler.scratch.log(), "stats.txt");
         }
-    } else if let Some(line) = window_never_opened(request, end).filter(|_| raw.is_none()) {
-        record.warn_now(line);
+    } else if let Some(line) = trouble::never_opened(request, record, end).filter(|_| ended_well && raw.is_empty()) {
+        record.warn_once(line);
     } else {
-        let line = trouble(profiler, end, made_report, raw, record.publish(&profiler.scratch.log(), "log"));
-        record.warn_now(line);
+        let log = record.publish(&profiler.scratch.log(), "log");
+        record.warn_now(trouble::failed(profiler, end, made_report, &raw, log));
     }
 }
 
-fn window_never_opened(request: &Request, end: End) -> Option<String> {
-    let (Capture::Time { from, .. }, Some(Exit::Code(0)), Some(ran_for)) = (&request.capture, end.nsys, end.ran_for)
-    else {
-        return None;
-    };
-    (ran_for.as_secs() <= from.0.into()).then(|| {
-        format!(
-            "no report: the program ended after {:.1} s, and the window was to open at {} s. \
-             Start --nsys-capture earlier.",
-            ran_for.as_secs_f32(),
-            from.0
-        )
-    })
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-fn trouble(profiler: &Profiler, end: End, made_report: bool, raw: Option<String>, log: Option<String>) -> String {
-    let what = match end.nsys {
-        None => "hung after the program ended, and was killed".into(),
-        Some(Exit::Code(0)) if end.ran_for.is_none() => "ended early".into(),
-        Some(Exit::Code(0)) if raw.is_some() => "could not convert its capture".into(),
-        Some(Exit::Code(0)) => "captured nothing".into(),
-        Some(exit) => exit.to_string(),
-    };
-    let lost = if made_report { "the report may be incomplete" } else { "no report" };
-    let mut line = format!("{lost}: nsys {what}{}.", profiler.last_words());
-    if end.nsys.is_none() && profiler.may_hang_when_sampling() {
-        line += " This release does that at times when it samples: pass --nsys-sample=none.";
+    #[test]
+    fn a_name_splits_into_its_capture_and_its_ending() {
+        let cases = [
+            ("report.nsys-rep", "report", "nsys-rep"),
+            ("report.12.sqlite", "report.12", "sqlite"),
+            ("report_nvtx_sum.csv", "report", "nvtx_sum.csv"),
+            ("nsys-report-1a2b.qdstrm", "nsys-report-1a2b", "qdstrm"),
+        ];
+        for (name, stem, ending) in cases {
+            assert_eq!(split_name(name.as_ref()), (stem.into(), ending.into()));
+        }
     }
-    if end.ran_for.is_none() {
-        line += " The program runs on.";
-    }
-    if let Some(raw) = raw {
-        line += &format!(" If the raw capture is whole, QdstrmImporter -i {raw} converts it.");
-    }
-    if let Some(log) = log {
-        line += &format!(" See {log}, or try another nsys with --nsys-use.");
-    }
-    line
 }

@@ -4,19 +4,29 @@
 use super::collect::Collector;
 use super::environment;
 use super::job::Job;
+use super::limit::{Slurm, Timer};
+use super::listener;
 use super::profiler::Profiler;
 use super::record::Record;
+use super::room::Room;
 use super::startup::{self, Running};
 use super::state;
 use super::supervisor::{Event, Supervisor};
+use super::waiter::Waiter;
+use crate::control;
 use crate::manifest::{Exit, Outcome};
 use crate::nsys::install::is_executable;
 use crate::sys;
 use nix::sys::prctl;
+use slurm_nsys_policy::file::Policy;
 use slurm_nsys_policy::request::Request;
 use slurm_nsys_policy::text::say;
 use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixListener;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::Sender;
+use std::time::Duration;
+use std::{io, thread};
 
 pub fn run(mut job: Job) -> i32 {
     let _ = prctl::set_name(c"slurm-nsys-task");
@@ -32,7 +42,10 @@ pub fn run(mut job: Job) -> i32 {
     state::make_room_for_nsys();
     let _ = prctl::set_child_subreaper(true);
     let mut record = Record::new(&job, request.ranks.lowest());
-    let started = catch_unwind(AssertUnwindSafe(|| start(&job, &request, &mut record)));
+    let policy = job.handoff.policy.as_deref().and_then(|text| Policy::parse(text).ok()).unwrap_or_default();
+    // Orders that come while nsys starts wait in it.
+    let socket = control::listen(&job.node, job.handoff.job, &record.manifest.step, job.handoff.rank);
+    let started = catch_unwind(AssertUnwindSafe(|| start(&job, &request, &policy, &mut record)));
     let (profiler, supervisor, running) = match started.unwrap_or_else(|_| Err(BUG.into())) {
         Ok(started) => started,
         Err(reason) => {
@@ -41,17 +54,24 @@ pub fn run(mut job: Job) -> i32 {
         }
     };
 
-    let nsys = running.nsys;
+    let (nsys, sender) = (running.nsys, supervisor.sender.clone());
     let events = supervisor.watch(running);
     let_go_of_descriptors(&mut job);
-    let mut collector = Collector::new(&request, profiler, record, job.lease, nsys);
-    let finished = catch_unwind(AssertUnwindSafe(|| collector.follow(&events)));
-    if finished.is_err() {
-        say(BUG);
+    if let Err(error) = socket.and_then(|socket| start_listening(&job, &policy, socket, &sender)) {
+        record.warn_now(format!("slurm-nsys stop and the time limit will go unnoticed: {error}. Raise ulimit -u."));
     }
-    let program_end = |event| if let Event::ProgramEnded(ended) = event { Some(ended) } else { None };
-    let ended = collector.program.or_else(|| events.iter().find_map(program_end)).flatten();
-    let has_report = collector.into_outcome() == Outcome::Report;
+    let (waiter, room) = (Waiter::new(profiler, record, events, nsys), Room::new(job.handoff.profiled_here));
+    let mut collector = Collector::new(&request, waiter, job.lease, room);
+    if catch_unwind(AssertUnwindSafe(|| collector.follow())).is_err() {
+        say(BUG);
+        while collector.waiter.program.is_none() {
+            collector.waiter.wait(Duration::from_secs(60));
+        }
+    }
+    let (ended, has_report) =
+        (collector.waiter.program.flatten(), collector.waiter.record.manifest.outcome == Outcome::Report);
+    // That removes the scratch folder.
+    drop(collector);
     match ended.map_or(Exit::Code(1), |ended| ended.exit) {
         Exit::Code(0) if request.strict && !has_report => {
             say("failing the task, because it left no report (--nsys-strict).");
@@ -64,16 +84,28 @@ pub fn run(mut job: Job) -> i32 {
 
 const BUG: &str = "slurm-nsys has met a bug of its own. Please report the message above.";
 
-fn start(job: &Job, request: &Request, record: &mut Record) -> Result<(Profiler, Supervisor, Running), String> {
-    let mut profiler = startup::prepare(job, request, record)?;
+fn start(
+    job: &Job,
+    request: &Request,
+    policy: &Policy,
+    record: &mut Record,
+) -> Result<(Profiler, Supervisor, Running), String> {
+    let mut profiler = startup::prepare(job, request, policy, record)?;
     let supervisor = Supervisor::new().map_err(|error| format!("cannot start a thread: {error}. Raise ulimit -u."))?;
-    match startup::launch(job, request.strict, &mut profiler, record) {
+    match startup::launch(job, request, &mut profiler, record) {
         Ok(running) => Ok((profiler, supervisor, running)),
         Err(reason) => {
             record.publish(&profiler.scratch.log(), "log");
             Err(reason)
         }
     }
+}
+
+fn start_listening(job: &Job, policy: &Policy, socket: UnixListener, events: &Sender<Event>) -> io::Result<()> {
+    let (slurm, timer, orders, alarms) =
+        (Slurm::new(job, policy), Timer::new(job, policy), events.clone(), events.clone());
+    thread::Builder::new().spawn(move || listener::serve(&socket, slurm, &orders))?;
+    thread::Builder::new().spawn(move || timer.run(&alarms)).map(drop)
 }
 
 fn do_without_nsys(job: &Job, request: &Request, mut record: Record, reason: &str) -> i32 {

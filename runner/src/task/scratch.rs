@@ -2,11 +2,18 @@
 
 use nix::unistd::{Pid, getpid};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{env, fs, io, thread};
 use tempfile::TempDir;
+
+const PREFIX: &str = "slurm-nsys-";
+/// Where nsys puts finished files.
+pub const RESULTS: &str = "results";
+/// Holds a folder for each batch of results that is being saved, or could not be.
+const SAVING: &str = "saving";
+const LEAST_ROOM: u64 = 64 << 20;
 
 /// Dropping it ends what is left of nsys and removes the folder.
 pub struct Scratch {
@@ -22,12 +29,17 @@ impl Scratch {
         for base in site.map(Path::to_owned).into_iter().chain(own).chain(["/tmp".into()]) {
             match Scratch::create_in(&base) {
                 Ok(scratch) => return Ok(scratch),
+                Err(error) if error.kind() == io::ErrorKind::StorageFull => notes.push(format!(
+                    "cannot use {} on {node} for scratch: it has less than {} MiB free.",
+                    base.display(),
+                    LEAST_ROOM >> 20
+                )),
                 Err(error) => {
                     notes.push(format!("cannot use {} on {node} for scratch: {}.", base.display(), error.kind()))
                 }
             }
         }
-        Err(format!("nsys has no scratch folder on {node}. Set TMPDIR to one that you can write."))
+        Err(format!("nsys has no scratch folder on {node}. Set TMPDIR to one that you can write, and that has room."))
     }
 
     fn create_in(base: &Path) -> io::Result<Scratch> {
@@ -36,8 +48,11 @@ impl Scratch {
         if base.to_str().is_none_or(|text| text.contains(['%', ':', ' ', '$'])) {
             return Err(io::ErrorKind::InvalidFilename.into());
         }
+        if free_bytes(&base) < LEAST_ROOM {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
         let mut builder = tempfile::Builder::new();
-        let folder = builder.prefix("slurm-nsys-").permissions(fs::Permissions::from_mode(0o700)).tempdir_in(base)?;
+        let folder = builder.prefix(PREFIX).permissions(fs::Permissions::from_mode(0o700)).tempdir_in(base)?;
         let scratch = Scratch { folder, strays: Vec::new() };
         fs::create_dir(scratch.results())?;
         Ok(scratch)
@@ -51,9 +66,26 @@ impl Scratch {
         self.folder.path()
     }
 
-    /// Where nsys puts finished files.
     pub fn results(&self) -> PathBuf {
-        self.path().join("results")
+        self.path().join(RESULTS)
+    }
+
+    /// nsys has one from the start of a window until its report is written.
+    pub fn has_raw_capture(&self) -> bool {
+        !raw_captures(self.path()).is_empty()
+    }
+
+    /// What nsys has collected and not yet turned into a report.
+    pub fn captured_bytes(&self) -> u64 {
+        let raw = raw_captures(self.path()).into_iter().filter_map(|file| file.metadata().ok());
+        raw.map(|file| file.len()).sum::<u64>() + measure(&self.path().join("nvidia"), |file| file.blocks() * 512)
+    }
+
+    /// Moves a result to where no later one can replace it.
+    pub fn set_aside(&self, file: &Path, batch: u32) -> io::Result<PathBuf> {
+        let folder = self.path().join(SAVING).join(format!("{batch:06}"));
+        let target = folder.join(file.file_name().unwrap_or_default());
+        fs::create_dir_all(folder).and_then(|()| fs::rename(file, &target)).map(|()| target)
     }
 
     pub fn log(&self) -> PathBuf {
@@ -95,6 +127,56 @@ impl Drop for Scratch {
         self.kill_processes();
         self.strays.iter().for_each(|path| drop(fs::remove_file(path)));
     }
+}
+
+/// Unknown counts as plenty.
+pub fn free_bytes(folder: &Path) -> u64 {
+    let known = nix::sys::statvfs::statvfs(folder).ok().filter(|disk| disk.blocks() > 0);
+    known.map_or(u64::MAX, |disk| disk.blocks_available().saturating_mul(disk.fragment_size()))
+}
+
+/// The sum over all files below the folder.
+pub fn measure(folder: &Path, of: fn(&fs::Metadata) -> u64) -> u64 {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let size = |entry: fs::DirEntry| {
+        let file = entry.metadata().ok()?;
+        Some(if file.is_dir() { measure(&entry.path(), of) } else { of(&file) })
+    };
+    entries.filter_map(size).sum()
+}
+
+fn entries(folder: &Path, is_wanted: fn(&fs::FileType) -> bool) -> Vec<PathBuf> {
+    let all = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut paths: Vec<_> =
+        all.filter(|entry| entry.file_type().is_ok_and(|kind| is_wanted(&kind))).map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+pub fn files_in(folder: &Path) -> Vec<PathBuf> {
+    entries(folder, fs::FileType::is_file)
+}
+
+pub fn has_ending(path: &Path, endings: &[&str]) -> bool {
+    path.extension().is_some_and(|own| endings.iter().any(|ending| own == *ending))
+}
+
+/// Those that nsys has not moved to its results.
+pub fn raw_captures(scratch: &Path) -> Vec<PathBuf> {
+    let mut files = files_in(scratch);
+    files.retain(|file| has_ending(file, super::results::RAW) && file.metadata().is_ok_and(|file| file.len() > 0));
+    files
+}
+
+/// The results that were set aside and are still there, by batch.
+pub fn unsaved(scratch: &Path) -> Vec<Vec<PathBuf>> {
+    let batches = entries(&scratch.join(SAVING), fs::FileType::is_dir);
+    batches.iter().map(|batch| files_in(batch)).filter(|files| !files.is_empty()).collect()
+}
+
+/// Whether it exists, and has the name of a scratch folder.
+pub fn is_ours(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_bytes().starts_with(PREFIX.as_bytes())) && path.is_dir()
 }
 
 /// The numbered entries of a folder of /proc.

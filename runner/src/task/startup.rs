@@ -2,18 +2,20 @@
 //! program has not run, and never will under this nsys.
 
 use super::SHIM_FLAG;
+use super::apptainer::Apptainer;
 use super::channel::{Channel, Go, Hello, Started};
-use super::environment::{self, Variables};
-use super::fuse::Fuse;
+use super::injected;
 use super::job::Job;
 use super::metrics;
 use super::perf::Broker;
 use super::profiler::{Profiler, Wait};
 use super::record::Record;
 use super::scratch::Scratch;
+use super::sweeper::Trail;
 use crate::manifest;
+use crate::nsys::help::Help;
 use crate::nsys::plan::{self, Node};
-use crate::nsys::{install, mpi, secrets};
+use crate::nsys::{fit, install, julia, mpi, secrets};
 use crate::sys;
 use nix::fcntl::{OFlag, open};
 use nix::sys::signal::{SigSet, Signal};
@@ -22,21 +24,19 @@ use nix::sys::stat::Mode;
 use nix::sys::termios::tcgetsid;
 use nix::unistd::{Pid, getpid};
 use slurm_nsys_policy::file::Policy;
-use slurm_nsys_policy::injection;
-use slurm_nsys_policy::request::{Api, ParanoidLevel, Request, Sample};
+use slurm_nsys_policy::request::{Api, Capture, ParanoidLevel, Request, Sample};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::time::Duration;
-use std::{env, fs, io};
+use std::{env, io};
 
 /// The agent of nsys 2023.4 now and then crashes as it starts.
 const START_TRIES: u32 = 3;
 /// How long the shim may take over one message.
 const SHIM_PATIENCE: Duration = Duration::from_secs(60);
-/// Without it, MPI tracing waits for every rank to take part, profiled or not.
-const MPI_WITHOUT_COLLECTIVES: &str = "NSYS_MPI_STORE_TEAMS_PER_RANK";
+const IN_CONTAINER: &str = "This task runs in a container, so nsys must be in the image or mounted into it: operators \
+    find an enroot mounts.d file among the examples of slurm-nsys.";
 
 pub struct Running {
     pub nsys: Pid,
@@ -45,20 +45,28 @@ pub struct Running {
 }
 
 /// Finds nsys, and settles what it will be asked.
-pub fn prepare(job: &Job, request: &Request, record: &mut Record) -> Result<Profiler, String> {
-    let policy = job.handoff.policy.as_deref().and_then(|text| Policy::parse(text).ok()).unwrap_or_default();
+pub fn prepare(job: &Job, request: &Request, policy: &Policy, record: &mut Record) -> Result<Profiler, String> {
     job.handoff.notes.iter().for_each(|note| record.warn_once(note.clone()));
-    record.open_folder(&install::absolute(&request.output.expand(&job.names())))?;
+    record.open_folder(job, &request.output.expand(&job.names()))?;
+    record.save();
+    leave_trail(job, request, record, None);
     if job.handoff.reply.denied {
         return Err(format!("the policy does not allow you to profile on {}. Ask your operators.", job.node));
     }
-    let path = install::choose(&request.install, &policy.installs, &job.node)?;
+    let path = install::choose(&request.install, &policy.installs, job.handoff.capability, &job.node)
+        .map_err(|reason| if job.is_in_container() { format!("{reason} {IN_CONTAINER}") } else { reason })?;
     let mut notes = Vec::new();
     let scratch = Scratch::create(policy.defaults.scratch.as_ref().map(|site| site.path()), &job.node, &mut notes);
     notes.into_iter().for_each(|note| record.warn_once(note));
     let mut profiler = Profiler::new(path, scratch?, &env::vars_os().collect());
 
-    let help = profiler.probe(&job.node)?;
+    leave_trail(job, request, record, Some(&profiler));
+    let help = profiler.probe(&job.node);
+    fit::too_old(&profiler.version, &job.node).into_iter().for_each(|warning| record.warn_once(warning));
+    let help = help?;
+    if request.capture == Capture::Manual {
+        profiler.start_help = Help::parse(&profiler.ask(&["start", "--help"], &job.node)?);
+    }
     let job_perf = job.handoff.reply.job_perf.map(|level| {
         let broker = Broker::new(level, job.lease.receive_broker())?;
         profiler.connect(broker).map(|()| level).map_err(|error| format!("scratch failed: {error}. Free some room"))
@@ -67,6 +75,7 @@ pub fn prepare(job: &Job, request: &Request, record: &mut Record) -> Result<Prof
     let mut plan = plan::decide(request, &policy.defaults.trace, &help, &node, || mpi::linked_by(job.program.path()));
     request.gpu_metrics.into_iter().for_each(|wanted| metrics::add(wanted, job, &help, &mut profiler, &mut plan));
     plan.granted.leases = job.handoff.reply.leases.clone();
+    plan.unmet.extend(Apptainer::find(job.program.words()).and_then(|container| container.obstacle()));
     let unmet = [&job.handoff.unmet[..], &plan.unmet].concat();
     if request.strict && !unmet.is_empty() {
         return Err(unmet.join(" "));
@@ -77,16 +86,24 @@ pub fn prepare(job: &Job, request: &Request, record: &mut Record) -> Result<Prof
          For one report for each rank, start the program with srun."
             .to_owned()
     });
-    unmet.into_iter().chain(secrets).chain(daemon).for_each(|warning| record.warn_once(warning));
+    let driver = job.handoff.driver_cuda.filter(|_| plan.granted.trace.iter().any(|api| api == Api::CUDA.name()));
+    let age = driver.and_then(|driver| fit::older_than_driver(&profiler.path, &profiler.version, driver, &job.node));
+    let warnings = [secrets, daemon, age, julia::warning(job.program.words())];
+    unmet.into_iter().chain(warnings.into_iter().flatten()).for_each(|warning| record.warn_once(warning));
 
     profiler.flags = plan.flags;
     record.manifest.granted = Some(plan.granted);
     Ok(profiler)
 }
 
+fn leave_trail(job: &Job, request: &Request, record: &Record, profiler: Option<&Profiler>) {
+    Trail::leave(job.trails.as_ref(), record, profiler, request.capture.can_repeat());
+}
+
 /// Starts nsys, and has its shim start the program.
-pub fn launch(job: &Job, strict: bool, profiler: &mut Profiler, record: &mut Record) -> Result<Running, String> {
-    let mut started = start_nsys(job, profiler, record);
+pub fn launch(job: &Job, request: &Request, profiler: &mut Profiler, record: &mut Record) -> Result<Running, String> {
+    let strict = request.strict;
+    let mut started = start_nsys(profiler, record);
     for attempt in 2..=START_TRIES {
         if !matches!(started, Err(Ok(Wait::Exited(_)))) {
             break;
@@ -95,14 +112,15 @@ pub fn launch(job: &Job, strict: bool, profiler: &mut Profiler, record: &mut Rec
             metrics::give_up(profiler, record);
         }
         if profiler.renew(&env::vars_os().collect()).is_ok() {
-            started = start_nsys(job, profiler, record);
+            leave_trail(job, request, record, Some(profiler));
+            started = start_nsys(profiler, record);
         }
     }
     let (nsys, channel) = started.map_err(|wait| profiler.explain(wait, &job.node))?;
     check_broker(strict, profiler, record)?;
     record.tell(false);
     let terminal = job.descriptors.iter().find(|fd| tcgetsid(fd) == Ok(getpid())).map(AsRawFd::as_raw_fd);
-    let sent = send_go_ahead(job, profiler, record, &channel, terminal);
+    let sent = send_go_ahead(job, request, profiler, record, &channel, terminal);
     let started = sent.and_then(|()| channel.receive()).or_else(|error| {
         // From here on the shim's child cannot announce itself, and so will not run the program.
         let _ = channel.0.shutdown(Shutdown::Read);
@@ -131,20 +149,16 @@ fn check_broker(strict: bool, profiler: &mut Profiler, record: &mut Record) -> R
     Ok(())
 }
 
-fn start_nsys(job: &Job, profiler: &Profiler, record: &mut Record) -> Result<(Pid, Channel), io::Result<Wait>> {
+fn start_nsys(profiler: &Profiler, record: &mut Record) -> Result<(Pid, Channel), io::Result<Wait>> {
     let (door, theirs) = UnixStream::pair().map_err(Err)?;
-    let runner = job.runner.as_ref().map_or(-1, AsRawFd::as_raw_fd);
     let mut arguments = profiler.profile_arguments();
     let (path, version) = (profiler.path.display().to_string(), profiler.version.clone());
     record.manifest.nsys = Some(manifest::Nsys { path, version, arguments: arguments.clone() });
     record.save();
     profiler.share_session_lock().map_err(Err)?;
-    // The real path reads better in the report, but a container does not have it.
-    let shim = env::current_exe().ok().filter(|path| path.exists());
-    let shim = shim.and_then(|path| path.into_os_string().into_string().ok());
-    arguments.push(shim.unwrap_or_else(|| format!("/proc/self/fd/{runner}")));
+    arguments.push(profiler.runner_path().map_err(Err)?.display().to_string());
     arguments.extend([SHIM_FLAG.into(), theirs.as_raw_fd().to_string()]);
-    let nsys = profiler.spawn(&arguments, &profiler.scratch.log(), &[theirs.as_raw_fd(), runner]).map_err(Err)?;
+    let nsys = profiler.spawn(&arguments, &profiler.scratch.log(), &[theirs.as_raw_fd()]).map_err(Err)?;
     match profiler.wait(nsys, Some(door.as_fd())) {
         Ok(Wait::Ready) => {}
         other => return Err(other),
@@ -157,30 +171,19 @@ fn start_nsys(job: &Job, profiler: &Profiler, record: &mut Record) -> Result<(Pi
 
 fn send_go_ahead(
     job: &Job,
+    request: &Request,
     profiler: &mut Profiler,
     record: &Record,
     channel: &Channel,
     terminal: Option<RawFd>,
 ) -> io::Result<()> {
     let Hello(seen) = channel.receive()?;
-    let mut seen = environment::without_our_preload(&profiler.environment, seen);
-    let traces_mpi =
-        record.manifest.granted.iter().any(|granted| granted.trace.iter().any(|api| api == Api::MPI.name()));
-    if traces_mpi && !seen.iter().any(|(name, _)| name == MPI_WITHOUT_COLLECTIVES) {
-        seen.push((MPI_WITHOUT_COLLECTIVES.into(), "1".into()));
-    }
-    let user: Variables = env::vars_os().collect();
-    let mut changes = environment::injected(&user, &profiler.environment, &seen);
-    profiler.fuse = Fuse::install(profiler.scratch.path(), &mut changes)?;
-    fs::write(profiler.scratch.path().join(injection::FILE), injection::encode(&changes))?;
-    let is_stray = |value: &&str| value.starts_with("/tmp/injection_config_");
-    profiler.scratch.strays =
-        changes.iter().filter_map(|change| change.after.to_str()).filter(is_stray).map(PathBuf::from).collect();
-
+    let environment = injected::environment(job, request, profiler, record, seen)?;
+    leave_trail(job, request, record, Some(profiler));
     terminal.map(release_terminal).transpose()?;
     channel.send(&Go {
         program: job.program.clone(),
-        environment: environment::for_program(&user, &changes),
+        environment,
         state: job.state.clone(),
         descriptors: job.descriptors.iter().map(AsRawFd::as_raw_fd).collect(),
         terminal,

@@ -3,12 +3,15 @@
 
 use super::channel::{Channel, Finished, readable};
 use super::startup::Running;
+use crate::control::{Limit, Order};
 use crate::manifest::Exit;
 use crate::sys::{self, Ended};
 use nix::sys::signal::{SigSet, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use nix::unistd::{Pid, getpid};
 use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 use std::{io, thread};
@@ -21,11 +24,17 @@ pub enum Event {
     Exited(Pid, Exit),
     /// `None` if the shim was killed, and nsys took the status.
     ProgramEnded(Option<Ended>),
+    /// SIGTERM, which the program has been sent.
+    Terminated,
+    TimeIsUp(Limit),
+    /// With the socket for its answer.
+    Order(Order, UnixStream),
 }
 
 pub struct Supervisor {
     start: Sender<Running>,
     events: Receiver<Event>,
+    pub sender: Sender<Event>,
 }
 
 impl Supervisor {
@@ -33,8 +42,14 @@ impl Supervisor {
     pub fn new() -> io::Result<Supervisor> {
         let signals = SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         let ((start, started), (report, events)) = (channel(), channel());
-        thread::Builder::new().spawn(move || started.recv().map(|running| supervise(running, &signals, &report)))?;
-        Ok(Supervisor { start, events })
+        let sender = Sender::clone(&report);
+        thread::Builder::new().spawn(move || {
+            let work = || started.recv().map(|running| supervise(running, &signals, &report));
+            if catch_unwind(AssertUnwindSafe(work)).is_err() {
+                let _ = report.send(Event::ProgramEnded(None));
+            }
+        })?;
+        Ok(Supervisor { start, events, sender })
     }
 
     pub fn watch(self, running: Running) -> Receiver<Event> {
@@ -70,6 +85,9 @@ fn supervise(running: Running, signals: &SignalFd, report: &Sender<Event>) {
             while let Ok(Some(signal)) = signals.read_signal() {
                 if let Some(pid) = program.filter(|_| is_for_the_program(&signal)) {
                     sys::send_signal(pid, signal.ssi_signo as i32);
+                    if signal.ssi_signo == libc::SIGTERM as u32 {
+                        let _ = report.send(Event::Terminated);
+                    }
                 }
             }
             // Closing the channel lets the shim exit, and that makes nsys write its report.

@@ -1,9 +1,8 @@
 //! Tells a hung nsys from a slow one. A large capture takes many minutes to convert, so
 //! this goes by progress, not by the clock.
 
-use super::scratch::{Scratch, pids_in};
+use super::scratch::{Scratch, measure, pids_in};
 use std::fs;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -62,7 +61,7 @@ impl Watchdog {
 }
 
 fn read(scratch: &Scratch) -> Reading {
-    let mut reading = Reading { bytes: size(scratch.path()), ..Reading::default() };
+    let mut reading = Reading { bytes: measure(scratch.path(), fs::Metadata::len), ..Reading::default() };
     for pid in scratch.processes() {
         let memory = fs::read_to_string(format!("/proc/{pid}/statm")).unwrap_or_default();
         reading.resident_pages += memory.split(' ').nth(1).and_then(|pages| pages.parse().ok()).unwrap_or(0);
@@ -72,15 +71,6 @@ fn read(scratch: &Scratch) -> Reading {
         });
     }
     reading
-}
-
-fn size(folder: &Path) -> u64 {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let size_of = |entry: fs::DirEntry| {
-        let file = entry.metadata().ok()?;
-        Some(if file.is_dir() { size(&entry.path()) } else { file.len() })
-    };
-    entries.filter_map(size_of).sum()
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use std::fs;
 const NOT_SUPPORTED: i32 = 3;
 const NO_PERMISSION: i32 = 4;
 const NOT_FOUND: i32 = 6;
+const INSUFFICIENT_SIZE: i32 = 7;
 const DRIVER_NOT_LOADED: i32 = 9;
 const INVALID_ARGUMENT: i32 = 2;
 const BUSES: [u32; GPUS] = [0x53, 0x64, 0x75, 0x86, 0x97, 0xa8, 0xb9, 0xca];
@@ -94,7 +95,14 @@ export! {
         copy(&format!("0000:{bus:02X}:00.0"), &mut out.legacy) | copy(&format!("00000000:{bus:02X}:00.0"), &mut out.bus_id)
     }
     fn nvmlDeviceGetCudaComputeCapability(_handle: usize, major: &mut i32, minor: &mut i32) {
-        give(major, Ok(if read("model") == "h100" { 9 } else { 8 })) | give(minor, Ok(0))
+        let generation = [("v100", 7), ("h100", 9)].into_iter().find(|(model, _)| read("model") == *model);
+        give(major, Ok(generation.map_or(8, |(_, major)| major))) | give(minor, Ok(0))
+    }
+    fn nvmlSystemGetCudaDriverVersion_v2(out: &mut i32) { give(out, Ok(12080)) }
+    fn nvmlDeviceGetComputeRunningProcesses_v3(handle: usize, count: &mut u32, first_pid: Option<&mut u32>) {
+        let pid = read("processes").strip_prefix(&format!("{}:", handle - 1)).and_then(|pid| pid.parse().ok());
+        *count = pid.is_some().into();
+        pid.map_or(0, |pid| first_pid.map_or(INSUFFICIENT_SIZE, |out| give(out, Ok(pid))))
     }
     fn nvmlDeviceGetMigMode(handle: usize, now: &mut u32, next: &mut u32) {
         *next = is_split(handle - 1).into();

@@ -1,6 +1,6 @@
 //! The task's GPUs, and what nsys is asked about them.
 
-use crate::support::{GpuNode, gpu};
+use crate::support::{GpuNode, Output, POLICY, gpu};
 use serde_json::json;
 
 #[test]
@@ -56,4 +56,102 @@ fn each_gpu_is_offered_to_one_nsys_by_its_own_number_and_a_refusal_costs_only_th
     run.exits(0).says("no GPU metrics on n1: nsys would not start with them");
     assert_eq!(node.user.read("asked"), "--gpu-metrics-device=1 --gpu-metrics-frequency=500\n".repeat(2));
     assert_eq!(node.user.reported(), [0, 1]);
+}
+
+/// `./wrapper`: the real nsys, but with this answer about GPUs. It notes the GPUs that it is given, and drops them.
+fn wrap_nsys(node: &GpuNode, listing: &str) {
+    let strip = "for word; do shift; case $word in --gpu-metrics-device*) echo ${word#*=} >>asked;; *) set -- \"$@\" \"$word\";; esac; done";
+    node.user.write(
+        "wrapper",
+        format!("#!/bin/sh\ncase $* in *=help) printf '{listing}'; exit;; esac\n{strip}\nexec nsys \"$@\"\n"),
+    );
+}
+
+/// The GPUs that all collectors together were given, by nsys's numbers.
+fn collected(node: &GpuNode, srun: &str) -> (String, Output) {
+    let run = node
+        .user
+        .sh(&format!(": >asked; {srun} -w n1 --nsys=nvtx --nsys-use=./wrapper --nsys-gpu-metrics sleep 2"))
+        .exits(0);
+    (node.user.sh("tr , '\\n' <asked | sort | xargs").stdout.trim().into(), run)
+}
+
+#[test]
+fn each_gpu_of_the_step_has_one_collector_and_no_other_gpu_has_any() {
+    let node = GpuNode::new("version = 1\ndcgm.dcgmi = '/none'");
+    // nsys's numbers are the GPU's + 10.
+    let buses = ["53", "64", "75", "86", "97", "a8", "b9", "ca"];
+    wrap_nsys(
+        &node,
+        &buses.iter().enumerate().map(|(gpu, bus)| format!("1{gpu}: A100 PCI[0000:{bus}:00.0]\\n")).collect::<String>(),
+    );
+    assert_eq!(collected(&node, "SLURM_STEP_GPUS=2,3 CUDA_VISIBLE_DEVICES=2,3 srun -n3").0, "12 13");
+    assert_eq!(collected(&node, "SLURM_STEP_GPUS=2,3 CUDA_VISIBLE_DEVICES=2 srun -n2 --nsys-ranks=1").0, "12 13");
+    let (gpus, run) = collected(&node, "SLURM_STEP_GPUS=2 CUDA_VISIBLE_DEVICES=1,2 srun");
+    assert_eq!((gpus.as_str(), run.says("Slurm did not give this step that GPU").code), ("12", 0));
+
+    node.set("model", "mig");
+    let _other_job = node.user.start("srun -w n1 sh -c 'echo $$ >other; exec sleep 1000'");
+    node.set("processes", &format!("7:{}", node.user.await_line("other")));
+    let (gpus, run) = collected(&node, "CUDA_VISIBLE_DEVICES=MIG-61,MIG-63,MIG-71 srun -n2");
+    assert_eq!((gpus.as_str(), run.says("another job runs on that GPU").code), ("16", 0));
+}
+
+#[test]
+fn metrics_that_cannot_work_cost_nothing_else_and_get_their_true_reason() {
+    let node = GpuNode::new("version = 1\ndcgm.dcgmi = '/none'");
+    let says = |reason: &str| {
+        let (gpus, run) = collected(&node, "CUDA_VISIBLE_DEVICES=0 srun");
+        assert_eq!((gpus.as_str(), run.says(reason).code), ("", 0));
+    };
+    wrap_nsys(&node, "Some GPUs are not supported:\\n\\tA100 PCI[0000:53:00.0] - Already under profiling\\n");
+    says("another profiler holds the counters");
+    let exporter = node
+        .site
+        .sh("cp /bin/sleep /tmp/dcgm-exporter; /tmp/dcgm-exporter 100 </dev/null &>/dev/null & echo -n $!")
+        .stdout;
+    says(&format!("dcgm-exporter (pid {exporter}) runs"));
+    node.site.sh(&format!("kill {exporter}")).exits(0);
+    node.set("model", "v100");
+    says("older than Turing");
+    node.set("driver/nvidia/params", "RmProfilingAdminOnly: 1\n");
+    says("NVreg_RestrictProfilingToAdminUsers=0");
+    assert_eq!(node.user.reported().len(), 4);
+}
+
+#[test]
+fn a_bare_index_on_a_node_that_mixes_mig_and_whole_gpus_gets_the_uuid_to_use() {
+    let node = GpuNode::new("version = 1");
+    let run = |value: &str| {
+        node.user.sh(&format!("CUDA_VISIBLE_DEVICES={value} srun -w n1 --nsys=cuda --nsys-use=/none true"))
+    };
+    run("5").never_says("MIG");
+    node.set("model", "mig");
+    run("5").says(&format!("Set it to {}.", gpu(5)));
+    run("6").says("Set it to MIG-61c0ffee");
+    run(&gpu(5)).never_says("MIG");
+}
+
+#[test]
+fn the_first_install_that_fits_is_chosen_and_an_old_one_is_warned_of() {
+    let install = |path: &str, least: &str| format!("[[nsys]]\npath = '{path}'\nmin_compute_capability = '{least}'\n");
+    let (new, old) = ("/opt/nsys/bin/nsys", "/usr/local/bin/nsys");
+    let mut node = GpuNode::new(&format!("version = 1\n{}{}", install(new, "7.5"), install(old, "7.0")));
+    for (model, path) in [("a100", new), ("v100", old)] {
+        node.set("model", model);
+        node.user.sh("srun -w n1 --nsys=nvtx true").exits(0).never_says("older");
+        assert_eq!(node.user.ranks().pop().unwrap().manifest["nsys"]["path"], path);
+    }
+    node.site.write(POLICY, format!("version = 1\n{}", install(new, "7.5")));
+    node.user.sh("srun -w n1 --nsys=nvtx true").exits(0).says("no nsys that the policy lists fits the GPUs");
+
+    node.user.write("old", "#!/bin/sh\n[ $1 = --version ] && echo version 2020.3.2.6-87e152c || exec nsys \"$@\"");
+    node.user.sh("srun -w n1 --nsys=nvtx --nsys-use=./old true").exits(0).says("older than 2022.2");
+    // An nsys that stops at its probe: with no real driver, CUDA tracing can hang.
+    node.user.write("libcupti.so.12.4", "");
+    node.user.write("brief", "#!/bin/sh\ncase $* in *--output=*) exit 1;; esac\nexec nsys \"$@\"");
+    let srun = "srun -w n1 --nsys=cuda --nsys-use=./brief true";
+    node.user.sh(srun).says("knows CUDA up to 12.4, but the driver on n1 has 12.8");
+    node.user.write("libcupti.so.12.10", "");
+    node.user.sh(srun).never_says("knows CUDA");
 }

@@ -253,3 +253,17 @@ fn restore_succeeds_with_the_step_frozen_during_an_acquire() {
         acquire.release(&node);
     }
 }
+
+#[test]
+fn leases_last_between_manual_windows_and_end_when_stop_ends_collection_for_good() {
+    let node = GpuNode::new(GRANT_ALL);
+    let (id, step) = node.start("manual", "--exclusive --nsys-capture=manual");
+    node.user.sh(&format!("slurm-nsys start {id} && slurm-nsys stop {id}")).exits(0);
+    assert_eq!(node.level(), 2);
+    node.finish("manual", step).exits(0);
+    let (id, step) = node.start("all", "--exclusive");
+    assert_eq!(node.level(), 2);
+    node.user.sh(&format!("slurm-nsys stop {id}")).exits(0);
+    node.assert_unchanged();
+    node.finish("all", step).exits(0);
+}

@@ -82,6 +82,13 @@ impl Output {
         self
     }
 
+    /// For the commands, whose lines do not start with `nsys:`.
+    #[track_caller]
+    pub fn complains(self, text: &str) -> Output {
+        assert!(self.stderr.contains(text), "{text:?}{self}");
+        self
+    }
+
     #[track_caller]
     pub fn never_says(self, text: &str) -> Output {
         assert!(!self.stderr.contains(text), "{text:?}{self}");

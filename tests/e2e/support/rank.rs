@@ -64,11 +64,18 @@ impl Rank {
     /// Asks the report, through nsys's own export.
     #[track_caller]
     pub fn sql(&self, query: &str) -> String {
-        let database = self.path.with_extension("exported");
+        self.sql_of(1, query)
+    }
+
+    /// The same for one of several captures.
+    #[track_caller]
+    pub fn sql_of(&self, number: u32, query: &str) -> String {
+        let database = self.path.with_extension(format!("{number}.exported"));
+        let ending = if number == 1 { "nsys-rep".into() } else { format!("{number}.nsys-rep") };
         if !database.exists() {
             let mut export = Command::new("timeout");
             export.args(["-k", "5", "120", "nsys", "export", "--type=sqlite", "--lazy=false", "--output"]);
-            stdout_of(export.arg(&database).arg(self.report()));
+            stdout_of(export.arg(&database).arg(self.report().with_extension(ending)));
         }
         stdout_of(Command::new("sqlite3").arg(database).arg(query))
     }

@@ -11,7 +11,10 @@ use std::sync::RwLockReadGuard;
 const UID: u32 = 2001;
 
 /// Each is put into every test's folder.
-const PROGRAMS: [(&str, &str); 6] = [
+const PROGRAMS: [(&str, &str); 9] = [
+    ("container.c", include_str!("../../programs/container.c")),
+    ("flood.c", include_str!("../../programs/flood.c")),
+    ("profile.jl", include_str!("../../programs/profile.jl")),
     ("allreduce.c", include_str!("../../programs/allreduce.c")),
     ("broker_client.py", include_str!("../../programs/broker_client.py")),
     ("setuid.c", include_str!("../../programs/setuid.c")),
@@ -37,6 +40,11 @@ impl Background {
 impl User {
     pub fn new() -> User {
         User::with(Some(site::share()))
+    }
+
+    /// One guard serves them all: a second could wait for ever behind a test that wants to be alone.
+    pub fn several<const N: usize>() -> [User; N] {
+        std::array::from_fn(|index| User::with((index == 0).then(site::share)))
     }
 
     /// For a test that has the cluster to itself.
@@ -98,7 +106,16 @@ impl User {
 
     /// Builds `./ranges`, which computes inside NVTX ranges.
     pub fn build_ranges(&self) {
-        self.sh("gcc -O1 -I/opt/nsys/target-linux-x64/nvtx/include -o ranges ranges.c -ldl").exits(0);
+        self.build("ranges");
+    }
+
+    pub fn build(&self, name: &str) {
+        self.sh(&format!("gcc -O1 -I/opt/nsys/target-linux-x64/nvtx/include -o {name} {name}.c -ldl")).exits(0);
+    }
+
+    /// For what touches only this test's own jobs and files.
+    pub fn as_root(&self, script: &str) -> Output {
+        site::as_root(script)
     }
 
     /// Runs the script with `$NSYS` empty, then with `--nsys` in it.

@@ -1,0 +1,87 @@
+//! Finds the release of CUDA.jl in a Julia program's project.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+const MAX_MANIFEST: u64 = 16 << 20;
+
+/// As Julia chooses it: by `--project`, else by `JULIA_PROJECT`, else the default environment.
+/// `julia` is Julia's own arguments.
+fn project(julia: &[String]) -> Option<PathBuf> {
+    let flags = julia.iter().take_while(|word| *word != "--" && !word.ends_with(".jl"));
+    let given = flags.filter_map(|word| Some(word.strip_prefix("--project")?.strip_prefix('=').unwrap_or("@."))).last();
+    let name = given.map(String::from).or_else(|| env::var("JULIA_PROJECT").ok()).unwrap_or_default();
+    let depot = env::var_os("JULIA_DEPOT_PATH").and_then(|list| env::split_paths(&list).next());
+    let depot = depot.filter(|path| *path != PathBuf::new()).or_else(|| Some(env::home_dir()?.join(".julia")));
+    match name.as_str() {
+        "@." => {
+            env::current_dir().ok()?.ancestors().find(|folder| newest(folder, &["Project"]).is_some()).map(Into::into)
+        }
+        "" => newest(&depot?.join("environments"), &["v1."]),
+        shared if shared.starts_with('@') => Some(depot?.join("environments").join(&shared[1..])),
+        file if file.ends_with(".toml") => super::install::absolute(file.as_ref()).parent().map(Into::into),
+        folder => Some(super::install::absolute(folder.as_ref())),
+    }
+}
+
+/// Of entries for several releases of Julia, the one that was changed last is the likeliest to be in use.
+fn newest(folder: &Path, starts: &[&str]) -> Option<PathBuf> {
+    let is_wanted = |entry: &fs::DirEntry| {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let is_current = name.ends_with(".toml") || entry.path().is_dir();
+        is_current && starts.iter().any(|start| name.trim_start_matches("Julia").starts_with(start))
+    };
+    let entries = fs::read_dir(folder).ok()?.flatten().filter(is_wanted);
+    entries.max_by_key(|entry| entry.metadata().and_then(|file| file.modified()).ok()).map(|entry| entry.path())
+}
+
+fn cuda_release(manifest: &str) -> Option<Vec<u32>> {
+    let manifest: toml::Table = manifest.trim_start_matches('\u{feff}').parse().ok()?;
+    // Before Julia 1.7 the packages are at the top.
+    let cuda = manifest.get("deps").and_then(|packages| packages.get("CUDA")).or(manifest.get("CUDA"))?;
+    let version = cuda.get(0)?.get("version")?.as_str()?;
+    version.split(['.', '-', '+']).take(3).map(|part| part.parse().ok()).collect()
+}
+
+fn needs_external(release: &[u32]) -> bool {
+    (&[5, 0, 0][..]..=&[5, 3, 1][..]).contains(&release)
+}
+
+pub fn warning(command: &[OsString]) -> Option<String> {
+    let words: Vec<String> = command.iter().map(|word| word.to_string_lossy().into()).collect();
+    let is_julia =
+        |word: &String| word.rsplit('/').next().is_some_and(|name| name == "julia" || name.starts_with("julia-"));
+    let project = match words.iter().position(is_julia) {
+        Some(at) => project(&words[at + 1..]),
+        None => env::var_os("JULIA_PROJECT").and_then(|_| project(&[])),
+    };
+    let manifest =
+        newest(&project?, &["Manifest"]).filter(|file| file.metadata().is_ok_and(|file| file.len() <= MAX_MANIFEST))?;
+    let release = cuda_release(&fs::read_to_string(&manifest).ok()?).filter(|release| needs_external(release))?;
+    Some(format!(
+        "{} has CUDA.jl {}, whose own profiler fails under nsys (CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED). \
+         Write CUDA.@profile external=true, or update CUDA.jl to 5.3.2 or later.",
+        manifest.display(),
+        release.iter().map(u32::to_string).collect::<Vec<_>>().join(".")
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_formats_are_read_and_only_5_0_to_5_3_1_need_external() {
+        for (version, needs) in
+            [("4.4.1", false), ("5.0.0", true), ("5.3.1+0", true), ("5.3.2", false), ("5.10.0", false)]
+        {
+            for table in ["deps.CUDA", "CUDA"] {
+                let text = format!(
+                    "\u{feff}[[{table}_Driver_jll]]\r\nversion = '5.1.0'\r\n[[{table}]]\r\nversion = '{version}'\r\n"
+                );
+                assert_eq!(needs_external(&cuda_release(&text).unwrap()), needs, "{version}");
+            }
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! The GPUs whose metrics a task may collect: those of its step, and none of another job's.
+
+use super::gpus::Gpu;
+use slurm_nsys_policy::step::cgroups;
+
+/// The variables in which Slurm names the GPUs, by their numbers on the node. A batch script has only the second.
+pub const VARIABLES: [&str; 2] = ["SLURM_STEP_GPUS", "SLURM_JOB_GPUS"];
+
+/// The step's GPUs among `all` that NVML shows. `None` if that cannot be told.
+pub fn of_step(all: &[Gpu], numbers: Option<&str>) -> Option<Vec<Gpu>> {
+    let numbers: Vec<usize> = numbers?.split(',').map(|number| number.trim().parse().ok()).collect::<Option<_>>()?;
+    if all.len() <= numbers.len() && all.iter().all(|gpu| gpu.instances.is_empty()) {
+        // A device cgroup hides all others, or the step has the whole node.
+        return Some(all.to_vec());
+    }
+    // With MIG the numbers count instances.
+    numbers
+        .iter()
+        .map(|number| all.get(*number).filter(|_| all.iter().all(|gpu| gpu.instances.is_empty())).cloned())
+        .collect()
+}
+
+/// The cgroup of the job in which this process runs, if any.
+fn job_of(pid: &str) -> Option<String> {
+    let text = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+    cgroups(&text).find_map(|(_, path)| Some(path.split_once("/step_")?.0.to_owned()))
+}
+
+/// For where Slurm's numbers do not tell. It also finds another job on another MIG instance.
+pub fn is_used_by_another_job(gpu: &Gpu) -> bool {
+    let own = job_of("self");
+    gpu.processes.iter().filter_map(|pid| job_of(&pid.to_string())).any(|job| Some(job) != own)
+}

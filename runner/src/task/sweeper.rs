@@ -1,0 +1,124 @@
+//! Tidies up after runners that were killed. The plugin starts it once a step has ended, with
+//! the runners' trails on stdin, and kills it when its time is up.
+
+use super::profiler::Profiler;
+use super::record::Record;
+use super::reports::Reports;
+use super::results::{self, RAW, REPORT};
+use super::scratch::{self, files_in, has_ending, raw_captures};
+use super::trouble::conversion_command;
+use crate::manifest::{Exit, Outcome};
+use anyhow::{Result, ensure};
+use nix::sys::resource::{Resource, setrlimit};
+use nix::unistd::{Gid, Uid, setgroups, setresgid, setresuid, setuid};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, BufRead, Read, Write};
+use std::path::{Path, PathBuf};
+
+const MAX_TRAILS: u64 = 16 << 20;
+const MAX_MEMORY: u64 = 256 << 20;
+
+/// Where one runner works. A later trail of the same rank replaces an earlier one.
+#[derive(Serialize, Deserialize)]
+pub struct Trail {
+    folder: std::ffi::OsString,
+    stem: String,
+    scratch: Option<PathBuf>,
+    strays: Vec<PathBuf>,
+    renumber: bool,
+    importer: Option<PathBuf>,
+}
+
+impl Trail {
+    pub fn leave(file: Option<&File>, record: &Record, profiler: Option<&Profiler>, renumber: bool) {
+        let (Some(mut file), Some(reports)) = (file, &record.reports) else { return };
+        let trail = Trail {
+            folder: reports.shown.clone().into(),
+            stem: reports.stem.clone(),
+            scratch: profiler.map(|profiler| profiler.scratch.path().into()),
+            strays: profiler.map_or(Vec::new(), |profiler| profiler.scratch.strays.clone()),
+            renumber,
+            importer: profiler.and_then(Profiler::importer),
+        };
+        // In one write, as all ranks append to this file.
+        let _ = serde_json::to_string(&trail).map(|line| file.write_all(format!("{line}\n").as_bytes()));
+    }
+}
+
+/// The arguments are the user's uid, gid and groups.
+pub fn main() -> Result<()> {
+    become_user(&std::env::args().skip(1).map(|id| id.parse()).collect::<Result<Vec<u32>, _>>()?)?;
+    let lines = io::stdin().lock().take(MAX_TRAILS).split(b'\n').map_while(Result::ok);
+    let trails = lines.filter_map(|line| serde_json::from_slice::<Trail>(&line).ok());
+    let trails: BTreeMap<_, _> = trails.map(|trail| ((trail.folder.clone(), trail.stem.clone()), trail)).collect();
+    // Copying may outlast our time, so first all manifests say where the data is.
+    let records: Vec<Option<Record>> = trails.values().map(note_the_kill).collect();
+    trails.values().zip(records).for_each(|(trail, record)| sweep(trail, record));
+    Ok(())
+}
+
+/// This program drops root itself, since that leaves it not dumpable. It runs outside the tasks'
+/// cgroup, so its user must not be able to take it over.
+fn become_user(ids: &[u32]) -> Result<()> {
+    let [uid, gid, groups @ ..] = ids else { anyhow::bail!("this program is started by Slurm") };
+    let (uid, gid) = (Uid::from_raw(*uid), Gid::from_raw(*gid));
+    // slurmstepd's is that of a process which is never killed.
+    let _ = fs::write("/proc/self/oom_score_adj", "0");
+    let _ = setrlimit(Resource::RLIMIT_DATA, MAX_MEMORY, MAX_MEMORY);
+    setgroups(&groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>())?;
+    setresgid(gid, gid, gid).and_then(|()| setresuid(uid, uid, uid))?;
+    nix::sys::prctl::set_dumpable(false)?;
+    ensure!(uid.is_root() || setuid(Uid::from_raw(0)).is_err(), "root was not dropped");
+    nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o077));
+    Ok(())
+}
+
+fn note_the_kill(trail: &Trail) -> Option<Record> {
+    let mut record = Record::resume(Reports::at(trail.folder.clone().into(), trail.stem.clone()))?;
+    let manifest = &mut record.manifest;
+    if manifest.outcome == Outcome::Running {
+        manifest.exit.get_or_insert(Exit::Signal(libc::SIGKILL));
+        let place = trail.scratch.as_ref().map(|scratch| format!(" Its data is in {}.", scratch.display()));
+        manifest.warnings.push(format!("the task on {} was killed.{}", manifest.node, place.unwrap_or_default()));
+        record.save();
+    }
+    Some(record)
+}
+
+fn sweep(trail: &Trail, record: Option<Record>) {
+    let scratch = trail.scratch.as_deref().filter(|path| scratch::is_ours(path));
+    let mut batches = scratch.map(scratch::unsaved).unwrap_or_default();
+    batches.extend(scratch.map(whole_files).filter(|files| !files.is_empty()));
+    let mut is_empty = batches.is_empty();
+    if let Some(mut record) = record.filter(|record| record.manifest.outcome == Outcome::Running) {
+        record.manifest.warnings.pop();
+        let unsaved = batches.into_iter().filter(|files| !results::publish(files.clone(), &mut record, trail.renumber));
+        is_empty = unsaved.count() == 0;
+        record.manifest.outcome = results::outcome(&record);
+        let mut line = "the task was killed by SIGKILL (scancel JOB.STEP, a double Ctrl-C, or the end of KillWait). \
+            To get a report, use scancel JOB, scancel --signal=TERM or slurm-nsys stop."
+            .to_owned();
+        if let Some(raw) = record.paths(RAW).last() {
+            let command = conversion_command(trail.importer.as_deref(), raw);
+            line += &format!(" If collection had ended by then, {command} converts the raw capture.");
+        }
+        record.manifest.warnings.push(line);
+        record.save();
+    }
+    trail.strays.iter().for_each(|path| drop(fs::remove_file(path)));
+    if let Some(scratch) = scratch.filter(|_| is_empty) {
+        let _ = fs::remove_dir_all(scratch);
+    }
+}
+
+/// The raw capture, and all results but a report that was being made from it.
+fn whole_files(scratch: &Path) -> Vec<PathBuf> {
+    let changed = |file: &PathBuf| file.metadata().and_then(|file| file.modified()).ok();
+    let raw = raw_captures(scratch).into_iter().next();
+    let mut files = files_in(&scratch.join(scratch::RESULTS));
+    files.retain(|file| !has_ending(file, REPORT) || raw.as_ref().is_none_or(|raw| changed(file) < changed(raw)));
+    files.extend(raw);
+    files
+}

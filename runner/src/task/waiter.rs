@@ -1,0 +1,145 @@
+//! Hears of all that happens while the program runs, and keeps track of it for the collector.
+
+use super::profiler::Profiler;
+use super::record::Record;
+use super::supervisor::Event;
+use super::watchdog::{FINISH_TICKS, Watchdog};
+use crate::control::{self, Limit, Order};
+use crate::manifest::Exit;
+use crate::sys::Ended;
+use nix::unistd::Pid;
+use slurm_nsys_policy::text::say;
+use std::collections::VecDeque;
+use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant, SystemTime};
+
+/// In seconds: a node tells of its progress when the clock shows a multiple of this.
+const PROGRESS_EVERY: u64 = 30;
+const PROGRESS_AFTER: Duration = Duration::from_secs(5);
+
+/// Why collection ends before the program does.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reason {
+    WindowClosed,
+    Ordered,
+    Terminated,
+    TimeIsUp(Limit),
+
+    ScratchIsFull,
+    TooManyRanges,
+}
+
+pub struct Waiter {
+    pub profiler: Profiler,
+    pub record: Record,
+    events: Receiver<Event>,
+    pub started: Instant,
+    /// Set once the program has ended; to `None` if its status was lost.
+    pub program: Option<Option<Ended>>,
+    pub ran_for: Option<Duration>,
+    nsys: Pid,
+    pub nsys_exit: Option<Exit>,
+    /// `nsys start`, `nsys stop` or the importer.
+    command: Option<(Pid, Option<Exit>)>,
+    pub orders: VecDeque<(Order, UnixStream)>,
+    /// The first that came.
+    pub reason: Option<Reason>,
+    /// Runs from the program's end.
+    watchdog: Option<Watchdog>,
+    pub has_hung: bool,
+    writing_since: Option<Instant>,
+    right_to_speak: Option<UnixDatagram>,
+}
+
+impl Waiter {
+    pub fn new(profiler: Profiler, record: Record, events: Receiver<Event>, nsys: Pid) -> Waiter {
+        Waiter {
+            profiler,
+            record,
+            events,
+            started: Instant::now(),
+            program: None,
+            ran_for: None,
+            nsys,
+            nsys_exit: None,
+            command: None,
+            orders: VecDeque::new(),
+            reason: None,
+            watchdog: None,
+            has_hung: false,
+            writing_since: None,
+            right_to_speak: None,
+        }
+    }
+
+    /// Until the next event, but for no longer than this.
+    pub fn wait(&mut self, limit: Duration) {
+        let tick = self.watchdog.as_ref().map_or(limit, Watchdog::until_next_tick);
+        let Ok(event) = self.events.recv_timeout(limit.min(tick)) else { return self.look_at_nsys() };
+        match event {
+            Event::ProgramEnded(ended) => self.program_ended(ended),
+            Event::Exited(pid, exit) if pid == self.nsys && self.nsys_exit.is_none() => {
+                self.profiler.fuse.blow();
+                self.nsys_exit = Some(exit);
+            }
+            Event::Exited(pid, exit) if self.command == Some((pid, None)) => self.command = Some((pid, Some(exit))),
+            Event::Exited(..) => {}
+            Event::Order(order, peer) => self.orders.push_back((order, peer)),
+            Event::Terminated => self.end_for(Reason::Terminated),
+            Event::TimeIsUp(limit) => self.end_for(Reason::TimeIsUp(limit)),
+        }
+    }
+
+    pub fn end_for(&mut self, reason: Reason) {
+        self.reason.get_or_insert(reason);
+    }
+
+    /// Whether the command succeeded.
+    pub fn await_command(&mut self, started: std::io::Result<Pid>) -> bool {
+        self.command = started.ok().map(|pid| (pid, None));
+        self.writing_since.get_or_insert_with(Instant::now);
+        while matches!(self.command, Some((_, None))) && !self.has_hung {
+            self.wait(Duration::from_millis(500));
+        }
+        self.writing_since.take_if(|_| self.program.is_none());
+        matches!(self.command.take(), Some((_, Some(Exit::Code(0)))))
+    }
+
+    /// For when there is nothing more to write.
+    pub fn stop_watching_nsys(&mut self) {
+        (self.watchdog, self.writing_since) = (None, None);
+    }
+
+    fn look_at_nsys(&mut self) {
+        self.has_hung |= self.watchdog.as_mut().is_some_and(|watchdog| watchdog.has_hung(&self.profiler.scratch));
+        let Some(writing_for) = self.writing_since.map(|since| since.elapsed()) else { return };
+        let clock = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs());
+        if writing_for < PROGRESS_AFTER || clock % PROGRESS_EVERY > 1 {
+            return;
+        }
+        let manifest = &self.record.manifest;
+        let step = format!("{}.{}", manifest.job, manifest.step);
+        if let Some(right) = control::claim(&manifest.node, &step, &format!("progress/{}", clock / PROGRESS_EVERY)) {
+            let (node, seconds) = (&manifest.node, writing_for.as_secs());
+            let done = self.profiler.percent_done().map_or(String::new(), |percent| format!(", at {percent}%"));
+            say(&format!("still writing reports on {node}: rank {} for {seconds} s{done}.", manifest.rank));
+            self.right_to_speak = Some(right);
+        }
+    }
+
+    fn program_ended(&mut self, ended: Option<Ended>) {
+        self.program = Some(ended);
+        self.ran_for = Some(self.started.elapsed());
+        self.watchdog = Some(Watchdog::new(FINISH_TICKS));
+        self.writing_since.get_or_insert_with(Instant::now);
+        self.record.manifest.exit = ended.map(|ended| ended.exit);
+        match ended {
+            Some(Ended { dumped_core: true, .. }) => self.record.warn_now("the program dumped core.".into()),
+            Some(_) => {}
+            None => self
+                .record
+                .warn_now("the program's parent was killed, and its exit status is lost. Reporting 1.".into()),
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! What is left when conversion fails, room runs out, or the step is killed.
+
+use crate::support::{Rank, User, wait_until};
+
+const IMPORTER: &str = "$(ls /opt/nsys/*/QdstrmImporter)";
+
+/// Makes `./own/target-linux-x64/nsys`, a real nsys with no importer beside it.
+fn without_importer(user: &User) -> &'static str {
+    user.sh("mkdir own; cp -rs /opt/nsys/target-linux-x64 own; cp --remove-destination {/opt/nsys,own}/target-linux-x64/nsys").exits(0);
+    user.build_ranges();
+    "--nsys=nvtx --nsys-sample=none --nsys-use=own/target-linux-x64/nsys"
+}
+
+/// The same, with an importer that does `mischief` before it converts.
+fn with_importer(user: &User, mischief: &str) -> &'static str {
+    let options = without_importer(user);
+    user.sh(&format!("mkdir own/host-linux-x64; ln -s host-linux-x64 own/$(basename $(dirname {IMPORTER}))")).exits(0);
+    let script = format!(
+        "#!/bin/sh\ncase $* in *.qdstrm*) (cd {}; {mischief}) || exit;; esac\nexec {IMPORTER} \"$@\"\n",
+        user.folder.display()
+    );
+    user.write("own/host-linux-x64/QdstrmImporter", script);
+    options
+}
+
+/// Runs the command that the text gives, and asks the report that it makes.
+#[track_caller]
+fn ranges_after_converting(user: &User, text: &str) -> String {
+    let command = &text[text.find("QdstrmImporter -i").unwrap()..text.find(" converts").unwrap()];
+    let export = "nsys export -t sqlite -o out nsys-*/*.nsys-rep";
+    let count = "sqlite3 out \"select count(*) from NVTX_EVENTS where text = 'compute'\"";
+    user.sh(&format!("{{ $(dirname {IMPORTER})/{command} && {export}; }} >&2 && {count}")).exits(0).stdout
+}
+
+fn await_sweeper(user: &User) -> Vec<Rank> {
+    wait_until("all is swept", || {
+        user.ranks().iter().all(|rank| rank.text("outcome") != "running" && !rank.scratch_exists())
+    });
+    user.ranks()
+}
+
+#[test]
+fn an_importer_that_nsys_cannot_find_is_run_by_us_or_else_named() {
+    let user = User::new();
+    let options = without_importer(&user);
+    user.sh(&format!("PATH=$PATH:$(dirname {IMPORTER}) srun {options} ./ranges 2")).exits(0).never_says("convert");
+    let rank = user.only_rank();
+    assert_eq!((rank.ranges_named("compute"), rank.path.with_extension("qdstrm").exists()), (2, false));
+
+    let run = user.sh(&format!("rm -r nsys-*; srun {options} ./ranges 3")).exits(0).says("could not convert");
+    assert_eq!(user.only_rank().text("outcome"), "raw");
+    assert_eq!(ranges_after_converting(&user, &run.stderr), "3\n");
+}
+
+#[test]
+fn a_failed_conversion_keeps_the_raw_capture_and_explains_an_unrecognized_gpu() {
+    let user = User::new();
+    let options = with_importer(&user, "echo 'Unrecognized GPU UUID: 6c0ffee' >&2; exit 1");
+    let run = user.sh(&format!("srun {options} ./ranges 2")).exits(0).says("No cure is known");
+    assert_eq!(ranges_after_converting(&user, &run.stderr), "2\n");
+}
+
+#[test]
+fn a_long_conversion_is_told_of_by_one_rank_of_a_node() {
+    let user = User::new();
+    // It goes on until the line has been seen.
+    let options = with_importer(
+        &user,
+        "until grep -q 'still writing' err; do for scratch in /tmp/$(grep -oh 'slurm-nsys-......' nsys-*/*.json | sed '2,$s,^,/tmp/,'); do echo >>$scratch/grows; done; sleep 1; done; sleep 3",
+    );
+    user.sh(&format!("srun -N1 -n3 {options} true 2>err")).exits(0);
+    assert_eq!(user.read("err").matches("nsys: still writing reports on n").count(), 1, "{}", user.read("err"));
+    assert_eq!(user.reported(), [0, 1, 2]);
+}
+
+#[test]
+fn a_step_that_is_killed_during_conversion_leaves_a_capture_that_converts() {
+    let user = User::new();
+    let options = with_importer(&user, "mkdir once || exit 0; echo >converting; sleep 1000");
+    let job = user.start(&format!("srun {options} ./ranges 2"));
+    user.await_line("converting");
+    user.sh(&format!("scancel {}.0", user.only_rank().manifest["job"])).exits(0);
+    job.finish().exits(137);
+    let rank = await_sweeper(&user).remove(0);
+    assert_eq!((rank.text("outcome"), &rank.manifest["exit"]["signal"]), ("raw", &9.into()));
+    assert_eq!(
+        ranges_after_converting(&user, rank.manifest["warnings"].as_array().unwrap().last().unwrap().as_str().unwrap()),
+        "2\n"
+    );
+}
+
+#[test]
+fn after_sigkill_every_manifest_is_completed_as_the_user_and_scratch_is_gone() {
+    for kill in ["scancel $(cat ready0).0", "kill -INT $(cat srun); sleep 0.2; kill -INT $(cat srun)"] {
+        let user = User::new();
+        let program = "sh -c 'echo $SLURM_JOB_ID >ready$SLURM_PROCID; trap \"\" INT; exec sleep 1000'";
+        let job =
+            user.start(&format!("echo $$ >srun; exec env --default-signal=INT srun -N2 -n3 --nsys=nvtx {program}"));
+        (0..3).for_each(|rank| drop(user.await_line(&format!("ready{rank}"))));
+        user.sh(kill).exits(0);
+        job.finish();
+        for rank in await_sweeper(&user) {
+            assert!(rank.manifest["warnings"].to_string().contains("killed by SIGKILL"), "{rank:#?}");
+            assert_eq!(rank.manifest["files"][0], format!("rank{:04}.qdstrm", rank.number()));
+        }
+        user.sh("stat -c '%U %a' nsys-*/* | uniq -c | xargs").prints("6 user1 600\n");
+        crate::support::assert_nodes_are_healthy();
+    }
+}
+
+#[test]
+fn the_sweeper_cannot_reach_what_its_user_cannot() {
+    let user = User::new();
+    user.as_root(&format!(
+        "cd {}; mkdir -p roots/results; echo data >roots/results/report.nsys-rep",
+        user.folder.display()
+    ))
+    .exits(0);
+    // Rank 1 swaps its scratch for root's folder. Rank 0 is its twin.
+    let swap = "case $SLURM_PROCID in 1) rm -r $NSYS_AGENT_TMP_DIR; ln -s $PWD/roots $NSYS_AGENT_TMP_DIR;; esac";
+    user.write("job", format!("#!/bin/sh\n{swap}\necho $SLURM_JOB_ID >ready$SLURM_PROCID; exec sleep 1000"));
+    user.as_root(&format!("chmod 700 {}/roots", user.folder.display())).exits(0);
+    let job = user.start("srun -N1 -n2 --nsys=nvtx ./job");
+    let id = ["ready0", "ready1"].map(|name| user.await_line(name))[0].clone();
+    user.sh(&format!("scancel {id}.0")).exits(0);
+    job.finish();
+    wait_until("it has run", || user.ranks().iter().all(|rank| rank.text("outcome") != "running"));
+    assert_eq!(user.ranks().iter().map(|rank| rank.text("outcome")).collect::<Vec<_>>(), ["raw", "no-report"]);
+    assert_eq!(user.read("roots/results/report.nsys-rep"), "data\n");
+}
+
+/// A file system of that size on n1, at `small` in the user's folder.
+fn with_small_disk<T>(user: &User, size: &str, work: impl FnOnce() -> T) -> T {
+    let (on_n1, path) = ("nsenter -m -t $(cat /run/slurmd-n1.pid)", user.folder.join("small"));
+    user.sh("mkdir -p small").exits(0);
+    user.as_root(&format!("{on_n1} mount -t tmpfs -o size={size},mode=1777 small {}", path.display())).exits(0);
+    let result = work();
+    user.as_root(&format!("{on_n1} umount -l {}", path.display())).exits(0);
+    result
+}
+
+#[test]
+fn collection_stops_before_scratch_is_full_and_a_tiny_one_is_passed_over() {
+    let user = User::new();
+    user.build("flood");
+    let srun = "TMPDIR=$PWD/small srun -w n1 --nsys=nvtx --nsys-sample=none --nsys-output=out";
+    let run = with_small_disk(&user, "400m", || user.sh(&format!("{srun} ./flood out/rank0000.nsys-rep")));
+    run.exits(0).says("small on n1 is nearly full");
+    assert!(user.only_rank().ranges_named("flood") > 10_000);
+    let run = with_small_disk(&user, "10m", || user.sh(&format!("rm -r out; {srun} true")));
+    run.exits(0).says("it has less than 64 MiB free");
+    assert!(user.only_rank().scratch().starts_with("/tmp") && user.reported() == [0]);
+}
+
+#[test]
+fn a_full_or_vanished_folder_leaves_the_report_in_scratch_and_says_where() {
+    let user = User::new();
+    for (folder, mischief) in [("small/out", "cat /dev/zero >small/filler 2>/dev/null"), ("out", "rm -r out")] {
+        let srun = format!("TMPDIR=$PWD srun -w n1 --nsys=nvtx --nsys-output={folder} sh -c '{mischief}; exit 5'");
+        let run = with_small_disk(&user, "1m", || user.sh(&srun)).exits(5).says("Fetch ");
+        let path = run.stderr.split("Fetch ").nth(1).unwrap().split(' ').next().unwrap();
+        user.sh(&format!("nsys export -t sqlite -f true -o exported {path}")).exits(0);
+    }
+}
