@@ -64,10 +64,8 @@ fn a_failed_conversion_keeps_the_raw_capture_and_explains_an_unrecognized_gpu() 
 fn a_long_conversion_is_told_of_by_one_rank_of_a_node() {
     let user = User::new();
     // It goes on until the line has been seen.
-    let options = with_importer(
-        &user,
-        "until grep -q 'still writing' err; do for scratch in /tmp/$(grep -oh 'slurm-nsys-......' nsys-*/*.json | sed '2,$s,^,/tmp/,'); do echo >>$scratch/grows; done; sleep 1; done; sleep 3",
-    );
+    let options =
+        with_importer(&user, "until grep -q 'still writing' err; do echo >>$TMPDIR/grows; sleep 1; done; sleep 3");
     user.sh(&format!("srun -N1 -n3 {options} true 2>err")).exits(0);
     assert_eq!(user.read("err").matches("nsys: still writing reports on n").count(), 1, "{}", user.read("err"));
     assert_eq!(user.reported(), [0, 1, 2]);
@@ -161,4 +159,15 @@ fn a_full_or_vanished_folder_leaves_the_report_in_scratch_and_says_where() {
         let path = run.stderr.split("Fetch ").nth(1).unwrap().split(' ').next().unwrap();
         user.sh(&format!("nsys export -t sqlite -f true -o exported {path}")).exits(0);
     }
+}
+
+#[test]
+fn ranges_that_had_closed_before_sigkill_are_saved_in_their_order() {
+    let user = User::new();
+    user.build_ranges();
+    let program = "./ranges 1; sleep 3; ./ranges 1; sleep 3; scancel $SLURM_JOB_ID.0; sleep 1000";
+    user.sh(&format!("srun --nsys=nvtx --nsys-capture=nvtx:compute sh -c '{program}'")).exits(137);
+    let rank = await_sweeper(&user).remove(0);
+    assert_eq!(rank.manifest["files"], serde_json::json!(["rank0000.qdstrm", "rank0000.2.qdstrm"]));
+    assert_eq!(ranges_after_converting(&user, &rank.manifest["warnings"].to_string()), "1\n");
 }

@@ -54,8 +54,7 @@ fn a_window_that_never_opened_is_reported() {
 fn each_nvtx_range_gives_a_numbered_report_and_the_program_runs_on() {
     let user = User::new();
     user.build_ranges();
-    // Each range starts once the report of the one before it is there.
-    let program = r#"for n in "" .2 .3; do ./ranges 1 "My Step"; until [ -e nsys-*/rank0000$n.nsys-rep ]; do sleep 0.1; done; done; exit 9"#;
+    let program = r#"for n in 1 2 3; do ./ranges 1 "My Step"; sleep 2; done; exit 9"#;
     let run = user.sh(&format!("srun --nsys=nvtx --nsys-capture='nvtx:My Step' bash -c '{program}'"));
     run.exits(9).prints(&"1 steps done\n".repeat(3));
     let rank = user.only_rank();

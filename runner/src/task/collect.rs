@@ -104,11 +104,11 @@ impl<'a> Collector<'a> {
             if self.room.is_short(&waiter.profiler.scratch) {
                 waiter.end_for(Reason::ScratchIsFull);
             }
-            if self.request.capture.is_by_range() {
-                results::save_finished(self.request, &mut waiter.profiler, &mut waiter.record);
-                if waiter.record.captures >= MAX_RANGES && !self.request.extra.has("--capture-range-end") {
-                    waiter.end_for(Reason::TooManyRanges);
-                }
+            let is_by_range = self.request.capture.is_by_range();
+            match is_by_range.then(|| results::finished_ranges(self.request, &waiter.profiler.scratch)).flatten() {
+                Some(MAX_RANGES) => waiter.end_for(Reason::TooManyRanges),
+                Some(_) => waiter.end_for(Reason::WindowClosed),
+                None => {}
             }
         }
         let mut next = self.room.next_look;

@@ -47,8 +47,11 @@ fn split_name(file: &Path) -> (String, String) {
 ///
 /// Without `renumber`, results keep the numbers that nsys gave for the user's own `--capture-range`.
 pub fn publish(mut files: Vec<PathBuf>, record: &mut Record, renumber: bool) -> bool {
-    // A raw capture that nsys has not named is the latest.
-    files.sort_by_cached_key(|file| Some(split_name(file).0).map(|stem| (!stem.starts_with(NAME), stem.len(), stem)));
+    // The raw captures that nsys has not named are the latest, and keep their order.
+    files.sort_by_cached_key(|file| match split_name(file).0 {
+        stem if stem.starts_with(NAME) => (stem.len(), stem),
+        _ => (usize::MAX, String::new()),
+    });
     let (mut latest, mut all_saved) = (None, true);
     for file in &files {
         let (stem, ending) = split_name(file);
@@ -56,6 +59,7 @@ pub fn publish(mut files: Vec<PathBuf>, record: &mut Record, renumber: bool) -> 
         let number = match stem.strip_prefix(NAME).map(|rest| rest.trim_start_matches(['.', '_'])) {
             _ if renumber && record.captures > 1 => format!("{}.", record.captures),
             Some(own) if !renumber && !own.is_empty() => format!("{own}."),
+            None if !record.paths(RAW).is_empty() => format!("{}.", record.captures),
             _ => String::new(),
         };
         // `report.json` from --export=json must not collide with the manifest.
@@ -76,20 +80,12 @@ fn publish_or_keep(files: Vec<PathBuf>, request: &Request, scratch: &mut Scratch
     }
 }
 
-/// While ranges come and go: saves the reports that are whole, to make room and to show them early.
-pub fn save_finished(request: &Request, profiler: &mut Profiler, record: &mut Record) {
-    let mut files = files_in(&profiler.scratch.results());
-    // nsys may still be making exports, and we may have to convert.
-    let has_more_to_do = ["--export", "--stats"].iter().any(|flag| request.extra.has(flag));
-    if files.is_empty() || has_more_to_do || !files.iter().all(|file| has_ending(file, REPORT)) {
-        return;
-    }
-    files.sort_by_cached_key(|file| file.metadata().and_then(|file| file.modified()).ok());
-    files.truncate(files.len() - usize::from(profiler.scratch.has_raw_capture()));
-    if !files.is_empty() {
-        publish_or_keep(files, request, &mut profiler.scratch, record);
-        record.save();
-    }
+/// nsys converts the ranges only after the last that it will take. Gives their number once it has.
+pub fn finished_ranges(request: &Request, scratch: &Scratch) -> Option<u32> {
+    let count = files_in(&scratch.results()).iter().filter(|file| has_ending(file, &[REPORT, RAW].concat())).count();
+    // Nothing shows whether it is still making these.
+    let may_export = ["--export", "--stats"].iter().any(|flag| request.extra.has(flag));
+    (count > 0 && !may_export && !scratch.has_raw_capture()).then_some(count as u32)
 }
 
 /// After one of several manual windows.
@@ -112,7 +108,7 @@ pub fn save(request: &Request, profiler: &mut Profiler, record: &mut Record, end
     let made_report = files.iter().any(|file| has_ending(file, REPORT));
     let ended_well = end.nsys == Some(Exit::Code(0));
     if !ended_well || !made_report {
-        files.extend(raw_captures(profiler.scratch.path()).into_iter().take(1));
+        files.extend(raw_captures(profiler.scratch.path()));
     }
     publish_or_keep(files, request, &mut profiler.scratch, record);
     record.manifest.outcome = outcome(record);

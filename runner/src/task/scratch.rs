@@ -153,6 +153,10 @@ fn entries(folder: &Path, is_wanted: fn(&fs::FileType) -> bool) -> Vec<PathBuf> 
     paths
 }
 
+pub fn changed(file: &Path) -> Option<std::time::SystemTime> {
+    file.metadata().and_then(|file| file.modified()).ok()
+}
+
 pub fn files_in(folder: &Path) -> Vec<PathBuf> {
     entries(folder, fs::FileType::is_file)
 }
@@ -161,17 +165,21 @@ pub fn has_ending(path: &Path, endings: &[&str]) -> bool {
     path.extension().is_some_and(|own| endings.iter().any(|ending| own == *ending))
 }
 
-/// Those that nsys has not moved to its results.
+/// Those that nsys has not converted, oldest first.
 pub fn raw_captures(scratch: &Path) -> Vec<PathBuf> {
     let mut files = files_in(scratch);
     files.retain(|file| has_ending(file, super::results::RAW) && file.metadata().is_ok_and(|file| file.len() > 0));
+    files.sort_by_cached_key(|file| changed(file));
     files
 }
 
 /// The results that were set aside and are still there, by batch.
 pub fn unsaved(scratch: &Path) -> Vec<Vec<PathBuf>> {
-    let batches = entries(&scratch.join(SAVING), fs::FileType::is_dir);
-    batches.iter().map(|batch| files_in(batch)).filter(|files| !files.is_empty()).collect()
+    let mut batches: Vec<_> =
+        entries(&scratch.join(SAVING), fs::FileType::is_dir).iter().map(|batch| files_in(batch)).collect();
+    batches.retain(|files| !files.is_empty());
+    batches.iter_mut().for_each(|files| files.sort_by_cached_key(|file| changed(file)));
+    batches
 }
 
 /// Whether it exists, and has the name of a scratch folder.

@@ -5,7 +5,7 @@ use super::profiler::Profiler;
 use super::record::Record;
 use super::reports::Reports;
 use super::results::{self, RAW, REPORT};
-use super::scratch::{self, files_in, has_ending, raw_captures};
+use super::scratch::{self, changed, files_in, has_ending, raw_captures};
 use super::trouble::conversion_command;
 use crate::manifest::{Exit, Outcome};
 use anyhow::{Result, ensure};
@@ -100,9 +100,9 @@ fn sweep(trail: &Trail, record: Option<Record>) {
         let mut line = "the task was killed by SIGKILL (scancel JOB.STEP, a double Ctrl-C, or the end of KillWait). \
             To get a report, use scancel JOB, scancel --signal=TERM or slurm-nsys stop."
             .to_owned();
-        if let Some(raw) = record.paths(RAW).last() {
+        if let Some(raw) = record.paths(RAW).first() {
             let command = conversion_command(trail.importer.as_deref(), raw);
-            line += &format!(" If collection had ended by then, {command} converts the raw capture.");
+            line += &format!(" If its window had closed by then, {command} converts a raw capture.");
         }
         record.manifest.warnings.push(line);
         record.save();
@@ -113,12 +113,11 @@ fn sweep(trail: &Trail, record: Option<Record>) {
     }
 }
 
-/// The raw capture, and all results but a report that was being made from it.
+/// The raw captures, and all results but a report that was being made from one.
 fn whole_files(scratch: &Path) -> Vec<PathBuf> {
-    let changed = |file: &PathBuf| file.metadata().and_then(|file| file.modified()).ok();
-    let raw = raw_captures(scratch).into_iter().next();
-    let mut files = files_in(&scratch.join(scratch::RESULTS));
-    files.retain(|file| !has_ending(file, REPORT) || raw.as_ref().is_none_or(|raw| changed(file) < changed(raw)));
-    files.extend(raw);
-    files
+    let (raws, mut files) = (raw_captures(scratch), files_in(&scratch.join(scratch::RESULTS)));
+    let newest = files.iter().filter(|file| has_ending(file, REPORT)).max_by_key(|file| changed(file)).cloned();
+    let unfinished = newest.filter(|report| raws.first().is_some_and(|raw| changed(raw) <= changed(report)));
+    files.retain(|file| Some(file) != unfinished.as_ref());
+    [files, raws].concat()
 }

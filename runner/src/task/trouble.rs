@@ -81,7 +81,7 @@ pub fn failed(profiler: &Profiler, end: End, made_report: bool, raw: &[String], 
     if end.ran_for.is_none() {
         line += " The program runs on.";
     }
-    if let Some(raw) = raw.last() {
+    if let Some(raw) = raw.first() {
         let command = conversion_command(profiler.importer().as_deref(), raw);
         line += &format!(" If the raw capture is whole, {command} converts it.");
     }
