@@ -39,6 +39,11 @@ pub fn mount_namespace() -> Option<u64> {
     Some(std::fs::metadata("/proc/self/ns/mnt").ok()?.ino())
 }
 
+/// As in a rootless container, whose uid 0 has no privilege on the node.
+pub fn is_in_user_namespace() -> bool {
+    std::fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| !map.contains("4294967295"))
+}
+
 /// A folder above the reports, opened before the task could enter a container.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostFolder {

@@ -34,8 +34,8 @@ pub fn through_runner(spank: Spank, handoff: &mut Handoff, mut inherited: Vec<Ow
     }
     let path = libexec().join("task");
     let broken = |error: io::Error| {
-        let is_in_container = fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| !map.contains("4294967295"));
-        let fix = if is_in_container { "list spank_nsys.so ahead of pyxis" } else { "reinstall slurm-nsys" };
+        let fix =
+            if handoff::is_in_user_namespace() { "list spank_nsys.so ahead of pyxis" } else { "reinstall slurm-nsys" };
         format!("cannot start {}: {error}. Ask your operators to {fix}.", path.display())
     };
     let runner = File::open(&path).map_err(broken)?;

@@ -3,8 +3,8 @@
 use super::help::Help;
 use crate::manifest::Granted;
 use slurm_nsys_policy::duration::Seconds;
-use slurm_nsys_policy::gpu;
 use slurm_nsys_policy::request::{Api, Capture, MAX_RANGES, ParanoidLevel, Request, Sample, Trace};
+use slurm_nsys_policy::{gpu, handoff};
 
 /// Longer than any job runs, in seconds.
 const NEVER: &str = "100000000";
@@ -29,7 +29,7 @@ impl Node {
             job_perf,
             has_gpu_driver: gpu::has_driver(),
             paranoid: ParanoidLevel::read(),
-            is_root: nix::unistd::geteuid().is_root(),
+            is_root: nix::unistd::geteuid().is_root() && !handoff::is_in_user_namespace(),
         }
     }
 }
