@@ -8,7 +8,7 @@ use nix::unistd::{ForkResult, Pid};
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Child, Command};
 use std::{mem, ptr};
 
 /// Takes over a descriptor that this process inherited. Call it once for each number.
@@ -148,7 +148,9 @@ pub fn set_scheduling_policy(policy: i32) {
 
 /// Starts the command in a session of its own, with signals as a shell would leave
 /// them, and lets it inherit `keep`.
-pub fn detach<'a>(command: &'a mut Command, keep: &[RawFd]) -> &'a mut Command {
+pub fn spawn_detached(command: &mut Command, keep: &[RawFd]) -> io::Result<Child> {
+    // After a failed exec, std panics if another thread has reaped the child first.
+    nix::unistd::access(command.get_program(), nix::unistd::AccessFlags::X_OK)?;
     let keep = keep.to_vec();
     let set_up = move || {
         nix::unistd::setsid()?;
@@ -162,7 +164,7 @@ pub fn detach<'a>(command: &'a mut Command, keep: &[RawFd]) -> &'a mut Command {
         keep.iter().try_for_each(|fd| set_close_on_exec(*fd, false))
     };
     // SAFETY: the closure makes only system calls, and allocates nothing.
-    unsafe { command.pre_exec(set_up) }
+    unsafe { command.pre_exec(set_up) }.spawn()
 }
 
 /// Signals the calling thread, so that no other thread can read the signal first.

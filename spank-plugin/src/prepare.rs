@@ -16,7 +16,13 @@ use std::time::Duration;
 
 /// More than its own limits on NVML and on the helper add up to.
 const PATIENCE: Duration = Duration::from_secs(180);
-const DEVICES: [&str; 3] = ["CUDA_VISIBLE_DEVICES", "SLURM_STEP_GPUS", "SLURM_JOB_GPUS"];
+const DEVICES: [&str; 5] = [
+    "CUDA_VISIBLE_DEVICES",
+    "SLURM_STEP_GPUS",
+    "SLURM_JOB_GPUS",
+    "SLURM_SHARDS_ON_NODE",
+    "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
+];
 
 /// Completes the handoff. The socket that holds the leases, if any, is for the runner to inherit.
 pub fn run(spank: Spank, handoff: &mut Handoff) -> io::Result<Option<UnixStream>> {

@@ -63,6 +63,6 @@ fn a_secret_is_left_out_of_the_report_or_named_once() {
     let rank = &user.ranks()[0];
     assert!(!rank.manifest.to_string().contains("hf_0ddba11"));
     rank.count("StringIds");
-    let is_in_the_report = user.sh("grep -qa hf_0ddba11 nsys-*/rank0000.exported").code == 0;
+    let is_in_the_report = user.sh("grep -qa hf_0ddba11 nsys-*/rank0000.1.exported").code == 0;
     assert_eq!(run.our_lines().iter().filter(|line| line.contains("HF_TOKEN")).count(), is_in_the_report as usize);
 }

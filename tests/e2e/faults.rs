@@ -132,3 +132,12 @@ fn strict_fails_a_task_that_left_no_report() {
     let run = User::new().sh("srun --nsys=osrt --nsys-sample=none --nsys-strict --nsys-capture=time:1h- echo ran");
     run.exits(1).prints("ran\n").says("it left no report");
 }
+
+#[test]
+fn an_nsys_stop_that_hangs_costs_only_the_end_of_the_window() {
+    let user = User::new();
+    user.write("wrapper", "#!/bin/sh\n[ $1 = stop ] && exec sleep 1000\nexec nsys \"$@\"\n");
+    let srun = "srun --nsys=nvtx --nsys-sample=none --nsys-capture=time:0-1 --nsys-use=./wrapper 2>err";
+    runs_once(&user, srun, "until grep -q 'did not close the window' err; do sleep 25; done");
+    assert_eq!(user.reported(), [0]);
+}

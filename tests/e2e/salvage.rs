@@ -74,13 +74,14 @@ fn a_long_conversion_is_told_of_by_one_rank_of_a_node() {
 #[test]
 fn a_step_that_is_killed_during_conversion_leaves_a_capture_that_converts() {
     let user = User::new();
-    let options = with_importer(&user, "mkdir once || exit 0; echo >converting; sleep 1000");
+    let options = with_importer(&user, "mkdir once || exit 0; echo half >$4; echo >converting; sleep 1000");
     let job = user.start(&format!("srun {options} ./ranges 2"));
     user.await_line("converting");
     user.sh(&format!("scancel {}.0", user.only_rank().manifest["job"])).exits(0);
     job.finish().exits(137);
     let rank = await_sweeper(&user).remove(0);
     assert_eq!((rank.text("outcome"), &rank.manifest["exit"]["signal"]), ("raw", &9.into()));
+    assert_eq!(rank.manifest["files"], serde_json::json!(["rank0000.nsys-rep.partial", "rank0000.qdstrm"]));
     assert_eq!(
         ranges_after_converting(&user, rank.manifest["warnings"].as_array().unwrap().last().unwrap().as_str().unwrap()),
         "2\n"
@@ -170,4 +171,17 @@ fn ranges_that_had_closed_before_sigkill_are_saved_in_their_order() {
     let rank = await_sweeper(&user).remove(0);
     assert_eq!(rank.manifest["files"], serde_json::json!(["rank0000.qdstrm", "rank0000.2.qdstrm"]));
     assert_eq!(ranges_after_converting(&user, &rank.manifest["warnings"].to_string()), "1\n");
+}
+
+#[test]
+fn the_sweeper_does_not_fill_memory_that_the_job_no_longer_pays_for() {
+    let user = User::new();
+    let srun = "TMPDIR=$PWD srun -w n1 --nsys=nvtx --nsys-output=small/out sh -c 'scancel $SLURM_JOB_ID.0; sleep 1000'";
+    let manifest =
+        format!("nsenter -m -t $(cat /run/slurmd-n1.pid) cat {}/small/out/rank0000.json", user.folder.display());
+    with_small_disk(&user, "100m", || {
+        user.sh(srun).exits(137);
+        wait_until("it is refused", || user.as_root(&manifest).stdout.contains("it is in memory"));
+    });
+    user.sh("ls slurm-nsys-*/*.qdstrm").exits(0);
 }

@@ -22,15 +22,15 @@ pub fn absolute(path: &Path) -> PathBuf {
     }
 }
 
-fn on_path() -> Option<PathBuf> {
+pub fn on_path(name: &str) -> Option<PathBuf> {
     let folders = env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
-    env::split_paths(&folders).map(|folder| absolute(&folder.join("nsys"))).find(|path| is_executable(path))
+    env::split_paths(&folders).map(|folder| absolute(&folder.join(name))).find(|path| is_executable(path))
 }
 
 fn locate(install: &Install) -> Option<PathBuf> {
     match &install.path {
         Some(path) => Some(path.path().to_owned()).filter(|path| is_executable(path)),
-        None => on_path(),
+        None => on_path("nsys"),
     }
 }
 
@@ -64,7 +64,7 @@ pub fn choose(
                 None => Err(format!("--nsys-use: {}", unknown("install", name, &names))),
             }
         }
-        Use::FirstThatFits if installs.is_empty() => on_path().ok_or_else(|| {
+        Use::FirstThatFits if installs.is_empty() => on_path("nsys").ok_or_else(|| {
             format!("nsys is not on the job's PATH on {node}. Load its module, or pass --nsys-use=PATH.")
         }),
         Use::FirstThatFits => {
@@ -88,10 +88,6 @@ pub fn importer(nsys: &Path) -> Option<PathBuf> {
             .is_some_and(|name| name.starts_with("host") || name.starts_with("linux-"))
     };
     let folders = roots.flat_map(|root| root.read_dir().into_iter().flatten().flatten()).map(|entry| entry.path());
-    let search = env::var_os("PATH").unwrap_or_default();
-    let mut files = folders
-        .filter(is_for_hosts)
-        .chain(env::split_paths(&search))
-        .map(|folder| absolute(&folder.join("QdstrmImporter")));
-    files.find(|path| is_executable(path))
+    let mut files = folders.filter(is_for_hosts).map(|folder| folder.join("QdstrmImporter"));
+    files.find(|path| is_executable(path)).or_else(|| on_path("QdstrmImporter"))
 }

@@ -97,8 +97,7 @@ pub fn decide(
         }
     }
     if request.capture.is_by_range() {
-        let can_repeat = help.value("--capture-range-end", "repeat[:N]").is_some();
-        add("--capture-range-end", &if can_repeat { format!("repeat:{MAX_RANGES}") } else { "stop".into() });
+        add("--capture-range-end", &format!("repeat:{MAX_RANGES}"));
     }
     let records_environment = !add("--discard-environment", "true");
     add("--kill", "none");

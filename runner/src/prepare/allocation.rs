@@ -26,8 +26,11 @@ fn job_of(pid: &str) -> Option<String> {
     cgroups(&text).find_map(|(_, path)| Some(path.split_once("/step_")?.0.to_owned()))
 }
 
-/// For where Slurm's numbers do not tell. It also finds another job on another MIG instance.
-pub fn is_used_by_another_job(gpu: &Gpu) -> bool {
+/// Slurm gives one GPU to several jobs as shards, by MPS, or as MIG instances, or does not manage it at all.
+pub fn is_shared(gpu: &Gpu) -> bool {
+    let is_a_share = ["SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"]
+        .iter()
+        .any(|name| std::env::var(name).is_ok_and(|value| !["", "0"].contains(&value.as_str())));
     let own = job_of("self");
-    gpu.processes.iter().filter_map(|pid| job_of(&pid.to_string())).any(|job| Some(job) != own)
+    is_a_share || gpu.processes.iter().filter_map(|pid| job_of(&pid.to_string())).any(|job| Some(job) != own)
 }

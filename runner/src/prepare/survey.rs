@@ -70,8 +70,8 @@ fn choose_for_metrics(own: &[Gpu], of_step: Option<&[Gpu]>, handoff: &mut Handof
         Some(of_step) if !of_step.contains(gpu) => {
             Some("Slurm did not give this step that GPU. Leave CUDA_VISIBLE_DEVICES to Slurm.")
         }
-        None if allocation::is_used_by_another_job(gpu) => {
-            Some("another job runs on that GPU. Ask Slurm for whole GPUs with --gpus.")
+        _ if allocation::is_shared(gpu) => {
+            Some("that GPU is shared with other jobs. Ask Slurm for whole GPUs with --gpus.")
         }
         _ => None,
     };

@@ -1,6 +1,7 @@
 //! Lets a program inside Apptainer reach nsys, whose libraries and scratch folder lie outside the image.
 
 use super::environment::{PRELOAD, Variables, get};
+use crate::nsys::install::on_path;
 use slurm_nsys_policy::injection::Change;
 use std::ffi::{OsStr, OsString};
 use std::io::Read;
@@ -9,9 +10,26 @@ use std::path::PathBuf;
 /// How much of a script is searched.
 const MAX_SCRIPT: u64 = 64 << 10;
 
-/// A container's start, as far as the command or its script shows it.
+/// Flags of `exec` and `run` whose value may be the next word.
+const TAKE_A_VALUE: &str = "-B --bind --mount --env --env-file -H --home --pwd --cwd -o --overlay -S --scratch -W --workdir \
+    --app --hostname --network --network-args --dns --no-mount --security --fusemount --memory --cpus --device";
+
+/// The starts of containers, as far as the command or its script shows them.
 pub struct Apptainer {
-    words: Vec<String>,
+    is_named_singularity: bool,
+    flags: Vec<String>,
+}
+
+/// The words after a runtime's name. Gives its flags if they start a container.
+fn flags_of_start<'a>(words: &[&'a str]) -> Option<Vec<&'a str>> {
+    let mut words = words.iter().copied().filter(|word| *word != "\\").skip_while(|word| word.starts_with('-'));
+    words.next().filter(|command| ["exec", "run", "shell"].contains(command))?;
+    let mut flags = Vec::new();
+    while let Some(flag) = words.next().filter(|word| word.starts_with('-')) {
+        flags.push(flag);
+        TAKE_A_VALUE.split(' ').any(|known| known == flag).then(|| words.next());
+    }
+    Some(flags)
 }
 
 impl Apptainer {
@@ -23,20 +41,24 @@ impl Apptainer {
             let _ = std::fs::File::open(file).and_then(|file| file.take(MAX_SCRIPT).read_to_end(&mut start));
             text.extend([b' '].iter().chain(&start).filter(|_| start.starts_with(b"#!") || !start.contains(&0)));
         }
-        let words: Vec<String> = String::from_utf8_lossy(&text).split_whitespace().map(String::from).collect();
-        let is_runtime = |word: &String| {
-            let name = word.rsplit(['/', '(', '"', '\'', '=']).next().unwrap_or_default();
-            ["apptainer", "singularity", "run-singularity"].contains(&name.split('\0').next().unwrap_or_default())
+        let text = String::from_utf8_lossy(&text);
+        let words: Vec<&str> = text.split_whitespace().collect();
+        let start = |(at, word): (usize, &&str)| match word.rsplit(['/', '(', '"', '\'']).next()? {
+            name @ ("apptainer" | "singularity") => Some((name == "singularity", flags_of_start(&words[at + 1..])?)),
+            "run-singularity" => Some((true, Vec::new())),
+            _ => None,
         };
-        let at = words.iter().position(is_runtime)?;
-        Some(Apptainer { words: words[at..].to_vec() })
+        let (names, flags): (Vec<bool>, Vec<Vec<&str>>) = words.iter().enumerate().filter_map(start).unzip();
+        Some(Apptainer {
+            is_named_singularity: *names.first()?,
+            flags: flags.concat().into_iter().map(String::from).collect(),
+        })
     }
 
     /// Short flags can be run together.
     fn has(&self, long: &[&str], short: &[char]) -> bool {
-        let is_short = |word: &str| word.starts_with('-') && !word.starts_with("--") && word.len() <= 4;
-        let before_image = self.words.iter().take_while(|word| !word.ends_with(".sif") && !word.contains("://"));
-        before_image.into_iter().any(|word| long.contains(&word.as_str()) || (is_short(word) && word.contains(short)))
+        let is_short = |flag: &str| flag[1..].chars().all(|c| c.is_ascii_alphabetic());
+        self.flags.iter().any(|flag| long.contains(&flag.as_str()) || (is_short(flag) && flag.contains(short)))
     }
 
     /// A writable image cannot take new mount points, and Apptainer would refuse to start.
@@ -49,7 +71,7 @@ impl Apptainer {
     /// Adds to `changes`, which are nsys's. The user's own mounts and variables stay.
     pub fn extend(&self, user: &Variables, mounts: &[PathBuf], changes: &mut Vec<Change>) {
         // Apptainer ignores a variable of its older name once that of its own is set.
-        let is_singularity = self.words[0].ends_with("singularity") && !is_on_path(user, "apptainer");
+        let is_singularity = self.is_named_singularity && on_path("apptainer").is_none();
         let append = |suffix: &OsStr, separator: &str, value: &OsStr| {
             let names = ["APPTAINER", "SINGULARITY"].map(|prefix| [prefix.as_ref(), suffix].join(OsStr::new("")));
             let own = names.iter().skip(is_singularity.into()).find(|name| get(user, name).is_some());
@@ -75,10 +97,6 @@ impl Apptainer {
     }
 }
 
-fn is_on_path(user: &Variables, name: &str) -> bool {
-    get(user, "PATH".as_ref()).is_some_and(|path| std::env::split_paths(path).any(|folder| folder.join(name).exists()))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -89,8 +107,8 @@ mod tests {
 
     #[test]
     fn only_flags_before_the_image_are_apptainers() {
-        assert!(find("python train.py --name=my-apptainer").is_none());
-        assert!(find("env A=1 /usr/bin/apptainer exec -ew box app").unwrap().obstacle().is_some());
-        assert!(find("singularity run --writable-tmpfs a.sif app -w").unwrap().obstacle().is_none());
+        assert!(find("module load apptainer ; python train.py").is_none());
+        assert!(find("env A=1 /usr/bin/apptainer -q exec -B /a \\ -ew box app").unwrap().obstacle().is_some());
+        assert!(find("singularity run --writable-tmpfs -B/work $IMAGE app -w").unwrap().obstacle().is_none());
     }
 }

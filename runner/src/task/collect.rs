@@ -130,15 +130,16 @@ impl<'a> Collector<'a> {
             return;
         }
         waiter.profiler.fuse.stop_preloading();
-        self.stop_tries += 1;
         let is_idle = self.request.capture == Capture::Manual && !self.is_open;
-        self.has_stopped = is_idle
-            || waiter.await_command(waiter.profiler.stop())
-            // After the last range there is nothing to stop.
-            || (self.request.capture.is_by_range() && !waiter.profiler.scratch.has_raw_capture());
+        let exit = if is_idle { Some(Exit::Code(0)) } else { waiter.await_command(waiter.profiler.stop()) };
+        // After the last range there is nothing to stop.
+        let is_over = self.request.capture.is_by_range() && !waiter.profiler.scratch.has_raw_capture();
+        self.has_stopped = exit == Some(Exit::Code(0)) || is_over;
+        // Only a refusal is worth another try.
+        self.stop_tries = if exit.is_some() { self.stop_tries + 1 } else { STOP_TRIES };
         if !self.has_stopped && self.stop_tries < STOP_TRIES {
             waiter.wait(STOP_PAUSE);
-        } else if !self.has_stopped {
+        } else if !self.has_stopped && waiter.program.is_none() {
             let words = waiter.profiler.last_words();
             waiter
                 .record
@@ -159,12 +160,12 @@ impl<'a> Collector<'a> {
                 return None;
             }
             (Order::Start, true) => {
-                self.is_open = self.is_open || waiter.await_command(waiter.profiler.start());
+                self.is_open = self.is_open || waiter.succeeds(waiter.profiler.start());
                 if self.is_open { Ok(Vec::new()) } else { Err(refusal("start", waiter)) }
             }
             (Order::Stop, true) if !self.is_open => Err("it is not collecting. Run slurm-nsys start first.".into()),
             (Order::Stop, true) => {
-                self.is_open = !waiter.await_command(waiter.profiler.stop());
+                self.is_open = !waiter.succeeds(waiter.profiler.stop());
                 if waiter.program.is_some() {
                     return None;
                 } else if self.is_open {
@@ -214,7 +215,7 @@ impl<'a> Collector<'a> {
         let waiter = &mut self.waiter;
         for raw in results::unconverted(&waiter.profiler) {
             let report = raw.with_extension("nsys-rep");
-            let is_converted = waiter.await_command(waiter.profiler.import(&raw, &report)) && report.exists();
+            let is_converted = waiter.succeeds(waiter.profiler.import(&raw, &report)) && report.exists();
             let _ = std::fs::remove_file(if is_converted { raw } else { report });
         }
     }

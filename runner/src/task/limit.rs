@@ -7,6 +7,7 @@ use super::channel::readable;
 use super::job::Job;
 use super::supervisor::Event;
 use crate::control::{self, Limit, Question};
+use crate::nsys::install::on_path;
 use crate::sys;
 use slurm_nsys_policy::file::Policy;
 use slurm_nsys_policy::handoff::StepId;
@@ -22,6 +23,8 @@ use std::{env, thread};
 const DEFAULT_MARGIN: u64 = 60;
 /// A step that ends sooner costs slurmctld no query. No limit is shorter than a minute.
 const FIRST_LOOK: u64 = 10;
+/// When to ask again, from the start, if Slurm did not answer.
+const RETRIES: [u64; 2] = [35, 120];
 /// For how long one answer serves all ranks that are about to stop.
 const FRESH: u64 = 10;
 /// Answers count from the moment of the query, and so differ by this much for one limit.
@@ -49,7 +52,7 @@ fn planned_stop(start: u64, end: u64, margin: u64) -> u64 {
 
 /// Asks squeue, and remembers.
 pub struct Slurm {
-    squeue: PathBuf,
+    squeue: Option<PathBuf>,
     conf: Option<PathBuf>,
     /// As squeue takes it. The bare id of an array's last task would mean all its tasks.
     job: String,
@@ -63,7 +66,7 @@ impl Slurm {
         let in_array =
             env::var("SLURM_ARRAY_JOB_ID").and_then(|id| Ok(format!("{id}_{}", env::var("SLURM_ARRAY_TASK_ID")?)));
         Slurm {
-            squeue: policy.slurm.squeue.as_ref().map_or("squeue".into(), |squeue| squeue.path().into()),
+            squeue: policy.slurm.squeue.as_ref().map(|squeue| squeue.path().into()),
             conf: policy.slurm.conf.as_ref().map(|conf| conf.path().into()),
             job: in_array.unwrap_or(job.handoff.job.to_string()),
             step: job.handoff.step,
@@ -87,7 +90,7 @@ impl Slurm {
             Limit::Job => format!("--jobs={}", self.job),
             Limit::Step => format!("--steps={}.{}", self.job, self.step),
         };
-        let mut squeue = Command::new(&self.squeue);
+        let mut squeue = Command::new(self.squeue.clone().or_else(|| on_path("squeue"))?);
         squeue.args(["--all", "--noheader", "--format=%l %M", &what]).env_clear();
         squeue.envs(
             env::vars_os()
@@ -96,7 +99,7 @@ impl Slurm {
         squeue.envs(self.conf.iter().map(|conf| ("SLURM_CONF", conf)));
         // The supervisor reaps it.
         let mut child =
-            sys::detach(squeue.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()), &[]).spawn().ok()?;
+            sys::spawn_detached(squeue.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()), &[]).ok()?;
         let (mut output, mut bytes) = (child.stdout.take()?, [0; 256]);
         if !readable(&[output.as_fd()], Some(PATIENCE))[0] {
             let _ = child.kill();
@@ -138,8 +141,14 @@ impl Timer {
         let told: End = env::var("SLURM_JOB_END_TIME").ok().and_then(|time| time.parse().ok());
         let first_stop = told.filter(|end| *end > start).map(|end| planned_stop(start, end, self.margin));
         sleep_until(first_stop.unwrap_or(u64::MAX).min(start + FIRST_LOOK));
-        let of_job = told.or_else(|| self.ask(Limit::Job, false)?);
-        let of_step = self.step.is_numbered().then(|| self.ask(Limit::Step, false)?).flatten();
+        // A busy slurmctld may miss a query.
+        let learn = |limit| {
+            let mut times =
+                RETRIES.iter().map(|delay| start + delay).take_while(|time| first_stop.is_none_or(|stop| *time < stop));
+            self.ask(limit, false).or_else(|| times.find_map(|time| (sleep_until(time), self.ask(limit, true)).1))?
+        };
+        let of_job = told.or_else(|| learn(Limit::Job));
+        let of_step = self.step.is_numbered().then(|| learn(Limit::Step)).flatten();
         // With OverTimeLimit a step can start after the limit.
         let mut ends = [of_job, of_step].map(|end| end.filter(|end| *end > start));
         let next = |ends: &[End; 2]| {

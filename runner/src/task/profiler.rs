@@ -158,7 +158,7 @@ impl Profiler {
         command.args(arguments).env_clear().envs(self.environment.iter().cloned());
         command.stdin(Stdio::null()).stdout(append(stdout)?).stderr(append(&self.scratch.log())?);
         let broker = self.broker.iter().map(|broker| broker.socket.as_raw_fd());
-        let child = sys::detach(&mut command, &broker.chain(keep.iter().copied()).collect::<Vec<_>>()).spawn()?;
+        let child = sys::spawn_detached(&mut command, &broker.chain(keep.iter().copied()).collect::<Vec<_>>())?;
         Ok(Pid::from_raw(child.id() as i32))
     }
 

@@ -10,7 +10,9 @@ use super::scratch::has_ending;
 use crate::manifest::{FORMAT_VERSION, Manifest, Outcome};
 use crate::nsys::install::absolute;
 use slurm_nsys_policy::text::say;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -30,6 +32,10 @@ pub struct Record {
     untold: Vec<String>,
     /// Whether it is settled who tells where the reports go.
     folder_told: bool,
+    /// On what this rank has told for its whole node.
+    claims: Vec<UnixDatagram>,
+    /// Whether a file could not be saved.
+    has_failed: bool,
 }
 
 fn tells(lead: &Manifest, warning: &str, node: &str) -> bool {
@@ -99,9 +105,19 @@ impl Record {
         Ok(())
     }
 
-    pub fn save(&self) {
+    pub fn save(&mut self) {
         if let Some(Err(error)) = self.reports.as_ref().map(|reports| reports.write_manifest(&self.manifest)) {
-            say(&format!("rank {}: cannot write its manifest: {error}.", self.manifest.rank));
+            self.say_for_node(&format!("cannot write a manifest on {}: {error}.", self.manifest.node));
+        }
+    }
+
+    /// Unless a rank of this node that still runs has said the same.
+    fn say_for_node(&mut self, line: &str) {
+        let (mut hash, Manifest { node, job, step, .. }) = (DefaultHasher::new(), &self.manifest);
+        line.hash(&mut hash);
+        if let Some(claim) = crate::control::claim(node, &format!("{job}.{step}"), &format!("{:x}", hash.finish())) {
+            self.claims.push(claim);
+            say(line);
         }
     }
 
@@ -144,17 +160,17 @@ impl Record {
             }
             std::thread::sleep(Duration::from_millis(50));
         };
-        let node = &self.manifest.node;
-        for warning in self.untold.drain(..) {
-            if !leads.iter().any(|lead| tells(lead, &warning, node)) {
-                say(&warning);
+        let (node, folder) = (self.manifest.node.clone(), reports.shown.clone());
+        for warning in std::mem::take(&mut self.untold) {
+            if !leads.iter().any(|lead| tells(lead, &warning, &node)) {
+                self.say_for_node(&warning);
             }
         }
         let profiles = |rank: &Manifest| !matches!(rank.outcome, Outcome::Unprofiled | Outcome::Refused);
         if !self.folder_told && self.is_node_lead && profiles(&self.manifest) && !leads.iter().any(profiles) {
             // A node that cannot see the lead's manifest probably has a folder of its own.
             let whose = if self.leads.is_empty() { String::new() } else { format!(" of {node}") };
-            say(&format!("reports{whose} go to {}", reports.shown.display()));
+            say(&format!("reports{whose} go to {}", folder.display()));
         }
         self.folder_told = true;
     }
@@ -190,7 +206,13 @@ impl Record {
             }
             Err(error) => {
                 let (folder, source) = (reports.shown.display(), source.display());
-                self.warn_now(format!("cannot write to {folder}: {error}. Fetch {source} from this node."));
+                let line =
+                    format!("cannot write to {folder}: {error}. Fetch {source} and any file beside it from this node.");
+                if std::mem::replace(&mut self.has_failed, true) {
+                    self.manifest.warnings.push(line);
+                } else {
+                    self.warn_now(line);
+                }
                 None
             }
         }

@@ -2,6 +2,7 @@
 //! that exists is ever replaced.
 
 use crate::manifest::Manifest;
+use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -17,6 +18,7 @@ pub struct Reports {
     pub shown: PathBuf,
     /// What all of this rank's file names start with.
     pub stem: String,
+    may_fill_memory: bool,
 }
 
 /// `rank0003`, then `rank0003-JOB.STEP`, then `rank0003-JOB.STEP-2` and so on.
@@ -34,7 +36,12 @@ fn has_leftovers(folder: &Path, stem: &str) -> bool {
 
 impl Reports {
     pub fn at(folder: PathBuf, stem: String) -> Reports {
-        Reports { shown: folder.clone(), folder, stem }
+        Reports { shown: folder.clone(), folder, stem, may_fill_memory: true }
+    }
+
+    /// For a process whose memory is not counted as the job's.
+    pub fn on_disk_only(self) -> Reports {
+        Reports { may_fill_memory: false, ..self }
     }
 
     pub fn shown_as(self, shown: PathBuf) -> Reports {
@@ -86,6 +93,9 @@ impl Reports {
         let target = self.folder.join(&name);
         if fs::hard_link(source, &target).is_err() {
             let mut copy = self.temporary()?;
+            if !self.may_fill_memory && fstatfs(copy.as_file())?.filesystem_type() == TMPFS_MAGIC {
+                return Err(io::Error::other("it is in memory, and the job has ended"));
+            }
             io::copy(&mut File::open(source)?, copy.as_file_mut())?;
             // A network file system tells of a full quota only now.
             copy.as_file().sync_all()?;

@@ -65,7 +65,11 @@ pub fn publish(mut files: Vec<PathBuf>, record: &mut Record, renumber: bool) -> 
         // `report.json` from --export=json must not collide with the manifest.
         let ending = if ending == "json" { "export.json" } else { &ending };
         match record.publish(file, &format!("{number}{ending}")) {
-            Some(_) => drop(fs::remove_file(file)),
+            Some(_) => {
+                // In this order, so that a kill loses track of nothing.
+                record.save();
+                let _ = fs::remove_file(file);
+            }
             None => all_saved = false,
         }
     }
@@ -83,9 +87,9 @@ fn publish_or_keep(files: Vec<PathBuf>, request: &Request, scratch: &mut Scratch
 /// nsys converts the ranges only after the last that it will take. Gives their number once it has.
 pub fn finished_ranges(request: &Request, scratch: &Scratch) -> Option<u32> {
     let count = files_in(&scratch.results()).iter().filter(|file| has_ending(file, &[REPORT, RAW].concat())).count();
-    // Nothing shows whether it is still making these.
-    let may_export = ["--export", "--stats"].iter().any(|flag| request.extra.has(flag));
-    (count > 0 && !may_export && !scratch.has_raw_capture()).then_some(count as u32)
+    // With these, nsys may have more to come.
+    let may_go_on = ["--export", "--stats", "--capture-range-end"].iter().any(|flag| request.extra.has(flag));
+    (count > 0 && !may_go_on && !scratch.has_raw_capture()).then_some(count as u32)
 }
 
 /// After one of several manual windows.

@@ -63,7 +63,8 @@ pub fn run(mut job: Job) -> i32 {
     let (waiter, room) = (Waiter::new(profiler, record, events, nsys), Room::new(job.handoff.profiled_here));
     let mut collector = Collector::new(&request, waiter, job.lease, room);
     if catch_unwind(AssertUnwindSafe(|| collector.follow())).is_err() {
-        say(BUG);
+        collector.waiter.profiler.scratch.keep();
+        say(&format!("{BUG} Any capture stays in {}.", collector.waiter.profiler.scratch.path().display()));
         while collector.waiter.program.is_none() {
             collector.waiter.wait(Duration::from_secs(60));
         }

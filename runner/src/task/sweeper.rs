@@ -76,7 +76,7 @@ fn become_user(ids: &[u32]) -> Result<()> {
 }
 
 fn note_the_kill(trail: &Trail) -> Option<Record> {
-    let mut record = Record::resume(Reports::at(trail.folder.clone().into(), trail.stem.clone()))?;
+    let mut record = Record::resume(Reports::at(trail.folder.clone().into(), trail.stem.clone()).on_disk_only())?;
     let manifest = &mut record.manifest;
     if manifest.outcome == Outcome::Running {
         manifest.exit.get_or_insert(Exit::Signal(libc::SIGKILL));
@@ -90,7 +90,7 @@ fn note_the_kill(trail: &Trail) -> Option<Record> {
 fn sweep(trail: &Trail, record: Option<Record>) {
     let scratch = trail.scratch.as_deref().filter(|path| scratch::is_ours(path));
     let mut batches = scratch.map(scratch::unsaved).unwrap_or_default();
-    batches.extend(scratch.map(whole_files).filter(|files| !files.is_empty()));
+    batches.extend(scratch.map(remaining_files).filter(|files| !files.is_empty()));
     let mut is_empty = batches.is_empty();
     if let Some(mut record) = record.filter(|record| record.manifest.outcome == Outcome::Running) {
         record.manifest.warnings.pop();
@@ -113,11 +113,14 @@ fn sweep(trail: &Trail, record: Option<Record>) {
     }
 }
 
-/// The raw captures, and all results but a report that was being made from one.
-fn whole_files(scratch: &Path) -> Vec<PathBuf> {
-    let (raws, mut files) = (raw_captures(scratch), files_in(&scratch.join(scratch::RESULTS)));
-    let newest = files.iter().filter(|file| has_ending(file, REPORT)).max_by_key(|file| changed(file)).cloned();
-    let unfinished = newest.filter(|report| raws.first().is_some_and(|raw| changed(raw) <= changed(report)));
-    files.retain(|file| Some(file) != unfinished.as_ref());
-    [files, raws].concat()
+/// The results and the raw captures. A report that may have been in the making is renamed to say so.
+fn remaining_files(scratch: &Path) -> Vec<PathBuf> {
+    let results = scratch.join(scratch::RESULTS);
+    let oldest_raw = [scratch, &results].into_iter().flat_map(raw_captures).filter_map(|raw| changed(&raw)).min();
+    let newest =
+        files_in(&results).into_iter().filter(|file| has_ending(file, REPORT)).max_by_key(|file| changed(file));
+    if let Some(report) = newest.filter(|report| oldest_raw.is_some() && oldest_raw <= changed(report)) {
+        let _ = fs::rename(&report, report.with_extension("nsys-rep.partial"));
+    }
+    [files_in(&results), raw_captures(scratch)].concat()
 }

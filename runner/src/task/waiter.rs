@@ -95,15 +95,24 @@ impl Waiter {
         self.reason.get_or_insert(reason);
     }
 
-    /// Whether the command succeeded.
-    pub fn await_command(&mut self, started: std::io::Result<Pid>) -> bool {
-        self.command = started.ok().map(|pid| (pid, None));
+    /// How the command ended. `None` if it could not start, or hung and was killed.
+    pub fn await_command(&mut self, started: std::io::Result<Pid>) -> Option<Exit> {
+        let (pid, mut watchdog) = (started.ok()?, Watchdog::new(FINISH_TICKS));
+        self.command = Some((pid, None));
         self.writing_since.get_or_insert_with(Instant::now);
-        while matches!(self.command, Some((_, None))) && !self.has_hung {
+        while self.command == Some((pid, None)) && !self.has_hung && !watchdog.has_hung(&self.profiler.scratch) {
             self.wait(Duration::from_millis(500));
         }
         self.writing_since.take_if(|_| self.program.is_none());
-        matches!(self.command.take(), Some((_, Some(Exit::Code(0)))))
+        let exit = self.command.take()?.1;
+        if exit.is_none() {
+            crate::sys::send_signal(pid, libc::SIGKILL);
+        }
+        exit
+    }
+
+    pub fn succeeds(&mut self, started: std::io::Result<Pid>) -> bool {
+        self.await_command(started) == Some(Exit::Code(0))
     }
 
     /// For when there is nothing more to write.

@@ -89,12 +89,13 @@ fn each_gpu_of_the_step_has_one_collector_and_no_other_gpu_has_any() {
     assert_eq!(collected(&node, "SLURM_STEP_GPUS=2,3 CUDA_VISIBLE_DEVICES=2 srun -n2 --nsys-ranks=1").0, "12 13");
     let (gpus, run) = collected(&node, "SLURM_STEP_GPUS=2 CUDA_VISIBLE_DEVICES=1,2 srun");
     assert_eq!((gpus.as_str(), run.says("Slurm did not give this step that GPU").code), ("12", 0));
+    assert_eq!(collected(&node, "SLURM_SHARDS_ON_NODE=1 SLURM_STEP_GPUS=2 CUDA_VISIBLE_DEVICES=2 srun").0, "");
 
     node.set("model", "mig");
     let _other_job = node.user.start("srun -w n1 sh -c 'echo $$ >other; exec sleep 1000'");
     node.set("processes", &format!("7:{}", node.user.await_line("other")));
     let (gpus, run) = collected(&node, "CUDA_VISIBLE_DEVICES=MIG-61,MIG-63,MIG-71 srun -n2");
-    assert_eq!((gpus.as_str(), run.says("another job runs on that GPU").code), ("16", 0));
+    assert_eq!((gpus.as_str(), run.says("shared with other jobs").code), ("16", 0));
 }
 
 #[test]
