@@ -108,3 +108,13 @@ fn a_job_that_is_unknown_or_not_running_or_misspelt_is_named_as_such() {
     user.sh(&format!("scancel {id}")).exits(0);
     wait_until("it has gone", || user.sh(&format!("squeue -hj {id}")).stdout.is_empty());
 }
+
+#[test]
+fn stop_has_the_ranges_so_far_written_and_takes_no_more() {
+    let user = User::new();
+    user.build_ranges();
+    let program = "./ranges 1; sleep 2; ./ranges 1; sleep 2; slurm-nsys stop $SLURM_JOB_ID | wc -l; ./ranges 1";
+    let run = user.sh(&format!("srun --nsys=nvtx --nsys-sample=none --nsys-capture=nvtx:compute sh -c '{program}'"));
+    run.exits(0).prints("1 steps done\n1 steps done\n2\n1 steps done\n");
+    assert_eq!(user.only_rank().manifest["files"], serde_json::json!(["rank0000.nsys-rep", "rank0000.2.nsys-rep"]));
+}

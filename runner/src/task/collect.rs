@@ -137,9 +137,11 @@ impl<'a> Collector<'a> {
         self.has_stopped = exit == Some(Exit::Code(0)) || is_over;
         // Only a refusal is worth another try.
         self.stop_tries = if exit.is_some() { self.stop_tries + 1 } else { STOP_TRIES };
-        if !self.has_stopped && self.stop_tries < STOP_TRIES {
+        if self.has_stopped {
+            self.lease.let_go();
+        } else if self.stop_tries < STOP_TRIES {
             waiter.wait(STOP_PAUSE);
-        } else if !self.has_stopped && waiter.program.is_none() {
+        } else if waiter.program.is_none() {
             let words = waiter.profiler.last_words();
             waiter
                 .record

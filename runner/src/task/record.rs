@@ -139,7 +139,7 @@ impl Record {
         self.manifest.warnings.push(warning);
     }
 
-    /// Tells what the leads have not. If a lead has yet to write its manifest, that is left
+    /// Tells what the leads have not. If a lead has yet to settle its plan, that is left
     /// for a later call, unless this is the `last_chance`.
     pub fn tell(&mut self, last_chance: bool) {
         if self.folder_told && self.untold.is_empty() {
@@ -150,8 +150,9 @@ impl Record {
         };
         let deadline = Instant::now() + LEAD_PATIENCE;
         let leads = loop {
+            let manifests = self.leads.iter().filter_map(|lead| reports.manifest_of(*lead, &self.manifest));
             let found: Vec<Manifest> =
-                self.leads.iter().filter_map(|lead| reports.manifest_of(*lead, &self.manifest)).collect();
+                manifests.filter(|lead| lead.nsys.is_some() || lead.outcome != Outcome::Running).collect();
             if found.len() == self.leads.len() || Instant::now() > deadline {
                 break found;
             }
