@@ -33,11 +33,13 @@ pub struct Collector<'a> {
     stop_tries: u32,
     /// Collection has ended for good, by our doing.
     has_stopped: bool,
+    /// An `nsys stop` was killed, and may have left half a report.
+    stop_hung: bool,
 }
 
 impl<'a> Collector<'a> {
     pub fn new(request: &'a Request, waiter: Waiter, lease: Lease, room: Room) -> Self {
-        Collector { request, waiter, lease, room, is_open: false, stop_tries: 0, has_stopped: false }
+        Collector { request, waiter, lease, room, is_open: false, stop_tries: 0, has_stopped: false, stop_hung: false }
     }
 
     /// Returns when the results are saved and the program has ended, in whichever order.
@@ -50,7 +52,8 @@ impl<'a> Collector<'a> {
         if waiter.program.is_some() && (!self.has_stopped || waiter.has_hung) {
             waiter.profiler.scratch.kill_processes();
         }
-        let end = End { nsys, ran_for: waiter.ran_for, reason: waiter.reason.filter(|_| self.has_stopped) };
+        let reason = waiter.reason.filter(|_| self.has_stopped);
+        let end = End { nsys, ran_for: waiter.ran_for, reason, stop_hung: self.stop_hung };
         waiter.record.tell(true);
         results::save(self.request, &mut waiter.profiler, &mut waiter.record, end);
         waiter.record.save();
@@ -131,12 +134,12 @@ impl<'a> Collector<'a> {
         }
         waiter.profiler.fuse.stop_preloading();
         let is_idle = self.request.capture == Capture::Manual && !self.is_open;
-        let exit = if is_idle { Some(Exit::Code(0)) } else { waiter.await_command(waiter.profiler.stop()) };
+        self.stop_tries += 1;
+        let is_closed = is_idle || self.close_window();
+        let waiter = &mut self.waiter;
         // After the last range there is nothing to stop.
         let is_over = self.request.capture.is_by_range() && !waiter.profiler.scratch.has_raw_capture();
-        self.has_stopped = exit == Some(Exit::Code(0)) || is_over;
-        // Only a refusal is worth another try.
-        self.stop_tries = if exit.is_some() { self.stop_tries + 1 } else { STOP_TRIES };
+        self.has_stopped = is_closed || is_over;
         if self.has_stopped {
             self.lease.let_go();
         } else if self.stop_tries < STOP_TRIES {
@@ -147,6 +150,15 @@ impl<'a> Collector<'a> {
                 .record
                 .warn_now(format!("nsys did not close the window{words}, so it collects until the program ends."));
         }
+    }
+
+    /// Whether nsys did. A refusal is worth another try, but after a hang it gets no more commands.
+    fn close_window(&mut self) -> bool {
+        let exit = self.waiter.await_command(self.waiter.profiler.stop());
+        if exit.is_none() {
+            (self.stop_hung, self.stop_tries) = (true, STOP_TRIES);
+        }
+        exit == Some(Exit::Code(0))
     }
 
     /// The new reports, or a problem. `None` if the order ends collection, and is answered after that.
@@ -167,11 +179,11 @@ impl<'a> Collector<'a> {
             }
             (Order::Stop, true) if !self.is_open => Err("it is not collecting. Run slurm-nsys start first.".into()),
             (Order::Stop, true) => {
-                self.is_open = !waiter.succeeds(waiter.profiler.stop());
-                if waiter.program.is_some() {
+                self.is_open = !self.close_window();
+                if self.waiter.program.is_some() {
                     return None;
                 } else if self.is_open {
-                    return Some(Err(refusal("stop", waiter)));
+                    return Some(Err(refusal("stop", &self.waiter)));
                 }
                 self.convert_what_nsys_could_not();
                 let waiter = &mut self.waiter;

@@ -10,6 +10,8 @@ use tempfile::NamedTempFile;
 
 /// How many earlier runs of one rank of one step a folder may hold.
 const MAX_RUNS: u32 = 10_000;
+/// The largest manifest that is written to a tmpfs once the job no longer pays for memory.
+const MAX_UNPAID: usize = 64 << 10;
 const ENDINGS: [&str; 4] = ["nsys-rep", "qdstrm", "sqlite", "log"];
 
 pub struct Reports {
@@ -65,9 +67,19 @@ impl Reports {
         tempfile::Builder::new().prefix(&format!(".{}.", self.stem)).tempfile_in(&self.folder)
     }
 
+    fn ensure_may_fill(&self, file: &NamedTempFile) -> io::Result<()> {
+        if !self.may_fill_memory && fstatfs(file.as_file())?.filesystem_type() == TMPFS_MAGIC {
+            return Err(io::Error::other("it is in memory, and the job has ended"));
+        }
+        Ok(())
+    }
+
     pub fn write_manifest(&self, manifest: &Manifest) -> io::Result<()> {
-        let mut file = self.temporary()?;
-        file.write_all(format!("{}\n", serde_json::to_string_pretty(manifest)?).as_bytes())?;
+        let (mut file, text) = (self.temporary()?, serde_json::to_string_pretty(manifest)? + "\n");
+        if text.len() > MAX_UNPAID {
+            self.ensure_may_fill(&file)?;
+        }
+        file.write_all(text.as_bytes())?;
         file.persist(self.folder.join(format!("{}.json", self.stem)))?;
         Ok(())
     }
@@ -93,9 +105,7 @@ impl Reports {
         let target = self.folder.join(&name);
         if fs::hard_link(source, &target).is_err() {
             let mut copy = self.temporary()?;
-            if !self.may_fill_memory && fstatfs(copy.as_file())?.filesystem_type() == TMPFS_MAGIC {
-                return Err(io::Error::other("it is in memory, and the job has ended"));
-            }
+            self.ensure_may_fill(&copy)?;
             io::copy(&mut File::open(source)?, copy.as_file_mut())?;
             // A network file system tells of a full quota only now.
             copy.as_file().sync_all()?;
@@ -125,6 +135,16 @@ mod tests {
             reports.write_manifest(&run(restart)).unwrap();
             assert_eq!(reports.manifest_of(3, &run(restart)).unwrap().restart, restart);
         }
+    }
+
+    #[test]
+    fn only_a_small_manifest_goes_into_memory_that_nobody_pays_for() {
+        let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+        let large = Manifest { warnings: vec!["x".repeat(MAX_UNPAID)], ..run(0) };
+        let reports = Reports::claim(folder.path(), &run(0)).unwrap();
+        reports.write_manifest(&large).unwrap();
+        let reports = reports.on_disk_only();
+        assert_eq!([run(0), large].map(|manifest| reports.write_manifest(&manifest).is_ok()), [true, false]);
     }
 
     #[test]

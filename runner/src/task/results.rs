@@ -26,6 +26,8 @@ pub struct End {
     pub ran_for: Option<Duration>,
     /// Why we ended it, if we did.
     pub reason: Option<Reason>,
+    /// Whether an `nsys stop` had to be killed.
+    pub stop_hung: bool,
 }
 
 /// The raw captures that nsys left because it found no importer.
@@ -110,7 +112,7 @@ pub fn outcome(record: &Record) -> Outcome {
 pub fn save(request: &Request, profiler: &mut Profiler, record: &mut Record, end: End) {
     let mut files = files_in(&profiler.scratch.results());
     let made_report = files.iter().any(|file| has_ending(file, REPORT));
-    let ended_well = end.nsys == Some(Exit::Code(0));
+    let ended_well = end.nsys == Some(Exit::Code(0)) && !end.stop_hung;
     if !ended_well || !made_report {
         files.extend(raw_captures(profiler.scratch.path()));
     }

@@ -18,6 +18,7 @@ use std::io::{self, BufRead, Read, Write};
 use std::path::{Path, PathBuf};
 
 const MAX_TRAILS: u64 = 16 << 20;
+const MAX_RANKS: usize = 1024;
 const MAX_MEMORY: u64 = 256 << 20;
 
 /// Where one runner works. A later trail of the same rank replaces an earlier one.
@@ -54,7 +55,7 @@ pub fn main() -> Result<()> {
     let trails = lines.filter_map(|line| serde_json::from_slice::<Trail>(&line).ok());
     let trails: BTreeMap<_, _> = trails.map(|trail| ((trail.folder.clone(), trail.stem.clone()), trail)).collect();
     // Copying may outlast our time, so first all manifests say where the data is.
-    let records: Vec<Option<Record>> = trails.values().map(note_the_kill).collect();
+    let records: Vec<Option<Record>> = trails.values().take(MAX_RANKS).map(note_the_kill).collect();
     trails.values().zip(records).for_each(|(trail, record)| sweep(trail, record));
     Ok(())
 }
@@ -93,9 +94,11 @@ fn sweep(trail: &Trail, record: Option<Record>) {
     batches.extend(scratch.map(remaining_files).filter(|files| !files.is_empty()));
     let mut is_empty = batches.is_empty();
     if let Some(mut record) = record.filter(|record| record.manifest.outcome == Outcome::Running) {
-        record.manifest.warnings.pop();
+        let note = record.manifest.warnings.len() - 1;
         let unsaved = batches.into_iter().filter(|files| !results::publish(files.clone(), &mut record, trail.renumber));
         is_empty = unsaved.count() == 0;
+        // Only now, as until here it tells where the data is.
+        record.manifest.warnings.remove(note);
         record.manifest.outcome = results::outcome(&record);
         let mut line = "the task was killed by SIGKILL (scancel JOB.STEP, a double Ctrl-C, or the end of KillWait). \
             To get a report, use scancel JOB, scancel --signal=TERM or slurm-nsys stop."

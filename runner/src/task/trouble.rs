@@ -63,6 +63,7 @@ pub fn conversion_command(importer: Option<&Path>, raw: &str) -> String {
 pub fn failed(profiler: &Profiler, end: End, made_report: bool, raw: &[String], log: Option<String>) -> String {
     let what = match end.nsys {
         None => "hung after the program ended, and was killed".into(),
+        Some(_) if end.stop_hung => "hung while it closed a window".into(),
         Some(Exit::Code(0)) if !raw.is_empty() => "could not convert its capture".into(),
         Some(Exit::Code(0)) if end.ran_for.is_none() && end.reason.is_none() => "ended early".into(),
         Some(Exit::Code(0)) => "captured nothing".into(),

@@ -25,7 +25,6 @@ pub enum Reason {
     Ordered,
     Terminated,
     TimeIsUp(Limit),
-
     ScratchIsFull,
     TooManyRanges,
 }
@@ -95,9 +94,10 @@ impl Waiter {
         self.reason.get_or_insert(reason);
     }
 
-    /// How the command ended. `None` if it could not start, or hung and was killed.
+    /// How the command ended, with 127 for one that could not start. `None` if it hung and was killed.
     pub fn await_command(&mut self, started: std::io::Result<Pid>) -> Option<Exit> {
-        let (pid, mut watchdog) = (started.ok()?, Watchdog::new(FINISH_TICKS));
+        let Ok(pid) = started else { return Some(Exit::Code(127)) };
+        let mut watchdog = Watchdog::beside_the_program();
         self.command = Some((pid, None));
         self.writing_since.get_or_insert_with(Instant::now);
         while self.command == Some((pid, None)) && !self.has_hung && !watchdog.has_hung(&self.profiler.scratch) {

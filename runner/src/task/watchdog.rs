@@ -27,11 +27,23 @@ pub struct Watchdog {
     ticks_left: u32,
     at_last_progress: Reading,
     stalled: u32,
+    bytes_in: fn(&Scratch) -> u64,
 }
 
 impl Watchdog {
     pub fn new(ticks: u32) -> Watchdog {
-        Watchdog { next: Instant::now() + TICK, ticks_left: ticks, at_last_progress: Reading::default(), stalled: 0 }
+        Watchdog {
+            next: Instant::now() + TICK,
+            ticks_left: ticks,
+            at_last_progress: Reading::default(),
+            stalled: 0,
+            bytes_in: |scratch| measure(scratch.path(), fs::Metadata::len),
+        }
+    }
+
+    /// What a program that still runs adds to scratch is no progress of nsys.
+    pub fn beside_the_program() -> Watchdog {
+        Watchdog { bytes_in: Scratch::written_by_nsys, ..Watchdog::new(FINISH_TICKS) }
     }
 
     pub fn until_next_tick(&self) -> Duration {
@@ -43,7 +55,7 @@ impl Watchdog {
         if Instant::now() < self.next {
             return false;
         }
-        let hung = self.tick(read(scratch));
+        let hung = self.tick(read(scratch, (self.bytes_in)(scratch)));
         self.next = Instant::now() + TICK;
         hung
     }
@@ -60,8 +72,8 @@ impl Watchdog {
     }
 }
 
-fn read(scratch: &Scratch) -> Reading {
-    let mut reading = Reading { bytes: measure(scratch.path(), fs::Metadata::len), ..Reading::default() };
+fn read(scratch: &Scratch, bytes: u64) -> Reading {
+    let mut reading = Reading { bytes, ..Reading::default() };
     for pid in scratch.processes() {
         let memory = fs::read_to_string(format!("/proc/{pid}/statm")).unwrap_or_default();
         reading.resident_pages += memory.split(' ').nth(1).and_then(|pages| pages.parse().ok()).unwrap_or(0);
