@@ -81,12 +81,6 @@ impl Scratch {
         raw.map(|file| file.len()).sum::<u64>() + measure(&self.path().join("nvidia"), |file| file.blocks() * 512)
     }
 
-    /// The size of the log, the raw captures and the results. Traced processes write elsewhere, below `nvidia`.
-    pub fn written_by_nsys(&self) -> u64 {
-        let files = files_in(self.path()).into_iter().filter_map(|file| file.metadata().ok());
-        files.map(|file| file.len()).sum::<u64>() + measure(&self.results(), fs::Metadata::len)
-    }
-
     /// Moves a result to where no later one can replace it.
     pub fn set_aside(&self, file: &Path, batch: u32) -> io::Result<PathBuf> {
         let folder = self.path().join(SAVING).join(format!("{batch:06}"));

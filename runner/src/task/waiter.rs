@@ -100,7 +100,10 @@ impl Waiter {
         let mut watchdog = Watchdog::beside_the_program();
         self.command = Some((pid, None));
         self.writing_since.get_or_insert_with(Instant::now);
-        while self.command == Some((pid, None)) && !self.has_hung && !watchdog.has_hung(&self.profiler.scratch) {
+        while self.command == Some((pid, None)) && !self.has_hung {
+            if self.program.is_none() && watchdog.has_hung(&self.profiler.scratch) {
+                break;
+            }
             self.wait(Duration::from_millis(500));
         }
         self.writing_since.take_if(|_| self.program.is_none());

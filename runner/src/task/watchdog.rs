@@ -27,7 +27,7 @@ pub struct Watchdog {
     ticks_left: u32,
     at_last_progress: Reading,
     stalled: u32,
-    bytes_in: fn(&Scratch) -> u64,
+    files_grow_anyway: bool,
 }
 
 impl Watchdog {
@@ -37,13 +37,13 @@ impl Watchdog {
             ticks_left: ticks,
             at_last_progress: Reading::default(),
             stalled: 0,
-            bytes_in: |scratch| measure(scratch.path(), fs::Metadata::len),
+            files_grow_anyway: false,
         }
     }
 
-    /// What a program that still runs adds to scratch is no progress of nsys.
+    /// While nsys collects, its files grow by themselves. So growth counts only if nsys is busy more often than not.
     pub fn beside_the_program() -> Watchdog {
-        Watchdog { bytes_in: Scratch::written_by_nsys, ..Watchdog::new(FINISH_TICKS) }
+        Watchdog { files_grow_anyway: true, ..Watchdog::new(FINISH_TICKS) }
     }
 
     pub fn until_next_tick(&self) -> Duration {
@@ -55,15 +55,19 @@ impl Watchdog {
         if Instant::now() < self.next {
             return false;
         }
-        let hung = self.tick(read(scratch, (self.bytes_in)(scratch)));
+        let hung = self.tick(read(scratch));
         self.next = Instant::now() + TICK;
         hung
     }
 
     fn tick(&mut self, now: Reading) -> bool {
         let then = self.at_last_progress;
-        if now.bytes != then.bytes || now.resident_pages > then.resident_pages + 256 {
+        let has_grown = now.bytes != then.bytes;
+        if has_grown && !self.files_grow_anyway || now.resident_pages > then.resident_pages + 256 {
             (self.at_last_progress, self.stalled) = (now, 0);
+        } else if has_grown && now.busy {
+            self.at_last_progress.bytes = now.bytes;
+            self.stalled = self.stalled.saturating_sub(BUSY_TICKS / IDLE_TICKS);
         } else {
             self.stalled += if now.busy { 1 } else { BUSY_TICKS / IDLE_TICKS };
         }
@@ -72,8 +76,8 @@ impl Watchdog {
     }
 }
 
-fn read(scratch: &Scratch, bytes: u64) -> Reading {
-    let mut reading = Reading { bytes, ..Reading::default() };
+fn read(scratch: &Scratch) -> Reading {
+    let mut reading = Reading { bytes: measure(scratch.path(), fs::Metadata::len), ..Reading::default() };
     for pid in scratch.processes() {
         let memory = fs::read_to_string(format!("/proc/{pid}/statm")).unwrap_or_default();
         reading.resident_pages += memory.split(' ').nth(1).and_then(|pages| pages.parse().ok()).unwrap_or(0);
@@ -98,6 +102,16 @@ mod tests {
     fn a_sleeping_nsys_is_given_up_sooner_than_a_spinning_one() {
         assert_eq!(ticks_until_hung(|_| Reading::default()), 15);
         assert_eq!(ticks_until_hung(|_| Reading { busy: true, ..Reading::default() }), 60);
+    }
+
+    #[test]
+    fn beside_the_program_growth_counts_only_for_an_nsys_that_is_mostly_busy() {
+        let hangs = |busy_in_four| {
+            let mut watchdog = Watchdog::beside_the_program();
+            (1..500)
+                .any(|tick| watchdog.tick(Reading { bytes: tick, resident_pages: 0, busy: tick % 4 < busy_in_four }))
+        };
+        assert_eq!([0, 1, 3, 4].map(hangs), [true, true, false, false]);
     }
 
     #[test]
