@@ -118,20 +118,3 @@ fn stop_has_the_ranges_so_far_written_and_takes_no_more() {
     run.exits(0).prints("1 steps done\n1 steps done\n2\n1 steps done\n");
     assert_eq!(user.only_rank().manifest["files"], serde_json::json!(["rank0000.nsys-rep", "rank0000.2.nsys-rep"]));
 }
-
-#[test]
-fn a_stop_that_hangs_is_given_up_while_the_program_runs_on_and_the_report_is_put_in_doubt() {
-    let user = with_phases();
-    user.write("job", PHASES.replace("; done", "; sleep 0.5; done"));
-    user.write("wrapper", "#!/bin/sh\ncase $1 in stop) kill -STOP $$;; esac\nexec nsys \"$@\"\n");
-    let job = user.start("srun --nsys=nvtx --nsys-sample=none --nsys-capture=manual --nsys-use=./wrapper ./job");
-    let id = user.await_line("ready0");
-    user.sh(&format!("slurm-nsys start {id}")).exits(0);
-    enter(&user, "one", &[0]);
-    for order in ["stop", "start"] {
-        user.sh(&format!("slurm-nsys {order} {id}")).exits(1).complains("nsys did not stop");
-    }
-    enter(&user, "end", &[]);
-    job.finish().exits(0).says("the report may be incomplete: nsys hung while it closed a window");
-    assert_eq!(user.only_rank().manifest["files"], serde_json::json!(["rank0000.nsys-rep", "rank0000.log"]));
-}

@@ -138,6 +138,6 @@ fn an_nsys_stop_that_hangs_costs_only_the_end_of_the_window() {
     let user = User::new();
     user.write("wrapper", "#!/bin/sh\n[ $1 = stop ] && exec sleep 1000\nexec nsys \"$@\"\n");
     let srun = "srun --nsys=nvtx --nsys-sample=none --nsys-capture=time:0-1 --nsys-use=./wrapper 2>err";
-    runs_once(&user, srun, "until grep -q 'did not close the window' err; do sleep 25; done");
+    runs_once(&user, srun, "until grep -q 'did not close the window' err; do sleep 0.5; done");
     assert_eq!(user.reported(), [0]);
 }

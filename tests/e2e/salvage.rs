@@ -89,6 +89,17 @@ fn a_step_that_is_killed_during_conversion_leaves_a_capture_that_converts() {
 }
 
 #[test]
+fn a_stop_that_hangs_halfway_through_a_report_leaves_a_capture_that_converts() {
+    let user = User::new();
+    let options = with_importer(&user, "mkdir once || exit 0; echo half >$4; sleep 1000");
+    let order = |order| format!("slurm-nsys {order} $SLURM_JOB_ID >/dev/null; echo $?");
+    let program = [order("start"), "./ranges 2".into(), order("stop"), order("start")].join("; ");
+    let run = user.sh(&format!("srun {options} --nsys-capture=manual sh -c '{program}'"));
+    let run = run.exits(0).prints("0\n2 steps done\n1\n1\n").says("nsys hung while it closed a window");
+    assert_eq!(ranges_after_converting(&user, &run.stderr), "2\n");
+}
+
+#[test]
 fn after_sigkill_every_manifest_is_completed_as_the_user_and_scratch_is_gone() {
     for kill in ["scancel $(cat ready0).0", "kill -INT $(cat srun); sleep 0.2; kill -INT $(cat srun)"] {
         let user = User::new();

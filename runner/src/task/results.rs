@@ -112,7 +112,9 @@ pub fn outcome(record: &Record) -> Outcome {
 pub fn save(request: &Request, profiler: &mut Profiler, record: &mut Record, end: End) {
     let mut files = files_in(&profiler.scratch.results());
     let made_report = files.iter().any(|file| has_ending(file, REPORT));
-    let ended_well = end.nsys == Some(Exit::Code(0)) && !end.stop_hung;
+    // nsys removes a raw capture only once its report is whole.
+    let is_cut_off = end.stop_hung && profiler.scratch.has_raw_capture();
+    let ended_well = end.nsys == Some(Exit::Code(0)) && !is_cut_off;
     if !ended_well || !made_report {
         files.extend(raw_captures(profiler.scratch.path()));
     }
