@@ -118,3 +118,14 @@ fn stop_has_the_ranges_so_far_written_and_takes_no_more() {
     run.exits(0).prints("1 steps done\n1 steps done\n2\n1 steps done\n");
     assert_eq!(user.only_rank().manifest["files"], serde_json::json!(["rank0000.nsys-rep", "rank0000.2.nsys-rep"]));
 }
+
+#[test]
+fn a_program_can_open_and_close_its_own_windows() {
+    let user = User::new();
+    user.build_ranges();
+    let window = "slurm-nsys start $SLURM_JOB_ID && ./ranges $steps && slurm-nsys stop $SLURM_JOB_ID || exit";
+    let srun = "srun --nsys=nvtx --nsys-sample=none --nsys-capture=manual";
+    user.sh(&format!("{srun} sh -c 'for steps in 1 2 3; do {window}; done'")).exits(0);
+    let (rank, count) = (user.only_rank(), "select count(*) from NVTX_EVENTS where text = 'compute'");
+    assert_eq!([1, 2, 3].map(|number| rank.sql_of(number, count)), ["1", "2", "3"]);
+}

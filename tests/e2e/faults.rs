@@ -134,6 +134,16 @@ fn strict_fails_a_task_that_left_no_report() {
 }
 
 #[test]
+fn a_window_that_a_traced_srun_holds_open_has_its_report_in_the_end() {
+    let user = User::new();
+    user.build_ranges();
+    user.write("job", "#!/bin/sh\n./ranges 2\nsrun --nsys=off sleep 25\n");
+    let options = "--nsys-batch --nsys=nvtx --nsys-sample=none --nsys-capture=time:0-3";
+    user.sh(&format!("sbatch --wait -o out {options} job")).exits(0);
+    assert_eq!(user.only_rank().ranges_named("compute"), 2, "{}", user.read("out"));
+}
+
+#[test]
 fn an_nsys_stop_that_hangs_costs_only_the_end_of_the_window() {
     let user = User::new();
     user.write("wrapper", "#!/bin/sh\n[ $1 = stop ] && exec sleep 1000\nexec nsys \"$@\"\n");

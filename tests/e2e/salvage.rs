@@ -95,7 +95,8 @@ fn a_stop_that_hangs_halfway_through_a_report_leaves_a_capture_that_converts() {
     let order = |order| format!("slurm-nsys {order} $SLURM_JOB_ID >/dev/null; echo $?");
     let program = [order("start"), "./ranges 2".into(), order("stop"), order("start")].join("; ");
     let run = user.sh(&format!("srun {options} --nsys-capture=manual sh -c '{program}'"));
-    let run = run.exits(0).prints("0\n2 steps done\n1\n1\n").says("nsys hung while it closed a window");
+    let run = run.exits(0).prints("0\n2 steps done\n1\n1\n").says("may be incomplete: nsys hung");
+    user.sh("rm -f nsys-*/*.nsys-rep").exits(0);
     assert_eq!(ranges_after_converting(&user, &run.stderr), "2\n");
 }
 

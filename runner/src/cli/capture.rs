@@ -38,7 +38,8 @@ fn slurm(name: &str) -> Command {
             command.env_remove(&name);
         }
     }
-    command.stdin(Stdio::null());
+    // Inside a profiled program: `nsys stop` would wait for a traced srun, which waits for it.
+    command.env_remove("LD_PRELOAD").stdin(Stdio::null());
     command
 }
 

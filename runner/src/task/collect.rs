@@ -33,7 +33,7 @@ pub struct Collector<'a> {
     stop_tries: u32,
     /// Collection has ended for good, by our doing.
     has_stopped: bool,
-    /// An `nsys stop` was killed, and may have left half a report.
+    /// An `nsys stop` hung, and may leave half a report.
     stop_hung: bool,
 }
 
@@ -46,6 +46,7 @@ impl<'a> Collector<'a> {
     pub fn follow(&mut self) {
         let nsys = self.collect();
         self.lease.let_go();
+        self.waiter.await_late_command();
         self.convert_what_nsys_could_not();
         let waiter = &mut self.waiter;
         waiter.stop_watching_nsys();

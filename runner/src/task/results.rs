@@ -26,7 +26,7 @@ pub struct End {
     pub ran_for: Option<Duration>,
     /// Why we ended it, if we did.
     pub reason: Option<Reason>,
-    /// Whether an `nsys stop` had to be killed.
+    /// Whether an `nsys stop` hung.
     pub stop_hung: bool,
 }
 

@@ -94,7 +94,7 @@ impl Waiter {
         self.reason.get_or_insert(reason);
     }
 
-    /// How the command ended, with 127 for one that could not start. `None` if it hung and was killed.
+    /// How the command ended, with 127 for one that could not start. `None` if it hangs; it then runs on.
     pub fn await_command(&mut self, started: std::io::Result<Pid>) -> Option<Exit> {
         let Ok(pid) = started else { return Some(Exit::Code(127)) };
         let mut watchdog = Watchdog::beside_the_program();
@@ -107,15 +107,23 @@ impl Waiter {
             self.wait(Duration::from_millis(500));
         }
         self.writing_since.take_if(|_| self.program.is_none());
-        let exit = self.command.take()?.1;
-        if exit.is_none() {
-            crate::sys::send_signal(pid, libc::SIGKILL);
-        }
-        exit
+        self.command?.1
     }
 
+    /// One that hangs is killed.
     pub fn succeeds(&mut self, started: std::io::Result<Pid>) -> bool {
-        self.await_command(started) == Some(Exit::Code(0))
+        let exit = self.await_command(started);
+        if let (None, Some((pid, _))) = (exit, self.command.take()) {
+            crate::sys::send_signal(pid, libc::SIGKILL);
+        }
+        exit == Some(Exit::Code(0))
+    }
+
+    /// `nsys stop` can wait for a traced process to end, such as srun, and only then write its report.
+    pub fn await_late_command(&mut self) {
+        while matches!(self.command, Some((_, None))) && self.program.is_some() && !self.has_hung {
+            self.wait(Duration::from_millis(500));
+        }
     }
 
     /// For when there is nothing more to write.
