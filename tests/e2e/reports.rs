@@ -36,9 +36,11 @@ fn a_second_step_into_the_same_folder_overwrites_nothing() {
 
 #[test]
 fn our_lines_do_not_grow_with_the_ranks() {
-    let user = User::new();
-    let lines = |tasks| user.sh(&format!("srun -N2 -n{tasks} --nsys true")).exits(0).says("go to").our_lines().len();
-    assert_eq!(lines(2), lines(16));
+    // Under the load of other tests, a node can give up waiting for rank 0 and speak for itself.
+    let site = Site::alone();
+    let user = User::at(&site);
+    let [few, many] = [2, 16].map(|tasks| user.sh(&format!("srun -N2 -n{tasks} --nsys true")).exits(0).says("go to"));
+    assert_eq!(few.our_lines().len(), many.our_lines().len(), "{many}");
     assert_eq!(user.reported().len(), 18);
 }
 
