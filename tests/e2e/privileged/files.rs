@@ -86,7 +86,7 @@ fn misspelt_key_denies() {
     fs::remove_file(POLICY).unwrap();
     step.call(0, ACQUIRE).refused(&node, "does not let you");
     node.user
-        .sh("for file in /usr/share/slurm-nsys/examples/*; do slurm-nsys policy check $file || exit; done")
+        .sh("for file in /usr/share/slurm-nsys/examples/*.toml; do slurm-nsys policy check $file || exit; done")
         .exits(0);
 }
 

@@ -104,7 +104,7 @@ fn allow_false_and_max_ranks_leave_tasks_unprofiled_and_say_so() {
 fn explain_and_check_tell_what_a_policy_does() {
     let node = GpuNode::new(&format!("{GRANT_ALL}nodes = ['gpu*']\nmax_lease = '2h'\n[[rule]]\nusers = ['gone']"));
     let expected = "Rule 1 matches.\nprofiling        yes\nmax_ranks        no limit\npersistenced     yes\n\
-        dcgm_pause       yes\nperf_node_level  down to 0\nmax_lease        7200 s\n";
+        dcgm_pause       yes\nperf_job_level   no\nperf_node_level  down to 0\nmax_lease        7200 s\n";
     node.user.sh("slurm-nsys policy explain --user user1 --node gpu7 --exclusive").exits(0).prints(expected);
     let other = node.user.sh(&format!("slurm-nsys policy explain {POLICY} --user user2 --node gpu7")).exits(1);
     assert!(other.stdout.starts_with("Rule 2 cannot be resolved: the user 'gone' is unknown"), "{other}");
