@@ -7,6 +7,7 @@ use std::net::Shutdown;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
 
 pub const HELPER: &str = "/usr/libexec/slurm-nsys/helper";
 /// Asks for everything.
@@ -64,6 +65,9 @@ impl Step {
 
     /// Runs the script inside the step, through root's command `entry`, with the socket on its stdin.
     pub fn call_through(&self, entry: &str, task: u32, script: &str) -> Call {
+        // A child that another thread starts meanwhile would have this socket until its exec, and `signal` would hit it.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _turn = ONE_AT_A_TIME.lock();
         let (socket, theirs) = UnixStream::pair().unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         let helpers_end = fs::read_link(format!("/proc/self/fd/{}", theirs.as_raw_fd())).unwrap();
