@@ -36,11 +36,12 @@ fn a_second_step_into_the_same_folder_overwrites_nothing() {
 
 #[test]
 fn our_lines_do_not_grow_with_the_ranks() {
-    // Under the load of other tests, a node can give up waiting for rank 0 and speak for itself.
-    let site = Site::alone();
-    let user = User::at(&site);
+    let user = User::new();
     let [few, many] = [2, 16].map(|tasks| user.sh(&format!("srun -N2 -n{tasks} --nsys true")).exits(0).says("go to"));
-    assert_eq!(few.our_lines().len(), many.our_lines().len(), "{many}");
+    // Progress lines go by the clock.
+    let [expected, lines] =
+        [&few, &many].map(|run| run.our_lines().len() - run.stderr.matches("still writing").count());
+    assert_eq!(lines, expected, "{many}");
     assert_eq!(user.reported().len(), 18);
 }
 
