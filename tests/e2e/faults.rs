@@ -104,6 +104,12 @@ fn the_agent_of_nsys_hangs() {
 }
 
 #[test]
+fn the_agent_of_nsys_crashes() {
+    let mischief = "./signal-nsys KILL start-agent; until [ -e nsys-*/rank0000.log ]; do :; done";
+    runs_once(&User::new(), "srun --nsys", mischief).says("no report: nsys lost its agent");
+}
+
+#[test]
 fn the_shim_is_killed_while_the_program_runs() {
     let user = User::new();
     runs_once(&user, "srun --nsys", "kill -9 $PPID; sleep 1");

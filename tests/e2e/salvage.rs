@@ -179,7 +179,7 @@ fn ranges_that_had_closed_before_sigkill_are_saved_in_their_order() {
     let user = User::new();
     user.build_ranges();
     let program = "./ranges 1; sleep 3; ./ranges 1; sleep 3; scancel $SLURM_JOB_ID.0; sleep 1000";
-    user.sh(&format!("srun --nsys=nvtx --nsys-capture=nvtx:compute sh -c '{program}'")).exits(137);
+    user.sh(&format!("srun --nsys=nvtx --nsys-sample=none --nsys-capture=nvtx:compute sh -c '{program}'")).exits(137);
     let rank = await_sweeper(&user).remove(0);
     assert_eq!(rank.manifest["files"], serde_json::json!(["rank0000.qdstrm", "rank0000.2.qdstrm"]));
     assert_eq!(ranges_after_converting(&user, &rank.manifest["warnings"].to_string()), "1\n");

@@ -55,7 +55,9 @@ fn each_nvtx_range_gives_a_numbered_report_and_the_program_runs_on() {
     let user = User::new();
     user.build_ranges();
     let program = r#"for n in 1 2 3; do ./ranges 1 "My Step"; sleep 2; done; exit 9"#;
-    let run = user.sh(&format!("srun --nsys=nvtx --nsys-capture='nvtx:My Step' bash -c '{program}'"));
+    // On a busy node, the agent of nsys 2023.4 can crash between ranges if it samples.
+    let run =
+        user.sh(&format!("srun --nsys=nvtx --nsys-sample=none --nsys-capture='nvtx:My Step' bash -c '{program}'"));
     run.exits(9).prints(&"1 steps done\n".repeat(3));
     let rank = user.only_rank();
     assert_eq!(rank.manifest["files"].as_array().unwrap().len(), 3);

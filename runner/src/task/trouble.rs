@@ -64,6 +64,7 @@ pub fn failed(profiler: &Profiler, end: End, made_report: bool, raw: &[String], 
     let what = match end.nsys {
         None => "hung after the program ended, and was killed".into(),
         Some(_) if end.stop_hung => "hung while it closed a window".into(),
+        Some(Exit::Code(0)) if profiler.log().contains("Agent lost") => "lost its agent".into(),
         Some(Exit::Code(0)) if !raw.is_empty() => "could not convert its capture".into(),
         Some(Exit::Code(0)) if end.ran_for.is_none() && end.reason.is_none() => "ended early".into(),
         Some(Exit::Code(0)) => "captured nothing".into(),
