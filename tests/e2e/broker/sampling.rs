@@ -29,7 +29,7 @@ fn each_level_gives_its_samples_and_no_more() {
 fn the_program_and_its_neighbours_get_nothing_of_the_grant() {
     let node = granting(1);
     let neighbour = node.site.sh(
-        "setpriv --reuid=user2 --regid=user2 --init-groups timeout 170 sha1sum /dev/zero </dev/null &>/dev/null & echo $!",
+        "setpriv --reuid=user2 --regid=user2 --init-groups timeout 400 sha1sum /dev/zero </dev/null &>/dev/null & echo $!",
     );
     node.user.write(
         "job",

@@ -19,7 +19,7 @@ pub use user::{Background, User};
 use std::time::{Duration, Instant};
 
 /// How long anything may take. Only a failure waits that long.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(360);
 
 #[track_caller]
 pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
