@@ -1,5 +1,6 @@
 //! What the tests share.
 
+mod evidence;
 mod gpu_node;
 mod helper;
 mod output;

@@ -1,7 +1,7 @@
 //! An ordinary user, at work in a folder that belongs to one test.
 
 use super::site::{self, Site};
-use super::{Output, PATIENCE, Rank, wait_until};
+use super::{Output, PATIENCE, Rank, evidence, wait_until};
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
@@ -33,7 +33,9 @@ pub struct Background(String, Child);
 
 impl Background {
     pub fn finish(self) -> Output {
-        Output::new(&self.0, self.1.wait_with_output().unwrap())
+        let output = Output::new(&self.0, self.1.wait_with_output().unwrap());
+        evidence::remember(&output);
+        output
     }
 }
 
@@ -163,6 +165,10 @@ impl User {
 
 impl Drop for User {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            // A manifest that cannot be read must not abort the other tests.
+            evidence::print(&std::panic::catch_unwind(|| self.ranks()).unwrap_or_default());
+        }
         // The cluster's files are in memory.
         let _ = fs::remove_dir_all(&self.folder);
     }
