@@ -1,4 +1,7 @@
-//! `--nsys-capture=time:`.
+//! `--nsys-capture=time:` and `nvtx:`.
+//!
+//! Windows that open late do not sample: the suite keeps the nodes busy, and there the agent of nsys 2023.4 can crash
+//! as sampling starts. `privileged::broker_life` runs alone, and samples in one.
 
 use crate::support::User;
 
@@ -36,7 +39,7 @@ fn after_the_window_signals_still_arrive() {
 fn a_late_window_leaves_out_the_start() {
     let user = User::new();
     user.build_ranges();
-    user.sh("srun --nsys-capture=time:2s- ./ranges 70").exits(0);
+    user.sh("srun --nsys-sample=none --nsys-capture=time:2s- ./ranges 70").exits(0);
     assert!((1..70).contains(&user.only_rank().ranges_named("compute")));
 }
 
@@ -55,7 +58,6 @@ fn each_nvtx_range_gives_a_numbered_report_and_the_program_runs_on() {
     let user = User::new();
     user.build_ranges();
     let program = r#"for n in 1 2 3; do ./ranges 1 "My Step"; sleep 2; done; exit 9"#;
-    // On a busy node, the agent of nsys 2023.4 can crash between ranges if it samples.
     let run =
         user.sh(&format!("srun --nsys=nvtx --nsys-sample=none --nsys-capture='nvtx:My Step' bash -c '{program}'"));
     run.exits(9).prints(&"1 steps done\n".repeat(3));
