@@ -1,6 +1,6 @@
 //! Whatever happens to nsys, the program runs once, the step ends, and a line says what happened.
 
-use crate::support::{Output, User};
+use crate::support::{Output, User, kernel_allows_samples, nsys_hangs_when_it_samples};
 
 /// Sends the signal `$1` to this task's own nsys processes whose command line matches `$2`.
 const SIGNAL_NSYS: &str = r#"#!/bin/sh
@@ -101,6 +101,31 @@ fn nsys_hangs_when_the_program_has_ended() {
 #[test]
 fn the_agent_of_nsys_hangs() {
     runs_once(&User::new(), "srun --nsys", "./signal-nsys STOP start-agent").says("nsys hung");
+}
+
+#[test]
+fn the_agent_survives_being_held_up_as_sampling_starts() {
+    if !kernel_allows_samples() {
+        return;
+    }
+    for capture in ["all", "time:1s-"] {
+        let user = User::new();
+        user.build_ranges();
+        user.sh("gcc -shared -fPIC -o held_up.so held_up.c -ldl").exits(0);
+        wrap_nsys(&user, "export LD_PRELOAD=${LD_PRELOAD:+$LD_PRELOAD:}$PWD/held_up.so");
+        user.sh(&format!("srun --nsys-use=./wrapper --nsys-capture={capture} ./ranges 40")).exits(0);
+        let rank = user.only_rank();
+        assert!(rank.ranges_named("compute") > 0);
+        assert!(rank.samples_of("ranges") > 0 || nsys_hangs_when_it_samples());
+    }
+}
+
+#[test]
+fn an_nsys_that_cannot_load_our_library_is_started_without_it() {
+    let user = User::new();
+    wrap_nsys(&user, "[ -z \"$LD_PRELOAD\" ] || exit 1");
+    runs_once(&user, "srun --nsys-use=./wrapper", "").never_says("unprofiled");
+    assert_eq!(user.reported(), [0]);
 }
 
 #[test]

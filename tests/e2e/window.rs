@@ -1,7 +1,4 @@
 //! `--nsys-capture=time:` and `nvtx:`.
-//!
-//! Windows that open late do not sample: the suite keeps the nodes busy, and there the agent of nsys 2023.4 can crash
-//! as sampling starts. `privileged::broker_life` runs alone, and samples in one.
 
 use crate::support::User;
 
@@ -39,7 +36,7 @@ fn after_the_window_signals_still_arrive() {
 fn a_late_window_leaves_out_the_start() {
     let user = User::new();
     user.build_ranges();
-    user.sh("srun --nsys-sample=none --nsys-capture=time:2s- ./ranges 70").exits(0);
+    user.sh("srun --nsys-capture=time:2s- ./ranges 70").exits(0);
     assert!((1..70).contains(&user.only_rank().ranges_named("compute")));
 }
 

@@ -1,5 +1,6 @@
 //! Preloaded into nsys, and never into the program. It shows nsys the granted perf level, and
-//! has the helper's broker open its perf events. It has no privilege, and nothing trusts it.
+//! has the helper's broker open its perf events. With or without a broker, it closes a race in
+//! the start of nsys's sampler. It has no privilege, and nothing trusts it.
 
 mod sys;
 

@@ -1,8 +1,8 @@
-//! The three functions of libc that we stand in front of: all of this library's `unsafe`.
+//! The functions of libc that we stand in front of: all of this library's `unsafe`.
 #![allow(unsafe_code)]
 
 use crate::Broker;
-use libc::{FILE, c_char, c_long, c_void};
+use libc::{FILE, c_char, c_int, c_long, c_void, pthread_attr_t, pthread_t};
 use nix::errno::Errno;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use slurm_nsys_policy::perf::{ATTR_SIZE, Request};
@@ -10,10 +10,14 @@ use slurm_nsys_policy::request::ParanoidLevel;
 use std::ffi::CStr;
 use std::io::IoSliceMut;
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+use std::time::Duration;
 
 type Syscall = unsafe extern "C" fn(c_long, ...) -> c_long;
 type Fopen = unsafe extern "C" fn(*const c_char, *const c_char) -> *mut FILE;
+/// `pthread_exit` unwinds.
+type Routine = unsafe extern "C-unwind" fn(*mut c_void) -> *mut c_void;
+type CreateThread = unsafe extern "C" fn(*mut pthread_t, *const pthread_attr_t, Routine, *mut c_void) -> c_int;
 
 const FD_CLOEXEC: u64 = 8;
 
@@ -95,6 +99,53 @@ pub unsafe extern "C" fn fopen64(path: *const c_char, mode: *const c_char) -> *m
     static NEXT: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
     // SAFETY: the arguments are the caller's.
     unsafe { open_file(next(c"fopen64", &NEXT), path, mode) }
+}
+
+/// A new thread, which frees this once it is released.
+struct Held {
+    routine: Routine,
+    argument: *mut c_void,
+    is_released: AtomicBool,
+}
+
+/// The sampler thread of nsys 2023.4 and 2026.1 follows a pointer that its creator sets only after this call. So a
+/// new thread waits until the call is over. It polls: to wake it would be a chance to preempt the creator.
+///
+/// # Safety
+/// As for libc's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pthread_create(
+    thread: *mut pthread_t,
+    attributes: *const pthread_attr_t,
+    routine: Routine,
+    argument: *mut c_void,
+) -> c_int {
+    static NEXT: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+    let held = Box::into_raw(Box::new(Held { routine, argument, is_released: AtomicBool::new(false) }));
+    // SAFETY: that is the function's type. `held` is ours until it is released, or if no thread was made.
+    unsafe {
+        let real = std::mem::transmute::<*mut c_void, CreateThread>(next(c"pthread_create", &NEXT));
+        let error = real(thread, attributes, run_once_released, held.cast());
+        match error {
+            0 => (*held).is_released.store(true, Ordering::Release),
+            _ => drop(Box::from_raw(held)),
+        }
+        error
+    }
+}
+
+/// # Safety
+/// The pointer is from a `Box<Held>`, and no other thread runs it.
+unsafe extern "C-unwind" fn run_once_released(held: *mut c_void) -> *mut c_void {
+    let held = held.cast::<Held>();
+    // SAFETY: the creator's last use of it is the release. Nothing is left to drop when the routine runs.
+    unsafe {
+        while !(*held).is_released.load(Ordering::Acquire) {
+            std::thread::sleep(Duration::from_micros(100));
+        }
+        let Held { routine, argument, .. } = *Box::from_raw(held);
+        routine(argument)
+    }
 }
 
 /// The broker's `errno`, and the event if there was room for it. `flags` are those of `perf_event_open`.

@@ -13,6 +13,7 @@ mod limit;
 mod listener;
 mod metrics;
 mod perf;
+mod preload;
 mod profiler;
 mod program;
 mod record;

@@ -1,22 +1,20 @@
 //! perf inside the job's cgroup: connects nsys to the helper's broker, and sees whether that took effect.
 
-use super::environment::{PRELOAD, Variables};
+use super::environment::Variables;
 use nix::sys::socket::{setsockopt, sockopt};
 use nix::sys::time::TimeVal;
 use slurm_nsys_policy::perf::{MAX_REQUESTS, preload};
 use slurm_nsys_policy::request::ParanoidLevel;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::{fs, io};
 
-const LIBRARY: &str = "libnsys_perf.so";
 /// How long nsys waits for room in the socket of a broker that does not read.
 const SEND_PATIENCE: TimeVal = TimeVal::new(5, 0);
 
 pub struct Broker {
     pub level: ParanoidLevel,
     pub socket: OwnedFd,
-    library: PathBuf,
 }
 
 fn folder(scratch: &Path) -> PathBuf {
@@ -28,7 +26,7 @@ impl Broker {
     pub fn new(level: ParanoidLevel, socket: io::Result<OwnedFd>) -> Result<Broker, String> {
         let socket = socket.map_err(|_| "the perf broker's socket was lost. Tell your operators")?;
         let _ = setsockopt(&socket, sockopt::SendTimeout, &SEND_PATIENCE);
-        let library = env::current_exe().unwrap_or_default().with_file_name(LIBRARY);
+        let library = super::preload::library();
         if !library.is_file() {
             return Err(format!(
                 "nsys cannot reach the perf broker without {}. In a container, mount that file's folder; \
@@ -36,7 +34,7 @@ impl Broker {
                 library.display()
             ));
         }
-        Ok(Broker { level, socket, library })
+        Ok(Broker { level, socket })
     }
 
     /// The variables that make nsys use the broker.
@@ -44,11 +42,9 @@ impl Broker {
         let folder = folder(scratch);
         fs::create_dir(&folder)?;
         fs::write(folder.join(preload::LEVEL), format!("{}\n", self.level))?;
-        // Unlike the installation's path, that of scratch is known to be fit for LD_PRELOAD.
-        std::os::unix::fs::symlink(&self.library, folder.join(LIBRARY))?;
         let inode = nix::sys::stat::fstat(&self.socket)?.st_ino;
         let value = format!("{}:{inode}:{}", self.socket.as_raw_fd(), folder.display());
-        Ok(vec![(PRELOAD.into(), folder.join(LIBRARY).into()), (preload::VARIABLE.into(), value.into())])
+        Ok(vec![super::preload::install(scratch)?, (preload::VARIABLE.into(), value.into())])
     }
 
     /// nsys tries perf out before it starts anything. So by then it has either reached the broker, or never will.

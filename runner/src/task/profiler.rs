@@ -4,6 +4,7 @@ use super::channel::readable;
 use super::environment::{self, Variables};
 use super::fuse::Fuse;
 use super::perf::Broker;
+use super::preload;
 use super::results;
 use super::scratch::Scratch;
 use super::watchdog::{START_TICKS, Watchdog};
@@ -83,6 +84,19 @@ impl Profiler {
         Ok(())
     }
 
+    /// Keeps the agent from crashing as sampling starts, which can take a new process of the program with it.
+    /// With a broker the library is there already. `renew` drops it, in case nsys cannot load it.
+    pub fn protect_sampler(&mut self) {
+        let may_crash = !fit::is_before(&self.version, 2023, 0);
+        if may_crash && self.samples() && self.broker.is_none() && preload::library().is_file() {
+            self.environment.extend(preload::install(self.scratch.path()));
+        }
+    }
+
+    fn samples(&self) -> bool {
+        !self.flags.iter().any(|flag| flag == "--sample=none")
+    }
+
     fn output_flag(&self) -> String {
         format!("--output={}", self.scratch.results().join(results::NAME).display())
     }
@@ -124,7 +138,7 @@ impl Profiler {
 
     /// The sampler of nsys 2022.4 can miss the order to stop.
     pub fn may_hang_when_sampling(&self) -> bool {
-        fit::is_before(&self.version, 2023, 0) && !self.flags.iter().any(|flag| flag == "--sample=none")
+        fit::is_before(&self.version, 2023, 0) && self.samples()
     }
 
     /// Starts `nsys start`. From its second time on, it would fall back to nsys's defaults.

@@ -31,7 +31,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 use std::{env, io};
 
-/// The agent of nsys 2023.4 now and then crashes as it starts.
+/// Without our library, the agent of nsys now and then crashes as it starts.
 const START_TRIES: u32 = 3;
 /// How long the shim may take over one message.
 const SHIM_PATIENCE: Duration = Duration::from_secs(60);
@@ -92,6 +92,7 @@ pub fn prepare(job: &Job, request: &Request, policy: &Policy, record: &mut Recor
     unmet.into_iter().chain(warnings.into_iter().flatten()).for_each(|warning| record.warn_once(warning));
 
     profiler.flags = plan.flags;
+    profiler.protect_sampler();
     record.manifest.granted = Some(plan.granted);
     Ok(profiler)
 }

@@ -11,9 +11,10 @@ use std::sync::RwLockReadGuard;
 const UID: u32 = 2001;
 
 /// Each is put into every test's folder.
-const PROGRAMS: [(&str, &str); 9] = [
+const PROGRAMS: [(&str, &str); 10] = [
     ("container.c", include_str!("../../programs/container.c")),
     ("flood.c", include_str!("../../programs/flood.c")),
+    ("held_up.c", include_str!("../../programs/held_up.c")),
     ("profile.jl", include_str!("../../programs/profile.jl")),
     ("allreduce.c", include_str!("../../programs/allreduce.c")),
     ("broker_client.py", include_str!("../../programs/broker_client.py")),
