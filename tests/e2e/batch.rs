@@ -107,7 +107,8 @@ fn a_requeued_job_overwrites_nothing() {
     let id = user.await_line("id");
     user.sh(&format!("scontrol requeue {id}")).exits(0);
     wait_until("the job is queued", || user.sh(&format!("squeue -hj {id} -o %t")).stdout == "PD\n");
-    user.sh(&format!("scontrol update job={id} StartTime=now"));
+    // slurmd refuses a launch in the very second in which it revoked the job's credential.
+    user.sh(&format!("scontrol update job={id} StartTime=now+2"));
     user.await_line("again");
     assert_eq!(user.reported(), [0, 0]);
 }
