@@ -102,14 +102,18 @@ fn a_stop_that_hangs_halfway_through_a_report_leaves_a_capture_that_converts() {
 
 #[test]
 fn after_sigkill_every_manifest_is_completed_as_the_user_and_scratch_is_gone() {
-    for kill in ["scancel $(cat ready0).0", "kill -INT $(cat srun); sleep 0.2; kill -INT $(cat srun)"] {
+    // The srun of 26.05 takes two Ctrl-C for a pair only within one second of the clock.
+    let ctrl_c = "until [[ $(date +%N) == [0-2]* ]]; do sleep 0.05; done
+        kill -INT $(cat srun); sleep 0.2; kill -INT $(cat srun)";
+    for kill in ["scancel $(cat ready0).0", ctrl_c] {
         let user = User::new();
         let program = "sh -c 'echo $SLURM_JOB_ID >ready$SLURM_PROCID; trap \"\" INT; exec sleep 1000'";
         let job =
             user.start(&format!("echo $$ >srun; exec env --default-signal=INT srun -N2 -n3 --nsys=nvtx {program}"));
         (0..3).for_each(|rank| drop(user.await_line(&format!("ready{rank}"))));
         user.sh(kill).exits(0);
-        job.finish();
+        let run = job.finish();
+        assert_ne!(run.code, 124, "srun ran into the test's time limit{run}");
         for rank in await_sweeper(&user) {
             assert!(rank.manifest["warnings"].to_string().contains("killed by SIGKILL"), "{rank:#?}");
             assert_eq!(rank.manifest["files"][0], format!("rank{:04}.qdstrm", rank.number()));
