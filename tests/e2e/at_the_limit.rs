@@ -73,6 +73,21 @@ fn a_program_that_ends_while_nsys_is_being_stopped_has_its_report() {
     assert!(user.ranks().iter().all(|rank| rank.ranges_named("compute") == 1));
 }
 
+/// If nsys saw that end and the `stop` at one time, it could write a capture that no importer reads.
+#[test]
+fn the_programs_end_is_kept_from_nsys_while_a_stop_is_on_its_way() {
+    let stops = [("nsys \"$@\"; echo $? >stopped", "0\n"), ("echo never >stopped; exec sleep 1000", "never\n")];
+    for (stop, stopped) in stops {
+        let user = User::new();
+        user.build_ranges();
+        let late = format!("cd {}; touch stopping; sleep 2; {stop}", user.folder.display());
+        user.write("late", format!("#!/bin/sh\n[ $1 = stop ] || exec nsys \"$@\"\n{late}\n"));
+        let job = "trap : TERM; ./ranges 1; kill $SLURM_TASK_PID; until [ -e stopping ]; do sleep 0.1; done";
+        user.sh(&format!("srun --nsys=nvtx --nsys-sample=none --nsys-use=./late sh -c '{job}'")).exits(0);
+        assert_eq!((user.read("stopped").as_str(), user.only_rank().ranges_named("compute")), (stopped, 1));
+    }
+}
+
 #[test]
 fn one_ranks_crash_under_kill_on_bad_exit_leaves_every_report() {
     let user = User::new();

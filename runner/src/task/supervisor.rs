@@ -22,8 +22,8 @@ const ORPHAN_POLL: Duration = Duration::from_millis(200);
 pub enum Event {
     /// Any child but the program.
     Exited(Pid, Exit),
-    /// `None` if the shim was killed, and nsys took the status.
-    ProgramEnded(Option<Ended>),
+    /// `None` if the shim was killed, and nsys took the status. A shim that lives waits for its channel to close.
+    ProgramEnded(Option<Ended>, Option<Channel>),
     /// SIGTERM, which the program has been sent.
     Terminated,
     TimeIsUp(Limit),
@@ -46,7 +46,7 @@ impl Supervisor {
         thread::Builder::new().spawn(move || {
             let work = || started.recv().map(|running| supervise(running, &signals, &report));
             if catch_unwind(AssertUnwindSafe(work)).is_err() {
-                let _ = report.send(Event::ProgramEnded(None));
+                let _ = report.send(Event::ProgramEnded(None, None));
             }
         })?;
         Ok(Supervisor { start, events, sender })
@@ -68,7 +68,7 @@ fn supervise(running: Running, signals: &SignalFd, report: &Sender<Event>) {
     let mut shim: Option<Channel> = Some(running.channel);
     let mut program: Option<Pid> = Some(running.program);
     loop {
-        let mut ended = None;
+        let (mut ended, mut channel) = (None, None);
         // Looked at before reaping, so that a status which we can still get is not missed.
         let vanished = shim.is_none() && program.is_some_and(|pid| kill(pid, None) == Err(nix::Error::ESRCH));
         while let Some((pid, end)) = sys::ended_child(None, true) {
@@ -90,12 +90,11 @@ fn supervise(running: Running, signals: &SignalFd, report: &Sender<Event>) {
                     }
                 }
             }
-            // Closing the channel lets the shim exit, and that makes nsys write its report.
-            let last_word = shim.take_if(|_| shim_spoke).and_then(|channel| channel.receive().ok());
-            ended = last_word.map(|Finished(end)| end);
+            channel = shim.take_if(|_| shim_spoke);
+            ended = channel.as_ref().and_then(|channel| channel.receive().ok()).map(|Finished(end)| end);
         }
         if (ended.is_some() || vanished) && program.take().is_some() {
-            let _ = report.send(Event::ProgramEnded(ended));
+            let _ = report.send(Event::ProgramEnded(ended, channel));
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Hears of all that happens while the program runs, and keeps track of it for the collector.
 
+use super::channel::Channel;
 use super::profiler::Profiler;
 use super::record::Record;
 use super::supervisor::Event;
@@ -17,6 +18,8 @@ use std::time::{Duration, Instant, SystemTime};
 /// In seconds: a node tells of its progress when the clock shows a multiple of this.
 const PROGRESS_EVERY: u64 = 30;
 const PROGRESS_AFTER: Duration = Duration::from_secs(5);
+/// How long a command may take to reach nsys's agent. It is less than the watchdog allows a sleeping nsys.
+const COMMAND_ARRIVES: Duration = Duration::from_secs(10);
 
 /// Why collection ends before the program does.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,6 +44,9 @@ pub struct Waiter {
     pub nsys_exit: Option<Exit>,
     /// `nsys start`, `nsys stop` or the importer.
     command: Option<(Pid, Option<Exit>)>,
+    command_started: Instant,
+    /// After the program's end. Closing it lets the shim exit, and that makes nsys write its report.
+    shim: Option<Channel>,
     pub orders: VecDeque<(Order, UnixStream)>,
     /// The first that came.
     pub reason: Option<Reason>,
@@ -63,6 +69,8 @@ impl Waiter {
             nsys,
             nsys_exit: None,
             command: None,
+            command_started: Instant::now(),
+            shim: None,
             orders: VecDeque::new(),
             reason: None,
             watchdog: None,
@@ -75,9 +83,28 @@ impl Waiter {
     /// Until the next event, but for no longer than this.
     pub fn wait(&mut self, limit: Duration) {
         let tick = self.watchdog.as_ref().map_or(limit, Watchdog::until_next_tick);
-        let Ok(event) = self.events.recv_timeout(limit.min(tick)) else { return self.look_at_nsys() };
+        match self.events.recv_timeout(limit.min(tick)) {
+            Ok(event) => self.take_note(event),
+            Err(_) => self.look_at_nsys(),
+        }
+        self.release_shim();
+    }
+
+    /// If the shim's exit and an `nsys stop` reach the agent together, nsys can spoil the capture.
+    fn release_shim(&mut self) {
+        let is_on_its_way = matches!(self.command, Some((_, None))) && self.command_started.elapsed() < COMMAND_ARRIVES;
+        if self.shim.take_if(|_| !is_on_its_way).is_some() {
+            self.watchdog = Some(Watchdog::new(FINISH_TICKS));
+        }
+    }
+
+    fn take_note(&mut self, event: Event) {
         match event {
-            Event::ProgramEnded(ended) => self.program_ended(ended),
+            Event::ProgramEnded(ended, shim) => {
+                self.shim = shim;
+                self.release_shim();
+                self.program_ended(ended);
+            }
             Event::Exited(pid, exit) if pid == self.nsys && self.nsys_exit.is_none() => {
                 self.profiler.fuse.blow();
                 self.nsys_exit = Some(exit);
@@ -98,7 +125,7 @@ impl Waiter {
     pub fn await_command(&mut self, started: std::io::Result<Pid>) -> Option<Exit> {
         let Ok(pid) = started else { return Some(Exit::Code(127)) };
         let mut watchdog = Watchdog::beside_the_program();
-        self.command = Some((pid, None));
+        (self.command, self.command_started) = (Some((pid, None)), Instant::now());
         self.writing_since.get_or_insert_with(Instant::now);
         while self.command == Some((pid, None)) && !self.has_hung {
             if self.program.is_none() && watchdog.has_hung(&self.profiler.scratch) {
