@@ -5,5 +5,6 @@ pub mod control;
 pub mod manifest;
 pub mod nsys;
 pub mod prepare;
+pub mod summary;
 pub mod sys;
 pub mod task;

@@ -15,6 +15,12 @@ pub struct Manifest {
     /// How often the job was requeued before this run.
     pub restart: u32,
     pub rank: u32,
+    /// How many ranks the step has; 0 if unknown.
+    pub tasks: u32,
+    /// The value of `--nsys-ranks`.
+    pub selected: Option<String>,
+    /// The policy's limit.
+    pub max_ranks: Option<u32>,
     pub node: String,
     pub program: String,
     /// The UUIDs of the task's GPUs, if they were probed.

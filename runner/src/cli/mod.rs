@@ -14,6 +14,8 @@ use std::process::ExitCode;
 #[derive(Parser)]
 #[command(name = "slurm-nsys", version)]
 enum Command {
+    /// Show what the reports of all ranks hold, on one screen; exit 1 if one is missing or unreadable
+    Summary(crate::summary::Arguments),
     /// Open a capture on all ranks of a job of yours that runs with --nsys-capture=manual
     Start {
         #[arg(value_name = "JOB[.STEP]")]
@@ -42,6 +44,7 @@ fn libexec() -> anyhow::Result<std::path::PathBuf> {
 
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
+        Command::Summary(arguments) => crate::summary::run(&arguments),
         Command::Start { target } => capture::run(Order::Start, &target),
         Command::Stop { target } => capture::run(Order::Stop, &target),
         Command::Policy(command) => policy::run(command),

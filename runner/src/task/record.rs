@@ -9,6 +9,7 @@ use super::results::{RAW, REPORT};
 use super::scratch::has_ending;
 use crate::manifest::{FORMAT_VERSION, Manifest, Outcome};
 use crate::nsys::install::absolute;
+use slurm_nsys_policy::options::Opt;
 use slurm_nsys_policy::text::say;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
@@ -54,6 +55,9 @@ impl Record {
             step: job.handoff.step.to_string(),
             restart: job.restart(),
             rank,
+            tasks: if job.handoff.step.is_numbered() { job.handoff.tasks } else { 1 },
+            selected: job.handoff.options.get(Opt::Ranks).map(|text| String::from_utf8_lossy(text).into()),
+            max_ranks: job.handoff.reply.max_ranks,
             node: job.node.clone(),
             program: job.program.path().display().to_string(),
             gpus: job.handoff.gpus.clone(),

@@ -1,0 +1,188 @@
+//! Gets a digest from a capture: from its SQLite file, from the cache, or by `nsys export`.
+
+use super::cache::{Cache, Key};
+use super::digest::Digest;
+use super::inputs::Capture;
+use super::report_file::{self, Format};
+use super::{children, read};
+use crate::nsys::install;
+use anyhow::anyhow;
+use slurm_nsys_policy::file::{self, Policy};
+use slurm_nsys_policy::request::Use;
+use slurm_nsys_policy::text::clean;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+use std::time::Duration;
+use tempfile::TempDir;
+
+/// With less than this left, a failure is put down to the disk.
+const LEAST_ROOM: u64 = 4 << 20;
+const NO_NSYS: &str = "there is no nsys here to export it. Load its module, or pass --nsys-use=PATH.";
+
+pub struct Exporter {
+    /// Most preferred first. A manifest's own is never among them: it may come from anyone.
+    installs: Vec<PathBuf>,
+    site_scratch: Option<PathBuf>,
+    /// Opened when first needed.
+    cache: OnceLock<Result<Cache, String>>,
+    patience: Duration,
+}
+
+impl Exporter {
+    pub fn new(wanted: Option<&str>, patience: Duration) -> anyhow::Result<Exporter> {
+        let policy =
+            file::read_installed().ok().flatten().and_then(|text| Policy::parse(&text).ok()).unwrap_or_default();
+        let choose = |wanted: &Use, installs| install::choose(wanted, installs, None, "this host");
+        let mut installs = Vec::new();
+        if let Some(text) = wanted {
+            let wanted = if text.contains('/') { Use::Path(text.into()) } else { Use::Name(text.into()) };
+            installs.push(choose(&wanted, &policy.installs).map_err(|reason| anyhow!(clean(&reason, 1000)))?);
+        } else {
+            let listed = policy.installs.chunks(1).filter_map(|one| choose(&Use::FirstThatFits, one).ok());
+            for path in listed.chain(install::on_path("nsys")) {
+                if installs.iter().all(|known| known.canonicalize().ok() != path.canonicalize().ok()) {
+                    installs.push(path);
+                }
+            }
+        }
+        children::clean_up_on_signal()?;
+        let site_scratch = policy.defaults.scratch.as_ref().map(|site| site.path().into());
+        Ok(Exporter { installs, site_scratch, cache: OnceLock::new(), patience })
+    }
+
+    fn cache(&self) -> Result<&Cache, String> {
+        let open =
+            || Cache::open(self.site_scratch.as_deref()).inspect(|own| children::remove_on_signal(own.work.path()));
+        self.cache.get_or_init(open).as_ref().map_err(String::clone)
+    }
+
+    /// Like `nsys stats`, it takes the SQLite file beside a report unless that is the older of the two.
+    pub fn digest(&self, capture: &Capture) -> Result<Digest, String> {
+        let Some(report) = &capture.report else {
+            return read::database(capture.database.as_deref().unwrap_or(Path::new("")));
+        };
+        let changed = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+        let (fresh, stale) = match capture.database.as_deref() {
+            Some(database) if changed(database) >= changed(report) => (Some(database), None),
+            other => (None, other),
+        };
+        let mut digest = match fresh.and_then(|database| read::database(database).ok()) {
+            Some(digest) => digest,
+            None => self.exported(report).or_else(|reason| {
+                // A copy of the two files can have either as the older.
+                let mut digest = stale.and_then(|database| read::database(database).ok()).ok_or(&reason)?;
+                digest.caveats.push(format!("an SQLite file was read though it is older than its report, as {reason}"));
+                Ok::<_, String>(digest)
+            })?,
+        };
+        if digest.diagnostics.is_none() {
+            match self.diagnostics(report) {
+                Ok(diagnostics) => digest.diagnostics = Some(diagnostics),
+                Err(reason) => digest.caveats.push(format!("the report's own warnings were not read: {reason}")),
+            }
+        }
+        Ok(digest)
+    }
+
+    fn exported(&self, report: &Path) -> Result<Digest, String> {
+        self.through("sqlite", report, read::database)
+    }
+
+    /// The SQLite export of nsys 2023.4 and earlier leaves them out.
+    fn diagnostics(&self, report: &Path) -> Result<Vec<String>, String> {
+        self.through("text", report, |text| read::diagnostics::in_text(text).map_err(|error| format!("{error}.")))
+    }
+
+    /// What `read` makes of the report's export of this type.
+    fn through<T>(&self, kind: &str, report: &Path, read: impl Fn(&Path) -> Result<T, String>) -> Result<T, String>
+    where
+        T: serde::Serialize + serde::de::DeserializeOwned,
+    {
+        report_file::ensure_format(report, Format::Report)?;
+        let (cache, key) = (self.cache()?, Key::new(kind, report).map_err(|error| format!("{error}."))?);
+        if let Some(known) = cache.get(&key) {
+            return Ok(known);
+        }
+        let mut first_failure = None;
+        for nsys in &self.installs {
+            let folder =
+                TempDir::new_in(cache.work.path()).map_err(|error| scratch_failed(cache.work.path(), &error))?;
+            match self.export(nsys, kind, report, folder.path()).and_then(|export| read(&export)) {
+                Ok(value) => {
+                    cache.put(&key, &value);
+                    return Ok(value);
+                }
+                Err(reason) => first_failure = first_failure.or(Some(reason)),
+            }
+        }
+        Err(first_failure.unwrap_or(NO_NSYS.into()))
+    }
+
+    fn export(&self, nsys: &Path, kind: &str, report: &Path, folder: &Path) -> Result<PathBuf, String> {
+        // Under our own names, nsys finds nothing in them to expand, to refuse or to take for a flag.
+        let (input, output, log) = (folder.join("report.nsys-rep"), folder.join("export.out"), folder.join("log"));
+        let linked = report.canonicalize().and_then(|real| std::os::unix::fs::symlink(real, &input));
+        linked.map_err(|error| scratch_failed(folder, &error))?;
+        let mut command = Command::new(nsys);
+        command.args(["export", &format!("--type={kind}"), "--output=export.out", "report.nsys-rep"]);
+        let ended = children::run(&mut command, folder, &log, self.patience);
+        let is_full = || {
+            nix::sys::statvfs::statvfs(folder)
+                .is_ok_and(|disk| disk.blocks_available().saturating_mul(disk.fragment_size()) < LEAST_ROOM)
+        };
+        match ended {
+            // nsys does not always notice a full disk.
+            _ if is_full() => Err(scratch_failed(folder, &"it is full")),
+            Ok(Some(status)) if status.success() && output.is_file() => Ok(output),
+            Ok(Some(status)) => {
+                let words = complaint(&fs::read(&log).unwrap_or_default()).unwrap_or(status.to_string());
+                Err(self.explain(nsys, report, folder, &words))
+            }
+            Ok(None) => Err(format!(
+                "{} made no progress for {} s. Choose another with --nsys-use, or raise --timeout.",
+                nsys.display(),
+                self.patience.as_secs()
+            )),
+            Err(error) => Err(format!("cannot run {}: {error}. Choose another with --nsys-use.", nsys.display())),
+        }
+    }
+
+    fn explain(&self, nsys: &Path, report: &Path, folder: &Path, words: &str) -> String {
+        if report_file::is_cut_short(report) {
+            return "it is corrupt: its end is missing. Copy it again, or profile again.".into();
+        }
+        let answer = folder.join("version");
+        let _ = children::run(Command::new(nsys).arg("--version"), folder, &answer, self.patience);
+        let own = report_file::version_in(&fs::read(answer).unwrap_or_default());
+        let short = |[year, number, patch, _]: [u32; 4]| format!("{year}.{number}.{patch}");
+        match (report_file::made_by(report), own) {
+            (Some(maker), Some(own)) if maker > own => format!(
+                "it was made by nsys {}, which is newer than the {} at {}. Pass --nsys-use with that release or a later one.",
+                short(maker),
+                short(own),
+                nsys.display()
+            ),
+            (_, Some(_)) => format!("it seems corrupt: {} cannot export it (\"{words}\").", nsys.display()),
+            (_, None) => format!("{} does not work (\"{words}\"). Choose another with --nsys-use.", nsys.display()),
+        }
+    }
+}
+
+fn scratch_failed(folder: &Path, error: &dyn std::fmt::Display) -> String {
+    let base = folder
+        .ancestors()
+        .find(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"nsys-export-")));
+    let base = base.and_then(Path::parent).unwrap_or(folder);
+    format!("cannot export into {}: {error}. Set TMPDIR to a folder with room, or lower --jobs.", base.display())
+}
+
+/// The line of the log that says most.
+fn complaint(log: &[u8]) -> Option<String> {
+    let log = String::from_utf8_lossy(log);
+    let lines = || log.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty() && !line.ends_with(']'));
+    let after = |start: &str| lines().find_map(|line| Some(line.split_once(start)?.1));
+    let line = after("std::exception::what: ").or(after("Exportation error: ")).or(lines().next_back())?;
+    Some(clean(line, 200))
+}

@@ -1,0 +1,163 @@
+//! Joins the digests of all ranks into the summary. The order in which they come does not show in it.
+
+use super::digest::{Digest, Kind, Stat};
+use super::inputs::{Capture, Found, Input};
+use super::model::{Cell, FORMAT_VERSION, Measure, Rank, Row, Slowest, Spread, State, Summary, Table, Warning};
+use super::{empty, warnings};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+/// What a rank's captures say beside their figures.
+#[derive(Default)]
+struct Notes {
+    recorded: BTreeSet<Kind>,
+    other_events: BTreeSet<String>,
+    diagnostics: BTreeSet<String>,
+    caveats: BTreeSet<String>,
+    failures: BTreeSet<String>,
+}
+
+pub struct Merger<'a> {
+    found: &'a Found,
+    ranks: Vec<(Rank, Notes)>,
+    tables: BTreeMap<Kind, HashMap<String, Vec<Cell>>>,
+}
+
+fn add_to(sum: &mut Option<i64>, value: Option<i64>) {
+    if let Some(value) = value {
+        *sum = Some(sum.unwrap_or(0).saturating_add(value));
+    }
+}
+
+impl<'a> Merger<'a> {
+    pub fn new(found: &'a Found) -> Merger<'a> {
+        let rank = |input: &Input| {
+            let manifest = input.manifest.as_ref();
+            Rank {
+                label: input.label.clone(),
+                prefix: input.prefix.clone(),
+                job: manifest.map(|own| own.job),
+                step: manifest.map(|own| own.step.clone()),
+                rank: manifest.map(|own| own.rank),
+                node: manifest.map(|own| own.node.clone()),
+                ..Rank::default()
+            }
+        };
+        let ranks = found.ranks.iter().map(|input| (rank(input), Notes::default())).collect();
+        Merger { found, ranks, tables: BTreeMap::new() }
+    }
+
+    /// A rank's windows add up.
+    pub fn add(&mut self, rank_index: usize, capture: &Capture, digest: Result<Digest, String>) {
+        let (rank, notes) = &mut self.ranks[rank_index];
+        let digest = match digest {
+            Ok(digest) => digest,
+            Err(reason) => return notes.failures.extend([format!("{}: {reason}", capture.shown())]),
+        };
+        rank.counted = true;
+        rank.files.push(capture.shown());
+        rank.node = rank.node.take().or(digest.node);
+        add_to(&mut rank.elapsed_ns, digest.elapsed);
+        add_to(&mut rank.gpu_busy_ns, digest.busy.as_ref().map(|busy| busy.any));
+        for (device, busy) in digest.busy.into_iter().flat_map(|busy| busy.by_device) {
+            let sum = rank.gpu_busy_ns_by_device.entry(device).or_default();
+            *sum = sum.saturating_add(busy);
+        }
+        if digest.diagnostics.is_none() && capture.report.is_none() {
+            let note = "this SQLite export does not hold the warnings of nsys. Give the .nsys-rep to see them.";
+            notes.caveats.insert(note.into());
+        }
+        notes.diagnostics.extend(digest.diagnostics.into_iter().flatten());
+        notes.caveats.extend(digest.caveats);
+        notes.other_events.extend(digest.other_events);
+        for (kind, rows) in digest.tables {
+            notes.recorded.insert(kind);
+            let table = self.tables.entry(kind).or_default();
+            for (name, stat) in rows {
+                add_to(&mut rank.mpi_ns, (kind == Kind::Mpi).then_some(stat.total));
+                let cells = table.entry(name).or_insert_with(|| Vec::with_capacity(1));
+                match cells.binary_search_by_key(&rank_index, |cell| cell.rank_index) {
+                    Ok(at) => cells[at].stat.add(stat),
+                    Err(at) => cells.insert(at, Cell { rank_index, stat }),
+                }
+            }
+        }
+    }
+
+    pub fn finish(self) -> Summary {
+        let (mut ranks, mut warnings, mut gists) = (Vec::new(), Vec::<Warning>::new(), HashMap::new());
+        let has_gpu_work = self.ranks.iter().any(|(rank, _)| rank.gpu_busy_ns.is_some());
+        for (index, ((mut rank, notes), input)) in self.ranks.into_iter().zip(&self.found.ranks).enumerate() {
+            for text in judge(&mut rank, notes, input) {
+                let at = *gists.entry(warnings::gist(&text, rank.node.as_deref())).or_insert_with(|| {
+                    warnings.push(Warning { text, rank_indexes: Vec::new() });
+                    warnings.len() - 1
+                });
+                warnings[at].rank_indexes.push(index);
+                warnings[at].rank_indexes.dedup();
+            }
+            add_to(&mut rank.gpu_busy_ns, (has_gpu_work && rank.counted).then_some(0));
+            ranks.push(rank);
+        }
+        let (title, absent) = (self.found.title.clone(), self.found.absent.clone());
+        let mut summary = Summary {
+            format_version: FORMAT_VERSION,
+            title,
+            ranks,
+            absent,
+            warnings,
+            slowest: None,
+            tables: Vec::new(),
+        };
+        let counted = summary.counted();
+        summary.tables = self.tables.into_iter().map(|(kind, rows)| table(kind, rows, counted)).collect();
+        summary.slowest = Measure::ALL.into_iter().find_map(|by| {
+            let spread = summary.spread(by)?;
+            Some(Slowest { by, label: summary.ranks[spread.max_rank_index].label.clone(), spread })
+        });
+        summary
+    }
+}
+
+/// Settles the rank's state, and gives its warnings in plain words.
+fn judge(rank: &mut Rank, notes: Notes, input: &Input) -> Vec<String> {
+    let own = input.manifest.iter().flat_map(|manifest| manifest.warnings.iter().cloned());
+    let mut plain: Vec<String> = own.collect();
+    rank.warnings = plain.iter().chain(&notes.diagnostics).chain(&notes.caveats).cloned().collect();
+    rank.files.sort();
+    plain.extend(notes.diagnostics.iter().filter_map(|text| warnings::in_plain_words(text, &notes.recorded)));
+    plain.extend(notes.caveats);
+    let granted = input.manifest.as_ref().and_then(|manifest| manifest.granted.as_ref());
+    let lacks_cuda = !notes.recorded.iter().any(|kind| kind.is_cuda());
+    if rank.counted && lacks_cuda && granted.is_some_and(|granted| granted.trace.iter().any(|api| api == "cuda")) {
+        plain.push(warnings::NO_CUDA.into());
+    }
+    if notes.recorded.is_empty() && !notes.other_events.is_empty() {
+        let tables = Vec::from_iter(notes.other_events.iter().cloned()).join(", ");
+        plain
+            .push(format!("the report has only events that are not summarised ({tables}). Open it in Nsight Systems."));
+    }
+    let failures = Vec::from_iter(notes.failures).join(" ");
+    (rank.state, rank.reason) = match &input.trouble {
+        _ if !failures.is_empty() => (State::Unreadable, Some(failures)),
+        Some(trouble) if rank.counted => (State::Unreadable, Some(trouble.clone())),
+        _ if !rank.counted => (State::NoReport, input.trouble.clone()),
+        _ if notes.recorded.is_empty() && notes.other_events.is_empty() => {
+            (State::Empty, Some(empty::cause(input.manifest.as_ref(), &plain)))
+        }
+        _ => (State::Report, None),
+    };
+    plain.retain(|warning| rank.reason.as_ref().is_none_or(|reason| !warning.ends_with(reason)));
+    plain
+}
+
+fn table(kind: Kind, names: HashMap<String, Vec<Cell>>, ranks: usize) -> Table {
+    let row = |(name, by_rank): (String, Vec<Cell>)| {
+        let mut all = Stat::default();
+        by_rank.iter().for_each(|cell| all.add(cell.stat));
+        let spread = Spread::of(by_rank.iter().map(|cell| (cell.rank_index, cell.stat.total)), ranks)?;
+        Some(Row { name, all, spread, by_rank })
+    };
+    let mut rows: Vec<Row> = names.into_iter().filter_map(row).collect();
+    rows.sort_unstable_by(|a, b| b.all.total.cmp(&a.all.total).then_with(|| a.name.cmp(&b.name)));
+    Table { id: kind, title: kind.title(), unit: kind.unit(), rows }
+}

@@ -1,0 +1,7 @@
+//! The summary's forms. In each, a name from a report is only ever text.
+
+pub mod csv;
+pub mod html;
+mod notices;
+pub mod screen;
+mod units;

@@ -1,0 +1,93 @@
+//! Puts the warnings of nsys into plain words, and finds those of different ranks that say the same.
+
+use super::digest::Kind;
+use std::collections::BTreeSet;
+
+pub const OLD_NSYS: &str =
+    "nsys is older than the CUDA driver, so kernels may be missing. Choose a later one with --nsys-use.";
+pub const TWO_PROFILERS: &str = "another profiler inside the program, such as that of CUDA.jl or PyTorch, kept nsys from \
+    tracing CUDA. Switch it off; in Julia, write CUDA.@profile external=true.";
+const NO_SAMPLES: &str =
+    "nsys could not sample the CPU. 'srun slurm-nsys doctor' tells which --nsys-sample would work.";
+pub const NO_CUDA: &str = "CUDA was traced, but none was recorded. Either the program used no GPU, or it did so in a \
+    process that it forked (in Python, use the 'spawn' start method), or it was killed before CUDA's buffers were saved.";
+
+/// Part of a text of nsys, and ours for it.
+const PLAIN: [(&str, &str); 17] = [
+    ("is not supported by this build of Nsight Systems", OLD_NSYS),
+    ("MULTIPLE_SUBSCRIBERS", TWO_PROFILERS),
+    ("No CUDA events collected", NO_CUDA),
+    ("CUDA profiling might have not been started", NO_CUDA),
+    (
+        "Unable to collect CPU kernel IP",
+        "CPU samples leave out time in the Linux kernel. --nsys-sample=kernel asks for it.",
+    ),
+    ("Unable to configure the collection of CPU IP", NO_SAMPLES),
+    ("Unable to configure the system to collect backtraces", "CPU samples have no call stacks on this node."),
+    ("Scheduling information is absent", "thread states in the timeline are guesses, as the CPU was not sampled."),
+    (
+        "throttled the collection of sampling",
+        "Linux dropped CPU samples, as they came too fast. Lower the rate with --nsys-args.",
+    ),
+    (
+        "Try to decrease sampling rate",
+        "CPU samples were lost, so their counts are too low. Lower the rate with --nsys-args.",
+    ),
+    (
+        "Not all CUDA events might have been",
+        "the last CUDA events may be missing. Synchronise the GPU before the program or the capture ends.",
+    ),
+    (
+        "Not all NVTX events might have been",
+        "the last NVTX ranges may be missing, as a process did not end normally while nsys collected.",
+    ),
+    (
+        "Not all OS runtime libraries events might",
+        "the last OS calls may be missing, as a process did not end normally while nsys collected.",
+    ),
+    (
+        "ERR_NVGPUCTRPERM",
+        "the driver keeps GPU metrics for root. Ask your operators about NVreg_RestrictProfilingToAdminUsers.",
+    ),
+    (
+        "Already under profiling",
+        "another program, often DCGM, held the GPU's counters. 'srun slurm-nsys doctor' names it.",
+    ),
+    ("No OS runtime libraries events collected", "OS calls were traced, but none took long enough to be recorded."),
+    ("No NVTX events collected", "the program marks no NVTX ranges."),
+];
+
+/// `None` for a warning that the report itself belies: nsys gives some for each process that it saw.
+pub fn in_plain_words(diagnostic: &str, recorded: &BTreeSet<Kind>) -> Option<String> {
+    let has = |kind| recorded.contains(&kind);
+    let plain = PLAIN.iter().find(|(theirs, _)| diagnostic.contains(theirs)).map(|(_, ours)| *ours);
+    let is_belied = (plain == Some(NO_CUDA) && recorded.iter().any(|kind| kind.is_cuda()))
+        || (diagnostic.starts_with("No NVTX events") && (has(Kind::Nvtx) || has(Kind::Mpi)))
+        || (diagnostic.starts_with("No OS runtime") && has(Kind::OsCalls));
+    (!is_belied).then(|| plain.map_or_else(|| format!("nsys says: {diagnostic}"), Into::into))
+}
+
+/// The same for two texts that differ only in their node and their numbers.
+pub fn gist(text: &str, node: Option<&str>) -> String {
+    let text = node.map_or(text.into(), |node| text.replace(&format!("on {node}"), "on"));
+    text.chars().filter(|c| !c.is_ascii_digit()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn known_warnings_are_reworded_belied_ones_dropped_and_others_quoted() {
+        let no_cuda = "No CUDA events collected. Does the process use CUDA?";
+        assert_eq!(in_plain_words(no_cuda, &[Kind::Nvtx].into()).as_deref(), Some(NO_CUDA));
+        assert_eq!(in_plain_words(no_cuda, &[Kind::CudaApi].into()), None);
+        assert_eq!(in_plain_words("Odd.", &[].into()).as_deref(), Some("nsys says: Odd."));
+    }
+
+    #[test]
+    fn node_and_numbers_do_not_make_a_warning_new() {
+        assert_eq!(gist("lost 12 on left.", Some("left")), gist("lost 7 on right.", Some("right")));
+        assert_ne!(gist("lost 12 on left.", Some("left")), gist("kept 12 on left.", Some("left")));
+    }
+}
