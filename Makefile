@@ -13,7 +13,7 @@ OUT := target/release
 RELEASE := --release --locked --target-dir target $(CARGO_FLAGS)
 SOURCES := Cargo.toml Cargo.lock $(shell find policy spank-plugin helper runner -path policy/fuzz -prune -o -type f -print)
 
-.PHONY: all install demo test test-all test-gpu unit e2e privileged vm bench fuzz smoke lint clean
+.PHONY: all install demo test test-all test-gpu unit page e2e privileged vm bench fuzz smoke lint clean
 .NOTPARALLEL:
 
 all:
@@ -55,10 +55,14 @@ NSYS ?= 2023.4
 ONLY ?=
 BROKER_SMOKE := every_rank_gets_kernel_samples
 
-test: unit e2e privileged
+test: unit page e2e privileged
 
 unit:
 	$(CARGO) test --locked --workspace
+
+# Needs Chromium.
+page:
+	$(CARGO) test --locked --workspace --features slurm-nsys-runner/browser --test page
 
 # Cargo builds the tests, and tests/cluster runs them all in one cluster.
 # $(call in_cluster,FLAGS OF THE CLUSTER,ARGUMENTS OF THE TESTS)
@@ -66,7 +70,7 @@ in_cluster = $(CARGO) test --locked -p slurm-nsys-tests --features in-cluster --
     --config 'target."cfg(all())".runner = "tests/cluster --slurm=$(SLURM) --nsys=$(NSYS) $(1) --root --carry --"' -- $(2)
 
 e2e:
-	$(call in_cluster,,--test-threads=4 --skip privileged:: --skip broker:: --skip vm:: $(if $(filter 2026.1,$(NSYS)),,--skip conda::) $(ONLY))
+	$(call in_cluster,,--test-threads=4 --skip privileged:: --skip broker:: --skip vm:: --skip benchmark $(if $(filter 2026.1,$(NSYS)),,--skip conda::) $(ONLY))
 
 privileged:
 	$(call in_cluster,--gpus=a100,--test-threads=1 --skip benchmark $(or $(ONLY),privileged:: broker::))
@@ -75,7 +79,7 @@ vm:
 	$(call in_cluster,--gpus=a100 --vm,--test-threads=1 $(or $(ONLY),vm:: broker::))
 
 bench:
-	$(call in_cluster,--gpus=a100,--nocapture privileged::benchmark)
+	$(call in_cluster,--gpus=a100,--test-threads=1 --nocapture $(or $(ONLY),benchmark::))
 
 # On this machine, with the nsys on PATH.
 test-gpu:
@@ -88,9 +92,9 @@ fuzz:
 	cd policy && $(CARGO) fuzz run --sanitizer=none perf_request -- -max_total_time=60 -max_len=200 -len_control=0
 
 smoke:
-	$(MAKE) e2e SLURM=22.05 NSYS=2022.4 ONLY=smoke::
+	$(MAKE) e2e SLURM=22.05 NSYS=2022.4 ONLY='smoke:: summary::oracle::'
 	$(MAKE) e2e SLURM=26.05 ONLY=smoke::
-	$(MAKE) e2e NSYS=2026.1 ONLY='smoke:: conda::'
+	$(MAKE) e2e NSYS=2026.1 ONLY='smoke:: conda:: summary::oracle::'
 	$(MAKE) privileged SLURM=22.05 ONLY=privileged::rules::
 	$(MAKE) privileged SLURM=26.05 ONLY=privileged::rules::
 	$(MAKE) privileged NSYS=2022.4 ONLY=$(BROKER_SMOKE)

@@ -21,6 +21,7 @@ mod same_job;
 mod signals;
 mod site;
 mod smoke;
+mod summary;
 mod terminal;
 mod vm;
 mod window;

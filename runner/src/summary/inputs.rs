@@ -63,9 +63,15 @@ fn ending(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
 }
 
-/// `rank0003.json` for `rank0003.2.nsys-rep` and for `rank0003-7.0.sqlite`'s `rank0003-7.0.json`.
-fn manifest_paths(file: &Path) -> [PathBuf; 2] {
-    [file.with_extension("json"), file.with_extension("").with_extension("json")]
+/// Where the manifest of a rank's file may be. A second window's number, and the first part of some endings,
+/// stand between the rank's stem and the last ending.
+fn manifest_paths(file: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let is_ours = |path: &PathBuf| {
+        let middle = ending(path);
+        middle.parse::<u32>().is_ok() || ["export", "stats", "nsys-rep"].contains(&middle.as_str())
+    };
+    let stems = std::iter::successors(Some(file.to_owned()), move |path| Some(path.with_extension("")).filter(is_ours));
+    stems.map(|stem| stem.with_extension("json"))
 }
 
 fn is_manifest(path: &Path) -> bool {
@@ -143,15 +149,13 @@ fn ranks_in(folder: &Folder) -> Vec<Input> {
         let label = name(&path.with_extension(""));
         manifests.insert(path, Input { label, manifest, trouble, ..Input::default() });
     }
-    let owner = |file: &Path| manifest_paths(file).into_iter().find(|path| manifests.contains_key(path));
+    let owner = |file: &Path| manifest_paths(file).find(|path| manifests.contains_key(path));
 
     let (mut captures, mut others) = (BTreeMap::new(), Vec::new());
     for file in &folder.files {
-        let has_owner =
-            owner(file).is_some() || name(file).ends_with(".partial") && owner(&file.with_extension("")).is_some();
         match &*ending(file) {
             // `summary DIR/*` also names a rank's other files.
-            "json" | "log" | "txt" | "qdstrm" | "partial" if has_owner => {}
+            "json" | "log" | "txt" | "qdstrm" | "partial" if owner(file).is_some() => {}
             "qdstrm" if folder.files.contains(&file.with_extension("nsys-rep")) => {}
             "qdstrm" => {
                 others.push(Input { label: name(file), trouble: Some(absent::raw(&shown(file))), ..Input::default() })

@@ -6,14 +6,24 @@ use super::model::{Cell, FORMAT_VERSION, Measure, Rank, Row, Slowest, Spread, St
 use super::{empty, warnings};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+/// Even `true` gets some 10 CPU samples, while the shim and the libraries of nsys load.
+const SAMPLES_OF_A_START: u64 = 50;
+
 /// What a rank's captures say beside their figures.
 #[derive(Default)]
 struct Notes {
     recorded: BTreeSet<Kind>,
+    samples: u64,
     other_events: BTreeSet<String>,
     diagnostics: BTreeSet<String>,
     caveats: BTreeSet<String>,
     failures: BTreeSet<String>,
+}
+
+impl Notes {
+    fn has_figures(&self) -> bool {
+        self.recorded.iter().any(|kind| *kind != Kind::CpuFunctions) || self.samples > SAMPLES_OF_A_START
+    }
 }
 
 pub struct Merger<'a> {
@@ -74,6 +84,7 @@ impl<'a> Merger<'a> {
             let table = self.tables.entry(kind).or_default();
             for (name, stat) in rows {
                 add_to(&mut rank.mpi_ns, (kind == Kind::Mpi).then_some(stat.total));
+                notes.samples = notes.samples.saturating_add(if kind == Kind::CpuFunctions { stat.count } else { 0 });
                 let cells = table.entry(name).or_insert_with(|| Vec::with_capacity(1));
                 match cells.binary_search_by_key(&rank_index, |cell| cell.rank_index) {
                     Ok(at) => cells[at].stat.add(stat),
@@ -120,6 +131,7 @@ impl<'a> Merger<'a> {
 
 /// Settles the rank's state, and gives its warnings in plain words.
 fn judge(rank: &mut Rank, notes: Notes, input: &Input) -> Vec<String> {
+    let has_figures = notes.has_figures();
     let own = input.manifest.iter().flat_map(|manifest| manifest.warnings.iter().cloned());
     let mut plain: Vec<String> = own.collect();
     rank.warnings = plain.iter().chain(&notes.diagnostics).chain(&notes.caveats).cloned().collect();
@@ -131,7 +143,7 @@ fn judge(rank: &mut Rank, notes: Notes, input: &Input) -> Vec<String> {
     if rank.counted && lacks_cuda && granted.is_some_and(|granted| granted.trace.iter().any(|api| api == "cuda")) {
         plain.push(warnings::NO_CUDA.into());
     }
-    if notes.recorded.is_empty() && !notes.other_events.is_empty() {
+    if !has_figures && !notes.other_events.is_empty() {
         let tables = Vec::from_iter(notes.other_events.iter().cloned()).join(", ");
         plain
             .push(format!("the report has only events that are not summarised ({tables}). Open it in Nsight Systems."));
@@ -141,7 +153,7 @@ fn judge(rank: &mut Rank, notes: Notes, input: &Input) -> Vec<String> {
         _ if !failures.is_empty() => (State::Unreadable, Some(failures)),
         Some(trouble) if rank.counted => (State::Unreadable, Some(trouble.clone())),
         _ if !rank.counted => (State::NoReport, input.trouble.clone()),
-        _ if notes.recorded.is_empty() && notes.other_events.is_empty() => {
+        _ if !has_figures && notes.other_events.is_empty() => {
             (State::Empty, Some(empty::cause(input.manifest.as_ref(), &plain)))
         }
         _ => (State::Report, None),

@@ -250,12 +250,12 @@ impl Profiler {
             .map_or(String::new(), |words| format!(" (\"{words}\")"))
     }
 
-    /// The end of the log, less progress bars and usage.
+    /// The end of the log, less progress bars, usage and lines of brackets.
     pub fn last_lines(&self) -> String {
         let log = self.log();
         let noise = ["[", "usage:", "Try 'nsys", "Generat", "Collecting data", "/"];
         let lines: Vec<&str> = (log.split(['\n', '\r']).map(str::trim))
-            .filter(|line| !line.is_empty() && !noise.iter().any(|start| line.starts_with(start)))
+            .filter(|line| line.contains(char::is_alphanumeric) && !noise.iter().any(|start| line.starts_with(start)))
             .collect();
         clean(&lines[lines.len().saturating_sub(3)..].join(" "), 400)
     }

@@ -1,6 +1,6 @@
 //! `make bench`: what the helper and the perf broker cost.
 
-use crate::support::{GpuNode, Step};
+use crate::support::{GpuNode, Step, mean_ratio};
 
 /// Runs inside the step, and takes turns between the two. Root lets the task ask again.
 const TIMER: &str = r#"
@@ -43,15 +43,6 @@ fn a_call_that_runs_no_outside_command_beside_true() {
         assert!(figures.starts_with("median"));
         println!("\n{what}: {figures}");
     }
-}
-
-/// The mean of the ratios, and the half width of its 95% confidence interval.
-fn mean_ratio(pairs: impl Iterator<Item = (f64, f64)>) -> String {
-    let ratios: Vec<f64> = pairs.map(|(ours, base)| ours / base).collect();
-    let count = ratios.len() as f64;
-    let mean = ratios.iter().sum::<f64>() / count;
-    let variance = ratios.iter().map(|ratio| (ratio - mean).powi(2)).sum::<f64>() / (count - 1.0);
-    format!("{mean:.3} ± {:.3}", 1.96 * (variance / count).sqrt())
 }
 
 #[test]

@@ -13,11 +13,12 @@ fn every_rank_gets_kernel_samples_on_a_level_2_node() {
     // nsys 2022.4 hangs at the end of a few sampled runs, and of most in which ranks share a core.
     let ranks = if node.user.sh("nsys --version").exits(0).stdout.contains(" 2022.4") { 1 } else { 3 };
     let srun = format!("rm -rf nsys-*; srun -w n1 -n{ranks} --nsys=nvtx --nsys-sample=kernel {BUSY}");
-    let run = (0..3).map(|_| node.user.sh(&srun)).find(|run| !run.stderr.contains("does that at times")).unwrap();
+    let mut runs = (1..=3).map(|tries| (tries, node.user.sh(&srun)));
+    let (tries, run) = runs.find(|(_, run)| !run.stderr.contains("does that at times")).unwrap();
     run.exits(0).never_says("sampl");
     assert_eq!(node.user.reported(), Vec::from_iter(0..ranks));
     assert!(node.user.ranks().iter().all(|rank| kernel_frames(rank) > 0));
-    assert_eq!(node.audit().iter().filter(|line| line.contains("event=broker")).count() % ranks as usize, 0);
+    assert_eq!(node.audit().iter().filter(|line| line.contains("event=broker")).count() as u64, tries * ranks);
 }
 
 #[test]

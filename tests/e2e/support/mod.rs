@@ -47,3 +47,12 @@ pub fn kernel_allows_samples() -> bool {
     }
     level <= 2
 }
+
+/// The mean of the ratios, and the half width of its 95% confidence interval.
+pub fn mean_ratio(pairs: impl Iterator<Item = (f64, f64)>) -> String {
+    let ratios: Vec<f64> = pairs.map(|(ours, base)| ours / base).collect();
+    let count = ratios.len() as f64;
+    let mean = ratios.iter().sum::<f64>() / count;
+    let variance = ratios.iter().map(|ratio| (ratio - mean).powi(2)).sum::<f64>() / (count - 1.0);
+    format!("{mean:.3} ± {:.3}", 1.96 * (variance / count).sqrt())
+}

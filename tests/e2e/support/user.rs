@@ -11,7 +11,9 @@ use std::sync::RwLockReadGuard;
 const UID: u32 = 2001;
 
 /// Each is put into every test's folder.
-const PROGRAMS: [(&str, &str); 10] = [
+const PROGRAMS: [(&str, &str); 12] = [
+    ("fill_export.py", include_str!("../../programs/fill_export.py")),
+    ("waitall.c", include_str!("../../programs/waitall.c")),
     ("container.c", include_str!("../../programs/container.c")),
     ("flood.c", include_str!("../../programs/flood.c")),
     ("held_up.c", include_str!("../../programs/held_up.c")),

@@ -101,7 +101,7 @@ impl Export {
         Ok(query.query_row([id], |row| Ok(text(row, 0).map(Cow::into_owned))).optional()?.flatten())
     }
 
-    /// Asked only of a report with nothing to summarise.
+    /// Asked only of a report with no traced events to summarise.
     fn other_events(&self) -> Result<Vec<String>> {
         let mut found = Vec::new();
         let mut timed =
@@ -149,7 +149,7 @@ impl Export {
                     .into(),
             );
         }
-        if digest.tables.is_empty() {
+        if digest.tables.keys().all(|kind| *kind == Kind::CpuFunctions) {
             digest.other_events = self.other_events()?;
         }
         Ok(digest)

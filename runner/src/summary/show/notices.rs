@@ -74,7 +74,9 @@ pub fn troubles(summary: &Summary) -> Vec<Notice> {
     let (mut groups, mut places) = (Vec::<(State, &String, Vec<usize>)>::new(), HashMap::new());
     for (index, rank) in summary.ranks.iter().enumerate() {
         let Some(reason) = &rank.reason else { continue };
-        let at = *places.entry((kind(rank.state), gist(reason, rank.node.as_deref()))).or_insert(groups.len());
+        // A file that no manifest names is known only by its name.
+        let alone = (rank.state == State::Unreadable && rank.rank.is_none()).then_some(index);
+        let at = *places.entry((kind(rank.state), gist(reason, rank.node.as_deref()), alone)).or_insert(groups.len());
         groups.extend((at == groups.len()).then(|| (rank.state, reason, Vec::new())));
         groups[at].2.push(index);
     }
