@@ -14,6 +14,7 @@ pub mod options;
 pub mod perf;
 pub mod reply;
 pub mod request;
+pub mod squeue;
 pub mod step;
 pub mod text;
 pub mod trust;

@@ -2,6 +2,8 @@
 
 pub mod cli;
 pub mod control;
+pub mod diagnosis;
+pub mod leases;
 pub mod manifest;
 pub mod nsys;
 pub mod prepare;

@@ -86,6 +86,12 @@ fn resolve(kind: &str, names: &[String], id_of: impl Fn(&str) -> Option<u32>) ->
 }
 
 impl Rule {
+    /// Whether its `nodes` let it apply on this host.
+    pub fn covers(&self, host: &str) -> bool {
+        let short = host.split('.').next().unwrap_or_default();
+        self.nodes.as_ref().is_none_or(|list| list.iter().any(|nodes| nodes.matches(short) || nodes.matches(host)))
+    }
+
     pub fn uids(&self, facts: &impl Facts) -> Option<Result<Vec<u32>, String>> {
         Some(resolve("user", self.users.as_ref()?, |name| facts.uid_of(name)))
     }
@@ -97,9 +103,8 @@ impl Rule {
 
 /// One selector that fails settles it, even if another cannot be resolved. Cheap ones go first.
 fn matches(rule: &Rule, subject: &Subject, facts: &impl Facts) -> Result<bool, String> {
-    let short = subject.host.split('.').next().unwrap_or_default();
     let selectors: [&dyn Fn() -> Option<Result<bool, String>>; 5] = [
-        &|| Some(Ok(rule.nodes.as_ref()?.iter().any(|nodes| nodes.matches(short) || nodes.matches(&subject.host)))),
+        &|| Some(Ok(rule.covers(&subject.host))),
         &|| Some(rule.uids(facts)?.map(|uids| uids.contains(&subject.uid))),
         &|| Some(rule.gids(facts)?.map(|gids| gids.iter().any(|gid| subject.gids.contains(gid)))),
         &|| rule.partitions.as_ref().map(|names| Ok(names.contains(&facts.job()?.partition))),

@@ -1,8 +1,9 @@
 //! `slurm-nsys status` and `restore`.
 
+use crate::leases::{Change, Holder, Leases};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use slurm_nsys_policy::lease::{self, Entry, Fact};
+use slurm_nsys_policy::lease::{self, Entry};
 use slurm_nsys_policy::text::clean;
 use std::process::{Command, ExitCode};
 
@@ -27,27 +28,18 @@ fn with_owner(entry: &Entry, mut fields: Value) -> Value {
 /// Exits 1 if something is waiting to be undone.
 pub fn status(as_json: bool) -> Result<ExitCode> {
     require_root()?;
-    let (mut entries, unknown) = lease::read().with_context(|| format!("cannot read {}", lease::FOLDER))?;
-    entries.sort_by(|a, b| a.who.cmp(&b.who));
-    let (mut holders, mut changes, mut lines, mut held, mut is_due) =
-        (Vec::new(), Vec::new(), Vec::new(), Vec::new(), false);
-    for entry in &entries {
-        let Fact::Holder { resources, until, .. } = &entry.fact else { continue };
-        let (live, names) = (entry.is_live_holder(), resources.names());
-        let left = until.map(|until| until.saturating_sub(lease::now()));
-        holders.push(with_owner(entry, json!({"resources": names, "live": live, "seconds_left": left})));
+    let leases = Leases::read().with_context(|| format!("cannot read {}", lease::FOLDER))?;
+    let (is_due, unknown) = (leases.is_undo_due(), &leases.unknown);
+    let (mut holders, mut changes, mut lines) = (Vec::new(), Vec::new(), Vec::new());
+    for Holder { entry, resources, is_live, seconds_left: left } in &leases.holders {
+        holders.push(with_owner(entry, json!({"resources": resources, "live": is_live, "seconds_left": left})));
         let state =
-            if live { left.map(|left| format!(", {left} s left")).unwrap_or_default() } else { ", ended".into() };
-        lines.push(format!("holder  {}: {}{state}", entry.who, names.join(" ")));
-        is_due |= !live;
-        held.extend(names.into_iter().filter(|_| live));
+            if *is_live { left.map(|left| format!(", {left} s left")).unwrap_or_default() } else { ", ended".into() };
+        lines.push(format!("holder  {}: {}{state}", entry.who, resources.join(" ")));
     }
-    for entry in &entries {
-        let Some((resource, what)) = entry.fact.change() else { continue };
-        let undo_due = !held.iter().any(|name| name.starts_with(resource));
-        changes.push(with_owner(entry, json!({"resource": resource, "change": what, "undo_due": undo_due})));
-        lines.push(format!("change  {what} (for {}){}", entry.who, if undo_due { ", undo is due" } else { "" }));
-        is_due |= undo_due;
+    for Change { entry, resource, what, is_undo_due } in &leases.changes {
+        changes.push(with_owner(entry, json!({"resource": resource, "change": what, "undo_due": is_undo_due})));
+        lines.push(format!("change  {what} (for {}){}", entry.who, if *is_undo_due { ", undo is due" } else { "" }));
     }
     if as_json {
         println!("{:#}", json!({"format_version": 1, "holders": holders, "changes": changes, "unknown": unknown}));

@@ -47,7 +47,7 @@ fn load(path: &Path) -> Result<Option<Policy>, file::Error> {
 }
 
 /// What would go wrong on this host. The file may be meant for another, so none of it is an error.
-fn warnings(policy: &Policy) -> Vec<String> {
+pub fn warnings(policy: &Policy) -> Vec<String> {
     let (mut warnings, names) = (Vec::new(), Err::<JobFacts, _>(String::new()));
     let mut matches_all = None;
     for (rule, number) in policy.rules.iter().zip(1..) {

@@ -1,5 +1,6 @@
 //! Whether an nsys is too old for the node.
 
+use crate::diagnosis::Diagnosis;
 use std::path::Path;
 
 /// The first two numbers of `2023.4.4.54-2344v0` or of `12.4`.
@@ -12,29 +13,29 @@ pub fn is_before(version: &str, year: u32, number: u32) -> bool {
     release(version).is_some_and(|own| own < (year, number))
 }
 
-pub fn too_old(version: &str, node: &str) -> Option<String> {
+pub fn too_old(version: &str, node: &str) -> Option<Diagnosis> {
     is_before(version, 2022, 2).then(|| {
-        format!(
-            "nsys {version} on {node} is older than 2022.2, and can hang, above all on Julia. Unpack a later one in \
-             your home folder, which needs no root, and pass --nsys-use=PATH."
+        Diagnosis::new(
+            format!("nsys {version} on {node} is older than 2022.2, and can hang, above all on Julia."),
+            "Unpack a later one in your home folder, which needs no root, and pass --nsys-use=PATH.",
         )
     })
 }
 
 /// nsys carries one CUPTI for each CUDA release that it can trace.
-fn newest_cuda(nsys: &Path) -> Option<(u32, u32)> {
+pub fn newest_cuda(nsys: &Path) -> Option<(u32, u32)> {
     let files = std::fs::read_dir(nsys.canonicalize().ok()?.parent()?).ok()?.flatten();
     files.filter_map(|file| release(file.file_name().to_str()?.strip_prefix("libcupti.so.")?)).max()
 }
 
-/// `driver` is its CUDA release as NVML gives it: 12080 is 12.8.
-pub fn older_than_driver(nsys: &Path, version: &str, driver: u32, node: &str) -> Option<String> {
-    let (driver, own) = ((driver / 1000, driver % 1000 / 10), newest_cuda(nsys)?);
+/// `own` is the newest CUDA that nsys knows. `driver` is its CUDA release as NVML gives it: 12080 is 12.8.
+pub fn older_than_driver(own: (u32, u32), version: &str, driver: u32, node: &str) -> Option<Diagnosis> {
+    let driver = (driver / 1000, driver % 1000 / 10);
     (own < driver).then(|| {
-        format!(
-            "nsys {version} knows CUDA up to {}.{}, but the driver on {node} has {}.{}, so it may record no kernels. \
-             Choose a later one with --nsys-use.",
+        let cause = format!(
+            "nsys {version} knows CUDA up to {}.{}, but the driver on {node} has {}.{}, so it may record no kernels.",
             own.0, own.1, driver.0, driver.1
-        )
+        );
+        Diagnosis::new(cause, "Choose a later one with --nsys-use.")
     })
 }

@@ -1,5 +1,6 @@
 //! Chooses the nsys to run.
 
+use crate::diagnosis::Diagnosis;
 use nix::unistd::{AccessFlags, access};
 use slurm_nsys_policy::file::{ComputeCapability, Install};
 use slurm_nsys_policy::request::Use;
@@ -40,38 +41,47 @@ pub fn choose(
     installs: &[Install],
     capability: Option<ComputeCapability>,
     node: &str,
-) -> Result<PathBuf, String> {
+) -> Result<PathBuf, Diagnosis> {
     match wanted {
         Use::Path(path) => {
             let path = absolute(path.as_ref());
             // The folder of an install is as good as its program.
             let mut candidates = [path.clone(), path.join("bin/nsys"), path.join("nsys")].into_iter();
-            candidates
-                .find(|path| is_executable(path))
-                .ok_or_else(|| format!("{} is not an executable file on {node}. Check --nsys-use.", path.display()))
+            candidates.find(|path| is_executable(path)).ok_or_else(|| {
+                Diagnosis::new(format!("{} is not an executable file on {node}.", path.display()), "Check --nsys-use.")
+            })
         }
         Use::Name(name) => {
             let names: Vec<&str> = installs.iter().filter_map(|install| install.name.as_deref()).collect();
             let is_it = |install: &&Install| install.name.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(name));
             match installs.iter().find(is_it) {
                 Some(install) => locate(install).ok_or_else(|| {
-                    format!("the nsys named {} is missing on {node}. Tell your operators.", quote(name))
+                    Diagnosis::new(
+                        format!("the nsys named {} is missing on {node}.", quote(name)),
+                        "Tell your operators.",
+                    )
                 }),
-                None if names.is_empty() => Err(format!(
-                    "--nsys-use: this site names no installs, so {} is unknown. Give the path of nsys, with a / in it.",
-                    quote(name)
+                None if names.is_empty() => Err(Diagnosis::new(
+                    format!("--nsys-use: this site names no installs, so {} is unknown.", quote(name)),
+                    "Give the path of nsys, with a / in it.",
                 )),
-                None => Err(format!("--nsys-use: {}", unknown("install", name, &names))),
+                None => Err(Diagnosis::new(format!("--nsys-use: {}", unknown("install", name, &names)), "")),
             }
         }
         Use::FirstThatFits if installs.is_empty() => on_path("nsys").ok_or_else(|| {
-            format!("nsys is not on the job's PATH on {node}. Load its module, or pass --nsys-use=PATH.")
+            Diagnosis::new(
+                format!("nsys is not on the job's PATH on {node}."),
+                "Load its module, or pass --nsys-use=PATH.",
+            )
         }),
         Use::FirstThatFits => {
             let fits = |install: &&Install| capability.is_none() || install.min_compute_capability <= capability;
             installs.iter().filter(fits).find_map(locate).ok_or_else(|| {
                 let what = if installs.iter().find_map(locate).is_some() { "fits the GPUs" } else { "is installed" };
-                format!("no nsys that the policy lists {what} on {node}. Tell your operators, or pass --nsys-use=PATH.")
+                Diagnosis::new(
+                    format!("no nsys that the policy lists {what} on {node}."),
+                    "Tell your operators, or pass --nsys-use=PATH.",
+                )
             })
         }
     }

@@ -1,5 +1,6 @@
 //! Finds the release of CUDA.jl in a Julia program's project.
 
+use crate::diagnosis::Diagnosis;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -8,7 +9,7 @@ const MAX_MANIFEST: u64 = 16 << 20;
 
 /// As Julia chooses it: by `--project`, else by `JULIA_PROJECT`, else the default environment.
 /// `julia` is Julia's own arguments.
-fn project(julia: &[String]) -> Option<PathBuf> {
+pub fn project(julia: &[String]) -> Option<PathBuf> {
     let flags = julia.iter().take_while(|word| *word != "--" && !word.ends_with(".jl"));
     let given = flags.filter_map(|word| Some(word.strip_prefix("--project")?.strip_prefix('=').unwrap_or("@."))).last();
     let name = given.map(String::from).or_else(|| env::var("JULIA_PROJECT").ok()).unwrap_or_default();
@@ -48,7 +49,7 @@ fn needs_external(release: &[u32]) -> bool {
     (&[5, 0, 0][..]..=&[5, 3, 1][..]).contains(&release)
 }
 
-pub fn warning(command: &[OsString]) -> Option<String> {
+pub fn warning(command: &[OsString]) -> Option<Diagnosis> {
     let words: Vec<String> = command.iter().map(|word| word.to_string_lossy().into()).collect();
     let is_julia =
         |word: &String| word.rsplit('/').next().is_some_and(|name| name == "julia" || name.starts_with("julia-"));
@@ -56,15 +57,30 @@ pub fn warning(command: &[OsString]) -> Option<String> {
         Some(at) => project(&words[at + 1..]),
         None => env::var_os("JULIA_PROJECT").and_then(|_| project(&[])),
     };
+    let (manifest, release) = cuda_of(&project?)?;
+    clash(&manifest, &release)
+}
+
+/// The project's manifest, and the release of CUDA.jl in it.
+pub fn cuda_of(project: &Path) -> Option<(PathBuf, Vec<u32>)> {
     let manifest =
-        newest(&project?, &["Manifest"]).filter(|file| file.metadata().is_ok_and(|file| file.len() <= MAX_MANIFEST))?;
-    let release = cuda_release(&fs::read_to_string(&manifest).ok()?).filter(|release| needs_external(release))?;
-    Some(format!(
-        "{} has CUDA.jl {}, whose own profiler fails under nsys (CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED). \
-         Write CUDA.@profile external=true, or update CUDA.jl to 5.3.2 or later.",
-        manifest.display(),
-        release.iter().map(u32::to_string).collect::<Vec<_>>().join(".")
-    ))
+        newest(project, &["Manifest"]).filter(|file| file.metadata().is_ok_and(|file| file.len() <= MAX_MANIFEST))?;
+    let release = cuda_release(&fs::read_to_string(&manifest).ok()?)?;
+    Some((manifest, release))
+}
+
+pub fn describe(manifest: &Path, release: &[u32]) -> String {
+    format!("{} has CUDA.jl {}", manifest.display(), release.iter().map(u32::to_string).collect::<Vec<_>>().join("."))
+}
+
+pub fn clash(manifest: &Path, release: &[u32]) -> Option<Diagnosis> {
+    needs_external(release).then(|| {
+        let found = describe(manifest, release);
+        Diagnosis::new(
+            format!("{found}, whose own profiler fails under nsys (CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED)."),
+            "Write CUDA.@profile external=true, or update CUDA.jl to 5.3.2 or later.",
+        )
+    })
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! nsys's numbers for GPUs. They need not be NVML's or CUDA's, so they are matched by PCI address.
 
 use super::help::Help;
+use crate::diagnosis::Diagnosis;
 use slurm_nsys_policy::text::clean;
 
 /// This install's spelling of the flag that lists the GPUs.
@@ -15,15 +16,39 @@ pub fn number_of(listing: &str, pci: &str) -> Option<u32> {
     lines.find_map(|line| line.trim().split_once(':')?.0.parse().ok())
 }
 
-pub const ADMIN_ONLY: &str = "its driver keeps them from users (RmProfilingAdminOnly). Ask your operators to load it \
-    with NVreg_RestrictProfilingToAdminUsers=0.";
+/// The end of that answer, where nsys says why it does not offer some of so many GPUs.
+pub fn last_words(listing: &str, gpus: usize) -> String {
+    let lines: Vec<&str> = listing.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    lines[lines.len().saturating_sub(gpus + 2)..].join(" ")
+}
+
+pub const EXPORTER: &str = "dcgm-exporter";
+pub const HOST_ENGINE: &str = "nv-hostengine";
+
+pub fn admin_only() -> Diagnosis {
+    Diagnosis::new(
+        "its driver keeps them from users (RmProfilingAdminOnly).",
+        "Ask your operators to load it with NVreg_RestrictProfilingToAdminUsers=0.",
+    )
+}
+
+pub fn none_in_this_nsys() -> Diagnosis {
+    Diagnosis::new("this nsys has none.", "Choose another with --nsys-use.")
+}
+
+pub fn held_by(monitors: &[String]) -> Diagnosis {
+    Diagnosis::new(
+        format!("DCGM probably holds the counters: {} runs.", monitors.join(" and ")),
+        "Ask your operators about dcgm_pause and stop_units.",
+    )
+}
 
 /// The processes that can hold the counters, by the names that anyone can read.
 fn monitors() -> Vec<String> {
     let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let describe = |process: std::fs::DirEntry| {
         let name = std::fs::read_to_string(process.path().join("comm")).ok()?;
-        let name = ["dcgm-exporter", "nv-hostengine"].into_iter().find(|known| name.trim_end() == *known)?;
+        let name = [EXPORTER, HOST_ENGINE].into_iter().find(|known| name.trim_end() == *known)?;
         Some(format!("{name} (pid {})", process.file_name().display()))
     };
     processes.filter_map(describe).take(4).collect()
@@ -31,27 +56,27 @@ fn monitors() -> Vec<String> {
 
 /// Why nsys will not collect metrics, and the fix, from its own `words`. It says the same of
 /// DCGM as of another profiler, and some releases call both "not supported".
-pub fn obstacle(words: &str, dcgm_is_paused: bool) -> String {
+pub fn obstacle(words: &str, dcgm_is_paused: bool) -> Diagnosis {
     explain(
         words,
         &monitors().into_iter().filter(|name| !dcgm_is_paused || name.starts_with("dcgm")).collect::<Vec<_>>(),
     )
 }
 
-fn explain(words: &str, monitors: &[String]) -> String {
+pub fn explain(words: &str, monitors: &[String]) -> Diagnosis {
     let says = |texts: &[&str]| texts.iter().any(|text| words.to_ascii_lowercase().contains(text));
     let is_busy = says(&["already under profiling", "in use"]);
     if says(&["err_nvgpuctrperm", "insufficient privilege", "does not have permission"]) {
-        ADMIN_ONLY.into()
+        admin_only()
     } else if !monitors.is_empty() && (is_busy || says(&["not supported", "are supported"])) {
-        let monitors = monitors.join(" and ");
-        format!(
-            "DCGM probably holds the counters: {monitors} runs. Ask your operators about dcgm_pause and stop_units."
-        )
+        held_by(monitors)
     } else if is_busy {
-        "another profiler holds the counters. Wait until it ends, or ask for the node with --exclusive.".into()
+        Diagnosis::new(
+            "another profiler holds the counters.",
+            "Wait until it ends, or ask for the node with --exclusive.",
+        )
     } else {
-        format!("nsys says \"{}\". Tell your operators.", clean(words.trim(), 300))
+        Diagnosis::new(format!("nsys says \"{}\".", clean(words.trim(), 300)), "Tell your operators.")
     }
 }
 
@@ -69,6 +94,7 @@ mod tests {
 
     #[test]
     fn dcgm_is_blamed_only_if_it_runs() {
+        let explain = |words, monitors| explain(words, monitors).to_string();
         let exporter = ["dcgm-exporter (pid 7)".to_owned()];
         assert!(explain("Already under profiling", &exporter).contains("dcgm-exporter (pid 7) runs"));
         assert!(explain("Already under profiling", &[]).starts_with("another profiler"));

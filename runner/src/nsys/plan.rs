@@ -1,6 +1,7 @@
 //! Decides the nsys command line from the request and from what the node allows.
 
 use super::help::Help;
+use crate::diagnosis::Diagnosis;
 use crate::manifest::Granted;
 use slurm_nsys_policy::duration::Seconds;
 use slurm_nsys_policy::request::{Api, Capture, MAX_RANGES, ParanoidLevel, Request, Sample, Trace};
@@ -138,32 +139,56 @@ fn trace(wanted: &[Api], help: &Help, node: &Node, unmet: &mut Vec<String>) -> V
     kept
 }
 
+/// The widest sampling that this install has.
+pub fn widest_sample(help: &Help) -> Sample {
+    if help.value("--sample", "system-wide").is_some() { Sample::System } else { Sample::Kernel }
+}
+
 fn sample(wanted: Sample, help: &Help, node: &Node, unmet: &mut Vec<String>) -> Sample {
+    let (best, shortfall) = sampling(wanted, widest_sample(help), node);
+    unmet.extend(shortfall.map(|shortfall| match (node.paranoid, &node.job_perf) {
+        (Some(level), Some(Err(obstacle))) => {
+            let (lost, instead) = fallback(wanted, best, node);
+            format!("{lost}: perf_event_paranoid is {level}, and {obstacle}, {instead}")
+        }
+        _ => shortfall.into(),
+    }));
+    best
+}
+
+/// What is lost, and the way to ask for no more than `best`.
+fn fallback(wanted: Sample, best: Sample, node: &Node) -> (String, String) {
+    let lost = match best {
+        Sample::None => "no CPU samples".into(),
+        _ => format!("sampling {} instead of {}", best.name(), wanted.name()),
+    };
+    (format!("{lost} on {}", node.name), format!("or pass --nsys-sample={}.", best.name()))
+}
+
+/// The best that the node allows and nsys is `able` to do, and why that is less than `wanted`.
+pub fn sampling(wanted: Sample, able: Sample, node: &Node) -> (Sample, Option<Diagnosis>) {
     let allowed = match node.paranoid {
         Some(_) if node.is_root => Sample::System,
         Some(level) => node.job_perf.iter().flatten().fold(level, |level, in_job| level.min(*in_job)).allows(),
         None => Sample::None,
     };
-    let able = if help.value("--sample", "system-wide").is_some() { Sample::System } else { Sample::Kernel };
     let best = wanted.min(allowed).min(able);
-    if best < wanted {
-        let lost = match best {
-            Sample::None => "no CPU samples".into(),
-            _ => format!("sampling {} instead of {}", best.name(), wanted.name()),
-        };
-        let why = match (node.paranoid, wanted.needs(), &node.job_perf) {
-            (Some(level), _, Some(Err(obstacle))) => format!("perf_event_paranoid is {level}, and {obstacle}"),
-            (Some(level), Some(needed), _) if allowed < wanted => {
+    let shortfall = (best < wanted).then(|| {
+        let (cause, fix) = match (node.paranoid, wanted.needs()) {
+            (Some(level), Some(needed)) if allowed < wanted => {
                 let reason = node.no_perf.as_deref().unwrap_or("the policy does not let you lower it");
-                let key = needed.policy_key();
-                format!("perf_event_paranoid is {level}, and {reason}. Ask your operators about {key} = {needed}")
+                let fix = format!("Ask your operators about {} = {needed}", needed.policy_key());
+                (format!("perf_event_paranoid is {level}, and {reason}"), fix)
             }
-            (Some(_), ..) => "this nsys cannot sample the whole system. Choose another with --nsys-use".into(),
-            (None, ..) => "its kernel has no perf events. Use another node".into(),
+            (Some(_), _) => {
+                ("this nsys cannot sample the whole system".into(), "Choose another with --nsys-use".into())
+            }
+            (None, _) => ("its kernel has no perf events".into(), "Use another node".into()),
         };
-        unmet.push(format!("{lost} on {}: {why}, or pass --nsys-sample={}.", node.name, best.name()));
-    }
-    best
+        let (lost, instead) = fallback(wanted, best, node);
+        Diagnosis::new(format!("{lost}: {cause}."), format!("{fix}, {instead}"))
+    });
+    (best, shortfall)
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
+use serde::{Deserialize, Serialize};
 use slurm_nsys_policy::file::{ComputeCapability, Policy};
 use std::path::Path;
 use std::sync::mpsc;
@@ -10,11 +11,12 @@ use std::time::Duration;
 /// Without persistence mode, each GPU takes seconds to open.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Gpu {
     pub uuid: String,
     /// As nsys writes it: `0000:65:00.0`.
     pub pci: String,
+    #[serde(serialize_with = "as_text")]
     pub capability: ComputeCapability,
     pub persistent: bool,
     /// The UUIDs of its MIG instances.
@@ -23,7 +25,11 @@ pub struct Gpu {
     pub processes: Vec<u32>,
 }
 
-#[derive(Default)]
+fn as_text<S: serde::Serializer>(capability: &ComputeCapability, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_str(&format_args!("{}.{}", capability.0, capability.1))
+}
+
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Driver {
     /// In the order of their PCI addresses.
     pub gpus: Vec<Gpu>,

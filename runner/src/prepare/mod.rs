@@ -7,9 +7,10 @@
 mod allocation;
 pub mod gpus;
 mod helper;
-mod survey;
-mod visible;
+pub mod survey;
+pub mod visible;
 
+use crate::diagnosis::Diagnosis;
 use crate::sys;
 use anyhow::{Context, Result};
 use slurm_nsys_policy::decision::{Resources, Subject, decide};
@@ -73,16 +74,22 @@ fn decide_alone(policy: &Policy, wanted: Resources, helpers_error: Option<String
     })
 }
 
+pub fn without_persistence(node: &str, reason: &str) -> Diagnosis {
+    Diagnosis::new(
+        format!("persistence mode is off on {node}, and {reason}. CUDA will start slowly."),
+        "Ask your operators about persistenced.",
+    )
+}
+
+pub fn without_dcgm_pause(node: &str, reason: &str) -> Diagnosis {
+    Diagnosis::new(format!("GPU metrics may fail on {node}: {reason}."), "Ask your operators about dcgm_pause.")
+}
+
 /// The runner explains the perf level, once it has seen what that allows.
 fn explain(reply: &Reply, handoff: &mut Handoff) {
     let node = &handoff.node;
-    let persistence = reply.no_persistence.iter().map(|reason| {
-        format!("persistence mode is off on {node}, and {reason}. CUDA will start slowly. Ask your operators about persistenced.")
-    });
-    let dcgm = reply
-        .no_dcgm
-        .iter()
-        .map(|reason| format!("GPU metrics may fail on {node}: {reason}. Ask your operators about dcgm_pause."));
-    handoff.unmet.extend(persistence.chain(dcgm));
+    let persistence = reply.no_persistence.iter().map(|reason| without_persistence(node, reason));
+    let dcgm = reply.no_dcgm.iter().map(|reason| without_dcgm_pause(node, reason));
+    handoff.unmet.extend(persistence.chain(dcgm).map(String::from));
     handoff.notes.extend(reply.notes.iter().map(|note| format!("on {node}, {note}. Tell your operators.")));
 }

@@ -2,7 +2,8 @@
 
 use super::gpus::{self, Driver, Gpu};
 use super::{allocation, visible};
-use crate::nsys::metrics::ADMIN_ONLY;
+use crate::diagnosis::Diagnosis;
+use crate::nsys::metrics::admin_only;
 use slurm_nsys_policy::file::Policy;
 use slurm_nsys_policy::gpu::{self, MAX_GPUS, TURING};
 use slurm_nsys_policy::handoff::Handoff;
@@ -24,7 +25,7 @@ fn is_needed(policy: &Policy, request: &Request) -> bool {
     gpu::has_driver() && (uses_gpus || chooses_by_gpu || grants_persistence(policy))
 }
 
-fn variable(name: &str) -> Option<String> {
+pub fn variable(name: &str) -> Option<String> {
     env::var_os(name).map(|value| value.to_string_lossy().into_owned())
 }
 
@@ -34,19 +35,20 @@ pub fn run(policy: &Policy, request: &Request, handoff: &mut Handoff) -> Vec<Gpu
         return Vec::new();
     }
     let (probed, devices) = (gpus::probe(policy), variable("CUDA_VISIBLE_DEVICES"));
-    let failure = probed.as_ref().err().map(|error| format!("{error}. Tell your operators."));
+    let failure = probed.as_ref().err().map(|error| Diagnosis::new(format!("{error}."), "Tell your operators."));
     let Driver { gpus: all, cuda } = probed.unwrap_or_default();
     (handoff.capability, handoff.driver_cuda) = (all.iter().map(|gpu| gpu.capability).min(), cuda);
-    handoff.notes.extend(devices.as_ref().and_then(|devices| visible::ambiguity(&all, devices, &handoff.node)));
+    let ambiguity = devices.as_ref().and_then(|devices| visible::ambiguity(&all, devices, &handoff.node));
+    handoff.notes.extend(ambiguity.map(String::from));
     let mut own = visible::select(&all, devices.as_deref());
 
     if request.gpu_metrics.is_some() {
-        let of_step = allocation::of_step(&all, allocation::VARIABLES.into_iter().find_map(variable).as_deref());
+        let of_step = of_step(&all);
         // One rank stands in for those that are not profiled.
         let of_others = of_step.iter().flatten().filter(|gpu| !own.contains(gpu));
         let stands_in = handoff.unprofiled_here > 0 && handoff.rank == handoff.node_lead;
         own.extend(of_others.filter(|_| stands_in).cloned().collect::<Vec<_>>());
-        let forbidden = (gpu::driver_forbids_metrics() && !nix::unistd::geteuid().is_root()).then(|| ADMIN_ONLY.into());
+        let forbidden = (gpu::driver_forbids_metrics() && !nix::unistd::geteuid().is_root()).then(admin_only);
         match forbidden.or(failure).or_else(|| own.is_empty().then(|| has_none(devices.as_deref()))) {
             Some(obstacle) => handoff.unmet.push(format!("no GPU metrics on {}: {obstacle}", handoff.node)),
             None => choose_for_metrics(&own, of_step.as_deref(), handoff),
@@ -57,26 +59,36 @@ pub fn run(policy: &Policy, request: &Request, handoff: &mut Handoff) -> Vec<Gpu
     own
 }
 
-fn has_none(devices: Option<&str>) -> String {
+/// The step's GPUs, by Slurm's variables.
+pub fn of_step(all: &[Gpu]) -> Option<Vec<Gpu>> {
+    allocation::of_step(all, allocation::VARIABLES.into_iter().find_map(variable).as_deref())
+}
+
+pub fn has_none(devices: Option<&str>) -> Diagnosis {
     let what = devices.map_or("this task has no GPU".into(), |value| {
         format!("CUDA_VISIBLE_DEVICES={} names no GPU of this task", quote(value))
     });
-    format!("{what}. Ask Slurm for one with --gpus.")
+    Diagnosis::new(format!("{what}."), "Ask Slurm for one with --gpus.")
+}
+
+pub fn too_old_for_metrics(gpu: &Gpu) -> Option<Diagnosis> {
+    (gpu.capability < TURING)
+        .then(|| Diagnosis::new("nsys has none for GPUs older than Turing.", "Use a node with newer ones."))
+}
+
+/// Why a step may not have the metrics of this GPU.
+pub fn not_the_steps_alone(gpu: &Gpu, of_step: Option<&[Gpu]>) -> Option<Diagnosis> {
+    if of_step.is_some_and(|of_step| !of_step.contains(gpu)) {
+        return Some(Diagnosis::new("Slurm did not give this step that GPU.", "Leave CUDA_VISIBLE_DEVICES to Slurm."));
+    }
+    allocation::is_shared(gpu)
+        .then(|| Diagnosis::new("that GPU is shared with other jobs.", "Ask Slurm for whole GPUs with --gpus."))
 }
 
 fn choose_for_metrics(own: &[Gpu], of_step: Option<&[Gpu]>, handoff: &mut Handoff) {
-    let obstacle = |gpu: &Gpu| match of_step {
-        _ if gpu.capability < TURING => Some("nsys has none for GPUs older than Turing. Use a node with newer ones."),
-        Some(of_step) if !of_step.contains(gpu) => {
-            Some("Slurm did not give this step that GPU. Leave CUDA_VISIBLE_DEVICES to Slurm.")
-        }
-        _ if allocation::is_shared(gpu) => {
-            Some("that GPU is shared with other jobs. Ask Slurm for whole GPUs with --gpus.")
-        }
-        _ => None,
-    };
+    let obstacle = |gpu: &Gpu| too_old_for_metrics(gpu).or_else(|| not_the_steps_alone(gpu, of_step));
     handoff.metrics_gpus = own.iter().filter(|gpu| obstacle(gpu).is_none()).map(|gpu| gpu.pci.clone()).collect();
     let which = if handoff.metrics_gpus.is_empty() { "" } else { " of some GPUs" };
-    let obstacles: std::collections::BTreeSet<&str> = own.iter().filter_map(obstacle).collect();
+    let obstacles: std::collections::BTreeSet<Diagnosis> = own.iter().filter_map(obstacle).collect();
     handoff.unmet.extend(obstacles.iter().map(|why| format!("no GPU metrics{which} on {}: {why}", handoff.node)));
 }

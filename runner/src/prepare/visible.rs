@@ -1,6 +1,7 @@
 //! Reads `CUDA_VISIBLE_DEVICES` as CUDA does.
 
 use super::gpus::Gpu;
+use crate::diagnosis::Diagnosis;
 
 fn named<'a>(all: &'a [Gpu], name: &str) -> Option<&'a Gpu> {
     if let Ok(index) = name.parse::<usize>() {
@@ -32,7 +33,7 @@ pub fn select(all: &[Gpu], variable: Option<&str>) -> Vec<Gpu> {
 }
 
 /// CUDA counts a MIG instance where NVML and nsys count its GPU, and not in the same order.
-pub fn ambiguity(all: &[Gpu], variable: &str, node: &str) -> Option<String> {
+pub fn ambiguity(all: &[Gpu], variable: &str, node: &str) -> Option<Diagnosis> {
     let is_mixed = [true, false].iter().all(|whole| all.iter().any(|gpu| gpu.instances.is_empty() == *whole));
     let names: Vec<&str> = variable.split(',').map(str::trim).collect();
     let uuid = |name: &&str| match name.parse::<usize>() {
@@ -41,12 +42,12 @@ pub fn ambiguity(all: &[Gpu], variable: &str, node: &str) -> Option<String> {
     };
     let uuids: Vec<String> = names.iter().map_while(uuid).collect();
     (is_mixed && uuids.iter().zip(&names).any(|(uuid, name)| uuid != name)).then(|| {
-        format!(
+        let cause = format!(
             "GPUs with and without MIG are mixed on {node}, so CUDA_VISIBLE_DEVICES={} may name another device for \
-             CUDA than for nsys. Set it to {}.",
-            slurm_nsys_policy::text::clean(variable, 60),
-            uuids.join(",")
-        )
+             CUDA than for nsys.",
+            slurm_nsys_policy::text::clean(variable, 60)
+        );
+        Diagnosis::new(cause, format!("Set it to {}.", uuids.join(",")))
     })
 }
 

@@ -5,7 +5,7 @@ use super::profiler::Profiler;
 use super::record::Record;
 use crate::control::claim;
 use crate::nsys::help::Help;
-use crate::nsys::metrics::{devices_flag, number_of, obstacle};
+use crate::nsys::metrics::{devices_flag, last_words, none_in_this_nsys, number_of, obstacle};
 use crate::nsys::plan::Plan;
 use slurm_nsys_policy::request::GpuMetrics;
 
@@ -15,16 +15,13 @@ pub fn add(wanted: GpuMetrics, job: &Job, help: &Help, profiler: &mut Profiler, 
         return;
     }
     let Some(flag) = devices_flag(help) else {
-        return plan
-            .unmet
-            .push(format!("no GPU metrics on {node}: this nsys has none. Choose another with --nsys-use."));
+        return plan.unmet.push(format!("no GPU metrics on {node}: {}", none_in_this_nsys()));
     };
     let listing = profiler.ask(&["profile", &format!("{flag}=help")], node).unwrap_or_default();
     let offered: Vec<(&String, u32)> = gpus.iter().filter_map(|pci| Some((pci, number_of(&listing, pci)?))).collect();
     // A line about DCGM has given the likely reason already.
     if offered.len() < gpus.len() && job.handoff.reply.no_dcgm.is_none() {
-        let lines: Vec<&str> = listing.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-        let words = lines[lines.len().saturating_sub(gpus.len() + 2)..].join(" ");
+        let words = last_words(&listing, gpus.len());
         let which = if offered.is_empty() { "" } else { " of some GPUs" };
         plan.unmet.push(format!(
             "no GPU metrics{which} on {node}: {}",

@@ -4,7 +4,7 @@
 mod apptainer;
 mod channel;
 mod collect;
-mod environment;
+pub mod environment;
 mod fuse;
 mod injected;
 mod job;
@@ -22,7 +22,7 @@ mod reports;
 mod results;
 mod room;
 mod runner;
-mod scratch;
+pub mod scratch;
 mod shim;
 mod stand_in;
 mod startup;

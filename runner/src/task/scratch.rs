@@ -1,5 +1,6 @@
 //! The private folder in which nsys works, and the processes that work in it.
 
+use crate::diagnosis::Diagnosis;
 use nix::unistd::{Pid, getpid};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -15,6 +16,44 @@ pub const RESULTS: &str = "results";
 const SAVING: &str = "saving";
 const LEAST_ROOM: u64 = 64 << 20;
 
+/// Takes the first of the site's folder, TMPDIR and /tmp that works, and notes those that do not.
+pub fn first_that_works<T>(
+    site: Option<&Path>,
+    node: &str,
+    notes: &mut Vec<String>,
+    attempt: impl Fn(&Path) -> io::Result<T>,
+) -> Result<T, Diagnosis> {
+    let own = env::var_os("TMPDIR").filter(|path| !path.is_empty()).map(PathBuf::from);
+    for base in site.map(Path::to_owned).into_iter().chain(own).chain(["/tmp".into()]) {
+        match attempt(&base) {
+            Ok(scratch) => return Ok(scratch),
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => notes.push(format!(
+                "cannot use {} on {node} for scratch: it has less than {} MiB free.",
+                base.display(),
+                LEAST_ROOM >> 20
+            )),
+            Err(error) => notes.push(format!("cannot use {} on {node} for scratch: {}.", base.display(), error.kind())),
+        }
+    }
+    Err(Diagnosis::new(
+        format!("nsys has no scratch folder on {node}."),
+        "Set TMPDIR to one that you can write, and that has room.",
+    ))
+}
+
+/// Its path without links, if that and its room are fit for nsys.
+pub fn check_base(base: &Path) -> io::Result<PathBuf> {
+    let base = base.canonicalize()?;
+    // nsys expands % in its output's path, and the others have a meaning in LD_PRELOAD.
+    if base.to_str().is_none_or(|text| text.contains(['%', ':', ' ', '$'])) {
+        return Err(io::ErrorKind::InvalidFilename.into());
+    }
+    if free_bytes(&base) < LEAST_ROOM {
+        return Err(io::ErrorKind::StorageFull.into());
+    }
+    Ok(base)
+}
+
 /// Dropping it ends what is left of nsys and removes the folder.
 pub struct Scratch {
     folder: TempDir,
@@ -23,34 +62,12 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    /// Takes the first of the site's folder, TMPDIR and /tmp that works, and notes those that do not.
     pub fn create(site: Option<&Path>, node: &str, notes: &mut Vec<String>) -> Result<Scratch, String> {
-        let own = env::var_os("TMPDIR").filter(|path| !path.is_empty()).map(PathBuf::from);
-        for base in site.map(Path::to_owned).into_iter().chain(own).chain(["/tmp".into()]) {
-            match Scratch::create_in(&base) {
-                Ok(scratch) => return Ok(scratch),
-                Err(error) if error.kind() == io::ErrorKind::StorageFull => notes.push(format!(
-                    "cannot use {} on {node} for scratch: it has less than {} MiB free.",
-                    base.display(),
-                    LEAST_ROOM >> 20
-                )),
-                Err(error) => {
-                    notes.push(format!("cannot use {} on {node} for scratch: {}.", base.display(), error.kind()))
-                }
-            }
-        }
-        Err(format!("nsys has no scratch folder on {node}. Set TMPDIR to one that you can write, and that has room."))
+        Ok(first_that_works(site, node, notes, Scratch::create_in)?)
     }
 
     fn create_in(base: &Path) -> io::Result<Scratch> {
-        let base = base.canonicalize()?;
-        // nsys expands % in its output's path, and the others have a meaning in LD_PRELOAD.
-        if base.to_str().is_none_or(|text| text.contains(['%', ':', ' ', '$'])) {
-            return Err(io::ErrorKind::InvalidFilename.into());
-        }
-        if free_bytes(&base) < LEAST_ROOM {
-            return Err(io::ErrorKind::StorageFull.into());
-        }
+        let base = check_base(base)?;
         let mut builder = tempfile::Builder::new();
         let folder = builder.prefix(PREFIX).permissions(fs::Permissions::from_mode(0o700)).tempdir_in(base)?;
         let scratch = Scratch { folder, strays: Vec::new() };

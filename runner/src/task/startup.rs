@@ -54,7 +54,7 @@ pub fn prepare(job: &Job, request: &Request, policy: &Policy, record: &mut Recor
         return Err(format!("the policy does not allow you to profile on {}. Ask your operators.", job.node));
     }
     let path = install::choose(&request.install, &policy.installs, job.handoff.capability, &job.node)
-        .map_err(|reason| if job.is_in_container() { format!("{reason} {IN_CONTAINER}") } else { reason })?;
+        .map_err(|reason| if job.is_in_container() { format!("{reason} {IN_CONTAINER}") } else { reason.into() })?;
     let mut notes = Vec::new();
     let scratch = Scratch::create(policy.defaults.scratch.as_ref().map(|site| site.path()), &job.node, &mut notes);
     notes.into_iter().for_each(|note| record.warn_once(note));
@@ -62,7 +62,7 @@ pub fn prepare(job: &Job, request: &Request, policy: &Policy, record: &mut Recor
 
     leave_trail(job, request, record, Some(&profiler));
     let help = profiler.probe(&job.node);
-    fit::too_old(&profiler.version, &job.node).into_iter().for_each(|warning| record.warn_once(warning));
+    fit::too_old(&profiler.version, &job.node).into_iter().for_each(|warning| record.warn_once(warning.into()));
     let help = help?;
     if request.capture == Capture::Manual {
         profiler.start_help = Help::parse(&profiler.ask(&["start", "--help"], &job.node)?);
@@ -87,8 +87,10 @@ pub fn prepare(job: &Job, request: &Request, policy: &Policy, record: &mut Recor
             .to_owned()
     });
     let driver = job.handoff.driver_cuda.filter(|_| plan.granted.trace.iter().any(|api| api == Api::CUDA.name()));
-    let age = driver.and_then(|driver| fit::older_than_driver(&profiler.path, &profiler.version, driver, &job.node));
-    let warnings = [secrets, daemon, age, julia::warning(job.program.words())];
+    let age = driver.and_then(|driver| {
+        fit::older_than_driver(fit::newest_cuda(&profiler.path)?, &profiler.version, driver, &job.node)
+    });
+    let warnings = [secrets, daemon, age.map(String::from), julia::warning(job.program.words()).map(String::from)];
     unmet.into_iter().chain(warnings.into_iter().flatten()).for_each(|warning| record.warn_once(warning));
 
     profiler.flags = plan.flags;
