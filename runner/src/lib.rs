@@ -3,6 +3,7 @@
 pub mod cli;
 pub mod control;
 pub mod diagnosis;
+pub mod doctor;
 pub mod leases;
 pub mod manifest;
 pub mod nsys;

@@ -3,7 +3,7 @@
 mod capture;
 mod explain;
 mod leases;
-mod policy;
+pub mod policy;
 
 use crate::control::Order;
 use anyhow::Context;
@@ -14,6 +14,8 @@ use std::process::ExitCode;
 #[derive(Parser)]
 #[command(name = "slurm-nsys", version)]
 enum Command {
+    /// Say what would work on this node, what would not, and the fix; exit 1 if there is a problem
+    Doctor(crate::doctor::Options),
     /// Open a capture on all ranks of a job of yours that runs with --nsys-capture=manual
     Start {
         #[arg(value_name = "JOB[.STEP]")]
@@ -42,6 +44,7 @@ fn libexec() -> anyhow::Result<std::path::PathBuf> {
 
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
+        Command::Doctor(options) => crate::doctor::run(&options),
         Command::Start { target } => capture::run(Order::Start, &target),
         Command::Stop { target } => capture::run(Order::Stop, &target),
         Command::Policy(command) => policy::run(command),

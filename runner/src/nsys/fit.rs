@@ -1,12 +1,29 @@
-//! Whether an nsys is too old for the node.
+//! Whether an nsys fits the node.
 
+use super::help::Help;
 use crate::diagnosis::Diagnosis;
+use slurm_nsys_policy::file::ComputeCapability;
+use slurm_nsys_policy::gpu::TURING;
+use slurm_nsys_policy::text::clean;
 use std::path::Path;
 
 /// The first two numbers of `2023.4.4.54-2344v0` or of `12.4`.
 fn release(text: &str) -> Option<(u32, u32)> {
     let mut numbers = text.split('.').map(str::parse);
     Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+}
+
+/// From the answer to `--version`.
+pub fn version_in(answer: &str) -> String {
+    clean(answer.split_whitespace().last().unwrap_or_default(), 100)
+}
+
+pub fn lacks_a_flag(nsys: &Path, help: &Help, node: &str) -> Option<Diagnosis> {
+    let flag = ["--trace", "--kill", "--session-new"].into_iter().find(|flag| !help.has(flag))?;
+    Some(Diagnosis::new(
+        format!("{} on {node} is not an nsys that we can use: 'profile --help' lists no {flag}.", nsys.display()),
+        "Choose another with --nsys-use.",
+    ))
 }
 
 pub fn is_before(version: &str, year: u32, number: u32) -> bool {
@@ -20,6 +37,19 @@ pub fn too_old(version: &str, node: &str) -> Option<Diagnosis> {
             "Unpack a later one in your home folder, which needs no root, and pass --nsys-use=PATH.",
         )
     })
+}
+
+/// Which releases to choose from, if the `oldest` GPU limits that.
+pub fn last_for(oldest: Option<ComputeCapability>) -> Option<&'static str> {
+    (oldest? < TURING).then_some("These GPUs need a release before 2025.4.")
+}
+
+pub fn too_new(version: &str, oldest: Option<ComputeCapability>, node: &str) -> Option<Diagnosis> {
+    let advice = last_for(oldest).filter(|_| release(version) >= Some((2025, 4)))?;
+    Some(Diagnosis::new(
+        format!("nsys {version} has dropped GPUs older than Turing, which {node} has."),
+        format!("{advice} Choose one with --nsys-use, or ask your operators about min_compute_capability."),
+    ))
 }
 
 /// nsys carries one CUPTI for each CUDA release that it can trace.

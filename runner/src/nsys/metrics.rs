@@ -24,6 +24,7 @@ pub fn last_words(listing: &str, gpus: usize) -> String {
 
 pub const EXPORTER: &str = "dcgm-exporter";
 pub const HOST_ENGINE: &str = "nv-hostengine";
+pub const NO_KNOWN_FIX: &str = "Tell your operators.";
 
 pub fn admin_only() -> Diagnosis {
     Diagnosis::new(
@@ -76,7 +77,7 @@ pub fn explain(words: &str, monitors: &[String]) -> Diagnosis {
             "Wait until it ends, or ask for the node with --exclusive.",
         )
     } else {
-        Diagnosis::new(format!("nsys says \"{}\".", clean(words.trim(), 300)), "Tell your operators.")
+        Diagnosis::new(format!("nsys says \"{}\".", clean(words.trim(), 300)), NO_KNOWN_FIX)
     }
 }
 
