@@ -1,5 +1,6 @@
 //! With real systemd, cgroup v2, the real sysctl and Debian's nvidia-persistenced: see `make vm`.
 
+use crate::doctor::Report;
 use crate::privileged::EVERYTHING;
 use crate::support::{ACQUIRE, GRANT_ALL, GpuNode, Step, gpu, wait_until};
 use nix::sys::signal::Signal;
@@ -96,6 +97,27 @@ fn the_timer_undoes_what_a_killed_helper_left_even_with_the_step_frozen() {
     call.signal(Signal::SIGKILL);
     node.await_unchanged();
     assert_eq!(property(&node, EXPORTER, "ActiveState"), "active");
+}
+
+#[test]
+fn doctor_sees_the_real_timer_and_passes_a_healthy_node() {
+    let node = GpuNode::new(GRANT_ALL);
+    // Under emulation probes run out of time, which is no problem of the node's.
+    Report::of(node.site.sh("slurm-nsys doctor --json")).exits(0);
+    // With no nsys to share the one CPU with, systemctl answers in time sooner or later.
+    let timer = || {
+        let mut report = None;
+        wait_until("systemctl answers in time", || {
+            report.insert(Report::of(node.site.sh("PATH=/usr/bin slurm-nsys doctor --json"))).state("timer")
+                != "unknown"
+        });
+        report.unwrap()
+    };
+    timer().exits(0).has("ok", "timer", "is active");
+    node.site.sh("systemctl stop slurm-nsys-reap.timer").exits(0);
+    let stopped = std::panic::catch_unwind(std::panic::AssertUnwindSafe(timer));
+    node.site.sh("systemctl start slurm-nsys-reap.timer").exits(0);
+    stopped.unwrap().exits(1).begins("problem", "timer", "is inactive");
 }
 
 #[test]

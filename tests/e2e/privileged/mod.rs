@@ -5,6 +5,7 @@ mod benchmark;
 mod broker_life;
 mod callers;
 mod crashes;
+mod doctor;
 mod files;
 mod gpus;
 mod inheritance;
