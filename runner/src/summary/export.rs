@@ -6,6 +6,7 @@ use super::inputs::Capture;
 use super::report_file::{self, Format};
 use super::{children, read};
 use crate::nsys::install;
+use crate::task::scratch::free_bytes;
 use anyhow::anyhow;
 use slurm_nsys_policy::file::{self, Policy};
 use slurm_nsys_policy::request::Use;
@@ -38,7 +39,8 @@ impl Exporter {
         let mut installs = Vec::new();
         if let Some(text) = wanted {
             let wanted = if text.contains('/') { Use::Path(text.into()) } else { Use::Name(text.into()) };
-            installs.push(choose(&wanted, &policy.installs).map_err(|reason| anyhow!(clean(&reason, 1000)))?);
+            installs
+                .push(choose(&wanted, &policy.installs).map_err(|reason| anyhow!(clean(&String::from(reason), 1000)))?);
         } else {
             let listed = policy.installs.chunks(1).filter_map(|one| choose(&Use::FirstThatFits, one).ok());
             for path in listed.chain(install::on_path("nsys")) {
@@ -128,13 +130,9 @@ impl Exporter {
         let mut command = Command::new(nsys);
         command.args(["export", &format!("--type={kind}"), "--output=export.out", "report.nsys-rep"]);
         let ended = children::run(&mut command, folder, &log, self.patience);
-        let is_full = || {
-            nix::sys::statvfs::statvfs(folder)
-                .is_ok_and(|disk| disk.blocks_available().saturating_mul(disk.fragment_size()) < LEAST_ROOM)
-        };
         match ended {
             // nsys does not always notice a full disk.
-            _ if is_full() => Err(scratch_failed(folder, &"it is full")),
+            _ if free_bytes(folder) < LEAST_ROOM => Err(scratch_failed(folder, &"it is full")),
             Ok(Some(status)) if status.success() && output.is_file() => Ok(output),
             Ok(Some(status)) => {
                 let words = complaint(&fs::read(&log).unwrap_or_default()).unwrap_or(status.to_string());

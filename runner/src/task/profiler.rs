@@ -223,15 +223,9 @@ impl Profiler {
     /// Learns the install's version, and gives the flags that it has.
     pub fn probe(&mut self, node: &str) -> Result<Help, String> {
         let version = self.ask(&["--version"], node)?;
-        self.version = clean(version.split_whitespace().last().unwrap_or_default(), 100);
+        self.version = fit::version_in(&version);
         let help = Help::parse(&self.ask(&["profile", "--help"], node)?);
-        if let Some(flag) = ["--trace", "--kill", "--session-new"].into_iter().find(|flag| !help.has(flag)) {
-            return Err(format!(
-                "{} on {node} is not an nsys that we can use: 'profile --help' lists no {flag}. Choose another with --nsys-use.",
-                self.path.display()
-            ));
-        }
-        Ok(help)
+        fit::lacks_a_flag(&self.path, &help, node).map_or(Ok(help), |why| Err(why.into()))
     }
 
     pub fn log(&self) -> String {
