@@ -29,6 +29,8 @@ fn because<E: std::fmt::Display>(what: &str) -> impl FnOnce(E) -> String + '_ {
 
 fn main() -> ExitCode {
     sys::clear_environment();
+    // The name is that of the caller's link, and root's processes are believed to be what they are called.
+    let _ = nix::sys::prctl::set_name(c"helper");
     process::take_over_signals();
     let (status, message) = match cli::parse(std::env::args_os()) {
         None => (2, cli::USAGE.into()),

@@ -5,6 +5,11 @@ use std::io::Write;
 /// The longest line that [`say`] prints, in characters.
 const MAX_LINE: usize = 2000;
 
+/// Whether it is a control character, or breaks or reorders a line.
+pub fn steers_a_terminal(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Escapes control characters, and cuts the text after `limit` characters.
 pub fn clean(text: &str, limit: usize) -> String {
     let mut out = String::new();
@@ -13,8 +18,7 @@ pub fn clean(text: &str, limit: usize) -> String {
             out.push_str("...");
             break;
         }
-        let reorders = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if c.is_control() || reorders {
+        if steers_a_terminal(c) {
             out.extend(c.escape_default());
         } else {
             out.push(c);

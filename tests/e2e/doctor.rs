@@ -140,6 +140,8 @@ fn a_julia_project_with_cuda_jl_5_2_comes_first_in_the_runners_words() {
         .has("problem", "julia.cuda", "[user] Write CUDA.@profile external=true")
         .echoed_by("julia.cuda", user.sh("JULIA_PROJECT=$PWD srun --nsys=nvtx --nsys-sample=none true"));
     doctor(&user, &format!("export JULIA_PROJECT=$PWD; cd /; {DOCTOR}")).begins("problem", "julia.cuda", "5.2.0");
+    let as_root = Report::settled(|| user.as_root(&format!("cd {}; {DOCTOR}", user.folder.display())));
+    assert_eq!(as_root.exits(0).state("julia.cuda"), "");
     manifest("5.3.2");
     doctor(&user, DOCTOR).exits(0).has("ok", "julia.cuda", "CUDA.jl 5.3.2");
 }
@@ -263,6 +265,9 @@ fn scratch_that_cannot_be_used_or_has_little_room_is_named() {
     with_tmp("size=200m").exits(0).begins("warning", "scratch", "/tmp has only");
     with_tmp("size=10m").begins("problem", "scratch", "less than 64 MiB free");
     with_tmp("size=2g,mode=755").begins("problem", "scratch", "permission denied").has("ok", "nsys.found", "version");
+    let closed =
+        format!("mkdir -p -m 755 /var/tmp/closed; unshare -u sh -c 'hostname n1; TMPDIR=/var/tmp/closed {DOCTOR}'");
+    Report::settled(|| user.as_root(&closed)).has("warning", "scratch", "closed on n1 for scratch: permission denied");
 }
 
 #[test]

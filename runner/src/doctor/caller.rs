@@ -4,7 +4,8 @@ use nix::unistd::geteuid;
 use slurm_nsys_policy::decision::Subject;
 use slurm_nsys_policy::trust::{self, Untrusted};
 use std::env;
-use std::path::Path;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const ROOTS_PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
@@ -36,15 +37,17 @@ impl Caller {
     }
 
     /// Root uses no program, library or configuration that anyone else could have changed.
-    pub fn may_use(&self, path: &Path) -> Result<(), Untrusted> {
-        if self.is_root { trust::check_program(path).map(drop) } else { Ok(()) }
+    /// It must use the path that it gets back: a link in /proc can lead elsewhere than it says.
+    pub fn may_use(&self, path: &Path) -> Result<PathBuf, Untrusted> {
+        if self.is_root { trust::check_program(path) } else { Ok(path.into()) }
     }
 
     /// Root's environment and folder may be a user's, as under `sudo -E`, so its programs get neither.
     pub fn command(&self, program: &Path) -> Result<Command, String> {
-        self.may_use(program).map_err(|flaw| format!("root does not run {}, since {flaw}", program.display()))?;
-        let mut command = Command::new(program);
-        command.env_clear();
+        let checked =
+            self.may_use(program).map_err(|flaw| format!("root does not run {}, since {flaw}", program.display()))?;
+        let mut command = Command::new(checked);
+        command.arg0(program).env_clear();
         match self.is_root {
             true => command.env("PATH", ROOTS_PATH).current_dir("/"),
             false => command.envs(KEPT.iter().filter_map(|name| Some((name, env::var_os(name)?)))),

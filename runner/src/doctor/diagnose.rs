@@ -56,7 +56,7 @@ fn of_a_job(context: &Context, facts: &Facts, standing: &Standing) -> Vec<Findin
     }
     let able = nsys.and_then(nsys::Nsys::widest_sample).unwrap_or(Sample::System);
     all.push(perf::Perf { node, level: facts.level, able, standing }.finding(facts.runs_jobs));
-    all.push(gpus::driver(&facts.survey, node));
+    all.push(gpus::driver(&facts.survey, node, facts.runs_jobs));
     if let Some(gpus) = gpus {
         all.extend(gpus::visible(gpus, node));
         all.extend(gpus::persistence(gpus, standing, context.on_offer.persistenced, node));

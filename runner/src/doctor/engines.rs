@@ -30,7 +30,7 @@ pub fn gather(has_dcgmi: bool) -> Engines {
     let engine = |pid| {
         let status = of_process(pid, "status");
         // Only root's can hold the counters.
-        let name = name_if_roots(&status)?;
+        let name = name_if_roots(pid, &status)?;
         let profiles = of_process(pid, "maps").contains("/libdcgmmoduleprofiling.so");
         let embeds = name == EXPORTER && !is_remote(&of_process(pid, "cmdline"), &of_process(pid, "environ"));
         let is_in_a_container = status.lines().any(|line| line.starts_with("NSpid:") && line.split('\t').count() > 2);

@@ -62,14 +62,15 @@ pub fn examine(context: &'static Context) -> Facts {
     });
     let leases = clock.probe("/run", leases::check);
     let scratch = clock.probe("the scratch folder", || scratch::check(context));
-    let julia = clock.probe("the Julia project's file system", julia::check);
+    // Root's folder and variables may be a user's, whose project is no matter of the node's health.
+    let julia = clock.probe("the Julia project's file system", || if caller.is_root { None } else { julia::check() });
     let sudo = clock.probe("/proc", || sudo::check(caller));
 
     let conf = flat(conf.get());
     // A dynamic node is in no file, but it has a slurmd. So may a login node, which has no GPU.
-    let is_slurmd = |pid| files::name_if_roots(&files::of_process(pid, "status")) == Some("slurmd");
+    let is_slurmd = |pid| files::name_if_roots(pid, &files::of_process(pid, "status")) == Some("slurmd");
     let has_slurmd = || crate::task::scratch::pids_in("/proc").into_iter().any(is_slurmd);
-    let is_listed = conf.as_ref().is_ok_and(|conf| conf.lists_node(&caller.subject.host));
+    let is_listed = conf.as_ref().is_ok_and(|conf| conf.sends_jobs_to(&caller.subject.host));
     Facts {
         runs_jobs: caller.is_in_step || is_listed || (gpu::has_driver() && has_slurmd()),
         conf,

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 const MAX_SIZE: u64 = 16 << 20;
@@ -34,9 +34,11 @@ pub fn status_field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
     status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next())
 }
 
-/// Its name, if it is root's. Any user can give a process any name, and must not sway a health check with that.
-pub fn name_if_roots(status: &str) -> Option<&str> {
-    status_field(status, "Name").filter(|_| status_field(status, "Uid") == Some("0"))
+/// Its name, if root started it. Any user can give a process any name, and must not sway a health check with that.
+/// A setuid program can take root's ids under the name of a user's link. Only root can see which file runs.
+pub fn name_if_roots(pid: impl std::fmt::Display, status: &str) -> Option<&str> {
+    let is_setuid = || fs::metadata(format!("/proc/{pid}/exe")).is_ok_and(|file| file.mode() & libc::S_ISUID != 0);
+    status_field(status, "Name").filter(|_| status_field(status, "Uid") == Some("0") && !is_setuid())
 }
 
 /// The paths that a pattern of the shell names, sorted. A part with no wildcard need not exist.

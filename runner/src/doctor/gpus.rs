@@ -34,12 +34,14 @@ pub enum Survey {
     Found(Gpus),
 }
 
+/// Users' jobs load that library all the same.
+const DISTRUST: &str = "root does not load";
+
 /// In a process of its own, as NVML can hang or crash. It takes no path from its caller, who may be using sudo.
 pub fn list() -> Result<Driver, String> {
     let policy = grants::read_policy().ok().flatten().unwrap_or_default();
     if let Some(library) = policy.nvml_library().filter(|_| nix::unistd::geteuid().is_root()) {
-        trust::check_program(&library)
-            .map_err(|flaw| format!("root does not load {}, since {flaw}", library.display()))?;
+        trust::check_program(&library).map_err(|flaw| format!("{DISTRUST} {}, since {flaw}", library.display()))?;
     }
     gpus::probe(&policy)
 }
@@ -76,7 +78,7 @@ impl Gpus {
     }
 }
 
-pub fn driver(survey: &Answer<Survey>, node: &str) -> Finding {
+pub fn driver(survey: &Answer<Survey>, node: &str, runs_jobs: bool) -> Finding {
     let check = Check::GpuDriver;
     let gpus = match survey {
         Ok(Survey::Found(gpus)) => gpus,
@@ -84,8 +86,9 @@ pub fn driver(survey: &Answer<Survey>, node: &str) -> Finding {
             return check.is(State::Note, format!("{node} has no NVIDIA driver, so no CUDA is traced here"));
         }
         Ok(Survey::Failed(error)) => {
+            let state = if error.starts_with(DISTRUST) { State::Unknown } else { State::problem_if(runs_jobs) };
             return check
-                .is(State::Problem, format!("the GPUs of {node} cannot be listed: {error}."))
+                .is(state, format!("the GPUs of {node} cannot be listed: {error}."))
                 .fix(Who::Operator, "See whether nvidia-smi works, and which library the policy's [nvml] names.");
         }
         Err(why) => {

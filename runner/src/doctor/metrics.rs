@@ -134,6 +134,10 @@ impl Metrics<'_> {
     }
 
     fn host_engine(&self, engine: &Engine, has_dcgmi: bool) -> Finding {
+        let is_stopped = engine.unit.is_some() && self.is_stopped_by_policy(engine);
+        if is_stopped && !has_dcgmi {
+            return self.by_lease(Check::DcgmEngine, engine, "stopped");
+        }
         if self.is_promised && !has_dcgmi {
             return Check::DcgmEngine
                 .is(State::Problem, format!("{} runs, and cannot be paused, as dcgmi is missing.", engine.name))

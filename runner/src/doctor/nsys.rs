@@ -164,7 +164,7 @@ pub fn findings(nsys: &Nsys, context: &Context, gpus: Option<&Gpus>, runs_jobs: 
 
 fn judge(install: &Install, node: &str, gpus: Option<&Gpus>) -> Vec<Finding> {
     let failed = |failure: &Failure| match failure {
-        Failure::TimedOut(why) => Check::NsysFound.unanswered(why),
+        Failure::Unanswered(why) => Check::NsysFound.unanswered(why),
         Failure::Failed(why) => Check::NsysFound
             .is(State::Problem, format!("{why}."))
             .fix(Who::User, "Choose another nsys with --nsys-use."),

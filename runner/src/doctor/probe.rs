@@ -66,12 +66,13 @@ pub struct Output {
 
 #[derive(Clone, Debug)]
 pub enum Failure {
-    TimedOut(String),
+    /// It took too long, or the node had no room for another process.
+    Unanswered(String),
     Failed(String),
 }
 
 impl From<Failure> for String {
-    fn from((Failure::TimedOut(why) | Failure::Failed(why)): Failure) -> String {
+    fn from((Failure::Unanswered(why) | Failure::Failed(why)): Failure) -> String {
         why
     }
 }
@@ -114,8 +115,13 @@ impl Clock {
     pub fn run(self, command: &mut Command) -> Result<Output, Failure> {
         let name = name_of(command);
         let is_late = || self.0.elapsed() >= FOR_PROGRAMS;
-        let late = || Failure::TimedOut(timed_out(&name, FOR_PROGRAMS));
-        let failed = |error: io::Error| Failure::Failed(format!("{name} could not be started: {error}"));
+        let late = || Failure::Unanswered(timed_out(&name, FOR_PROGRAMS));
+        let failed = |error: io::Error| {
+            let is_busy =
+                matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE));
+            let failure = if is_busy { Failure::Unanswered } else { Failure::Failed };
+            failure(format!("{name} could not be started: {error}"))
+        };
         if is_late() {
             return Err(late());
         }

@@ -6,6 +6,7 @@ use crate::diagnosis::Diagnosis;
 use crate::task::scratch::{check_base, first_that_works, free_bytes};
 use nix::unistd::{AccessFlags, access};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// Raw events are many times larger than their report.
@@ -15,6 +16,10 @@ pub fn check(context: &Context) -> Finding {
     let look = |base: &Path| -> io::Result<(PathBuf, u64)> {
         let base = check_base(base)?;
         access(&base.join("."), AccessFlags::W_OK | AccessFlags::X_OK)?;
+        // Root can write anywhere. What counts is whether users can, if only by their group.
+        if context.caller.is_root && base.metadata()?.mode() & 0o022 == 0 {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
         Ok((base.clone(), free_bytes(&base)))
     };
     let (site, mut notes) = (context.policy.defaults.scratch.as_ref().map(|site| site.path()), Vec::new());

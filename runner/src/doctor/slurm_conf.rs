@@ -24,7 +24,7 @@ pub struct Conf {
 /// The file that SLURM_CONF or the policy names. It says where Slurm's commands load their plugins from.
 pub fn named(caller: &Caller, policy: &Policy) -> Option<PathBuf> {
     let own = env::var_os("SLURM_CONF").filter(|path| !path.is_empty()).and_then(|path| std::path::absolute(path).ok());
-    own.filter(|path| caller.may_use(path).is_ok()).or_else(|| Some(policy.slurm.conf.as_ref()?.path().into()))
+    own.and_then(|path| caller.may_use(&path).ok()).or_else(|| Some(policy.slurm.conf.as_ref()?.path().into()))
 }
 
 /// A Slurm that was built with its own prefix keeps the file there, so `squeue` shows the way.
@@ -87,10 +87,16 @@ impl Settings {
 }
 
 impl Conf {
-    pub fn lists_node(&self, host: &str) -> bool {
-        let lists = self.slurm.all("NodeName").chain(self.slurm.all("NodeHostname"));
-        let mut patterns = lists.filter_map(|list| NodePattern::try_from(list.to_owned()).ok());
-        patterns.any(|nodes| nodes.matches(host) || nodes.matches(host.split('.').next().unwrap_or_default()))
+    /// A configless login node is often a node of no partition. In doubt, a node is in one.
+    pub fn sends_jobs_to(&self, host: &str) -> bool {
+        let names_host = |key| {
+            let mut patterns = self.slurm.all(key).filter_map(|list| NodePattern::try_from(list.to_owned()).ok());
+            patterns.any(|nodes| nodes.matches(host) || nodes.matches(host.split('.').next().unwrap_or_default()))
+        };
+        let is_in_a_partition = names_host("Nodes")
+            || self.slurm.all("Nodes").any(|list| list.eq_ignore_ascii_case("ALL"))
+            || self.slurm.get("NodeSet").is_some();
+        names_host("NodeHostname") || (names_host("NodeName") && is_in_a_partition)
     }
 
     pub fn plugstack(&self) -> PathBuf {
@@ -108,6 +114,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_node_of_no_partition_runs_no_jobs() {
+        for (nodes, expected) in [("a,n[1-2]", [true, false]), ("ALL", [true, true])] {
+            let slurm = Settings::of(&format!("NodeName=n[1-2],login\nPartitionName=p Nodes={nodes}"));
+            let conf = Conf { slurm, ..Conf::default() };
+            assert_eq!(["n2", "login"].map(|host| conf.sends_jobs_to(host)), expected);
+        }
+    }
+
+    #[test]
     fn includes_comments_continuations_and_crlf_are_read_as_slurm_does() {
         let folder = tempfile::tempdir().unwrap();
         let write = |name, text| std::fs::write(folder.path().join(name), text).unwrap();
@@ -118,7 +133,7 @@ mod tests {
         write("a.conf", "killwait = 2\nNodeName=x CPUs=2 \\\n NodeHostname=gpu[01-04]\nInclude a.conf\n");
         let conf = find(Some(folder.path().join("slurm.conf")), None).unwrap();
         assert_eq!((conf.slurm.get("KillWait"), conf.tracking()), (Some("2"), "cgroup"));
-        assert_eq!(["gpu03.example", "gpu05"].map(|host| conf.lists_node(host)), [true, false]);
+        assert_eq!(["gpu03.example", "gpu05"].map(|host| conf.sends_jobs_to(host)), [true, false]);
         assert_eq!(conf.plugstack(), folder.path().join("plugstack.conf"));
     }
 }

@@ -30,7 +30,7 @@ pub fn project(julia: &[String]) -> Option<PathBuf> {
 fn newest(folder: &Path, starts: &[&str]) -> Option<PathBuf> {
     let is_wanted = |entry: &fs::DirEntry| {
         let name = entry.file_name().to_string_lossy().into_owned();
-        let is_current = name.ends_with(".toml") || entry.path().is_dir();
+        let is_current = name.ends_with(".toml") || (name.starts_with("v1.") && entry.path().is_dir());
         is_current && starts.iter().any(|start| name.trim_start_matches("Julia").starts_with(start))
     };
     let entries = fs::read_dir(folder).ok()?.flatten().filter(is_wanted);
@@ -63,8 +63,8 @@ pub fn warning(command: &[OsString]) -> Option<Diagnosis> {
 
 /// The project's manifest, and the release of CUDA.jl in it.
 pub fn cuda_of(project: &Path) -> Option<(PathBuf, Vec<u32>)> {
-    let manifest =
-        newest(project, &["Manifest"]).filter(|file| file.metadata().is_ok_and(|file| file.len() <= MAX_MANIFEST))?;
+    let manifest = newest(project, &["Manifest"])
+        .filter(|file| file.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_MANIFEST))?;
     let release = cuda_release(&fs::read_to_string(&manifest).ok()?)?;
     Some((manifest, release))
 }

@@ -35,9 +35,10 @@ impl Key {
 }
 
 impl Cache {
-    /// In the first of the site's folder, TMPDIR and /tmp that works.
+    /// In the first of TMPDIR, the site's folder and /tmp that works.
     pub fn open(site: Option<&Path>) -> Result<Cache, String> {
-        let mut bases = site.map(Path::to_owned).into_iter().chain([std::env::temp_dir(), "/tmp".into()]);
+        let own = std::env::var_os("TMPDIR").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let mut bases = own.into_iter().chain(site.map(Path::to_owned)).chain(["/tmp".into()]);
         let cache = bases.find_map(|base| Cache::open_in(&base).ok());
         cache.ok_or_else(|| "there is no scratch folder to export into. Set TMPDIR to one that you can write.".into())
     }

@@ -13,6 +13,9 @@ use std::path::{Path, PathBuf};
 
 const MAX_MANIFEST: u64 = 16 << 20;
 
+/// What can stand ahead of the last ending of a capture's file.
+const MIDDLES: [&str; 3] = ["export", "stats", "nsys-rep"];
+
 /// One window of one rank. It has at least one of the files.
 #[derive(Debug, Default)]
 pub struct Capture {
@@ -68,7 +71,7 @@ fn ending(path: &Path) -> String {
 fn manifest_paths(file: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let is_ours = |path: &PathBuf| {
         let middle = ending(path);
-        middle.parse::<u32>().is_ok() || ["export", "stats", "nsys-rep"].contains(&middle.as_str())
+        middle.parse::<u32>().is_ok() || MIDDLES.contains(&middle.as_str())
     };
     let stems = std::iter::successors(Some(file.to_owned()), move |path| Some(path.with_extension("")).filter(is_ours));
     stems.map(|stem| stem.with_extension("json"))
@@ -128,12 +131,16 @@ fn add_file(captures: &mut BTreeMap<PathBuf, Capture>, file: &Path) {
         "nsys-rep" | "qdrep" => false,
         _ => report_file::format(file) == Some(Format::Sqlite),
     };
-    for key in [file.with_extension(""), file.into()] {
-        let capture = captures.entry(key).or_default();
-        let place = if is_database { &mut capture.database } else { &mut capture.report };
-        if place.is_none() {
-            return *place = Some(file.into());
-        }
+    // `x.qdrep`, `x.nsys-rep`, `x.sqlite` and `x.nsys-rep.sqlite` are one capture.
+    let is_known = ["nsys-rep", "qdrep", "sqlite", "db"].contains(&&*ending(file));
+    let mut key = if is_known { file.with_extension("") } else { file.into() };
+    if MIDDLES.contains(&&*ending(&key)) {
+        key.set_extension("");
+    }
+    let capture = captures.entry(key).or_default();
+    let place = if is_database { &mut capture.database } else { &mut capture.report };
+    if place.is_none() || ["nsys-rep", "sqlite"].contains(&&*ending(file)) {
+        *place = Some(file.into());
     }
 }
 
@@ -156,6 +163,7 @@ fn ranks_in(folder: &Folder) -> Vec<Input> {
         match &*ending(file) {
             // `summary DIR/*` also names a rank's other files.
             "json" | "log" | "txt" | "qdstrm" | "partial" if owner(file).is_some() => {}
+            "html" | "csv" | "json" | "txt" if folder.files.len() > 1 => {}
             "qdstrm" if folder.files.contains(&file.with_extension("nsys-rep")) => {}
             "qdstrm" => {
                 others.push(Input { label: name(file), trouble: Some(absent::raw(&shown(file))), ..Input::default() })

@@ -1,6 +1,6 @@
 //! Joins the digests of all ranks into the summary. The order in which they come does not show in it.
 
-use super::digest::{Digest, Kind, Stat};
+use super::digest::{Digest, Kind, OTHERS, Stat};
 use super::inputs::{Capture, Found, Input};
 use super::model::{Cell, FORMAT_VERSION, Measure, Rank, Row, Slowest, Spread, State, Summary, Table, Warning};
 use super::{empty, warnings};
@@ -8,6 +8,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// Even `true` gets some 10 CPU samples, while the shim and the libraries of nsys load.
 const SAMPLES_OF_A_START: u64 = 50;
+
+/// In one table. Each rank may have names of its own, such as `rank 3 step 9`.
+const NAMES_OF_ALL_RANKS: usize = 400_000;
+const NAMES_OF_ANY_RANK: usize = 4000;
 
 /// What a rank's captures say beside their figures.
 #[derive(Default)]
@@ -30,6 +34,18 @@ pub struct Merger<'a> {
     found: &'a Found,
     ranks: Vec<(Rank, Notes)>,
     tables: BTreeMap<Kind, HashMap<String, Vec<Cell>>>,
+}
+
+/// Whether there were more than `most`.
+fn keep_largest(rows: &mut Vec<(String, Stat)>, most: usize) -> bool {
+    if rows.len() <= most {
+        return false;
+    }
+    rows.sort_unstable_by(|a, b| b.1.total.cmp(&a.1.total).then_with(|| a.0.cmp(&b.0)));
+    let mut rest = Stat::default();
+    rows.drain(most..).for_each(|(_, stat)| rest.add(stat));
+    rows.push((OTHERS.into(), rest));
+    true
 }
 
 fn add_to(sum: &mut Option<i64>, value: Option<i64>) {
@@ -79,8 +95,12 @@ impl<'a> Merger<'a> {
         notes.diagnostics.extend(digest.diagnostics.into_iter().flatten());
         notes.caveats.extend(digest.caveats);
         notes.other_events.extend(digest.other_events);
-        for (kind, rows) in digest.tables {
+        for (kind, mut rows) in digest.tables {
             notes.recorded.insert(kind);
+            let most = (NAMES_OF_ALL_RANKS / self.found.ranks.len()).max(NAMES_OF_ANY_RANK);
+            notes.caveats.extend(keep_largest(&mut rows, most).then(|| {
+                format!("{}: beyond a rank's top {most} names, the rest are summed as {OTHERS}.", kind.title())
+            }));
             let table = self.tables.entry(kind).or_default();
             for (name, stat) in rows {
                 add_to(&mut rank.mpi_ns, (kind == Kind::Mpi).then_some(stat.total));
@@ -97,9 +117,10 @@ impl<'a> Merger<'a> {
     pub fn finish(self) -> Summary {
         let (mut ranks, mut warnings, mut gists) = (Vec::new(), Vec::<Warning>::new(), HashMap::new());
         let has_gpu_work = self.ranks.iter().any(|(rank, _)| rank.gpu_busy_ns.is_some());
+        let has_mpi = self.ranks.iter().any(|(rank, _)| rank.mpi_ns.is_some());
         for (index, ((mut rank, notes), input)) in self.ranks.into_iter().zip(&self.found.ranks).enumerate() {
             for text in judge(&mut rank, notes, input) {
-                let at = *gists.entry(warnings::gist(&text, rank.node.as_deref())).or_insert_with(|| {
+                let at = *gists.entry(warnings::gist(&text, &rank)).or_insert_with(|| {
                     warnings.push(Warning { text, rank_indexes: Vec::new() });
                     warnings.len() - 1
                 });
@@ -107,6 +128,7 @@ impl<'a> Merger<'a> {
                 warnings[at].rank_indexes.dedup();
             }
             add_to(&mut rank.gpu_busy_ns, (has_gpu_work && rank.counted).then_some(0));
+            add_to(&mut rank.mpi_ns, (has_mpi && rank.counted).then_some(0));
             ranks.push(rank);
         }
         let (title, absent) = (self.found.title.clone(), self.found.absent.clone());
@@ -172,4 +194,41 @@ fn table(kind: Kind, names: HashMap<String, Vec<Cell>>, ranks: usize) -> Table {
     let mut rows: Vec<Row> = names.into_iter().filter_map(row).collect();
     rows.sort_unstable_by(|a, b| b.all.total.cmp(&a.all.total).then_with(|| a.name.cmp(&b.name)));
     Table { id: kind, title: kind.title(), unit: kind.unit(), rows }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn merged(ranks: usize, digest: impl Fn(usize) -> Digest) -> Summary {
+        let inputs = (0..ranks).map(|rank| Input { label: rank.to_string(), ..Input::default() });
+        let found = Found { title: String::new(), ranks: inputs.collect(), absent: Vec::new() };
+        let mut merger = Merger::new(&found);
+        (0..ranks).rev().for_each(|rank| merger.add(rank, &Capture::default(), Ok(digest(rank))));
+        merger.finish()
+    }
+
+    #[test]
+    fn a_rank_that_never_waits_in_mpi_is_the_slowest() {
+        let waits =
+            |rank: usize| (rank < 2).then(|| (Kind::Mpi, vec![("MPI_Wait".into(), Stat::one(9 - rank as i64, 0))]));
+        let summary = merged(3, |rank| Digest {
+            elapsed: Some(10),
+            tables: waits(rank).into_iter().collect(),
+            ..Digest::default()
+        });
+        let slowest = summary.slowest.unwrap();
+        assert_eq!((slowest.by, &*slowest.label, slowest.spread.max), (Measure::OutsideMpi, "2", 10));
+    }
+
+    #[test]
+    fn with_many_ranks_the_smallest_names_of_each_are_summed() {
+        let rows = |rank| {
+            Vec::from_iter((1..=if rank == 0 { 4002 } else { 1 }).map(|size| (format!("n{size}"), Stat::one(size, 0))))
+        };
+        let summary = merged(200, |rank| Digest { tables: [(Kind::Nvtx, rows(rank))].into(), ..Digest::default() });
+        let total = |name| summary.tables[0].rows.iter().find(|row| row.name == name).map(|row| row.all.total);
+        assert_eq!(["n4002", "n3", "n2", OTHERS].map(total), [Some(4002), Some(3), None, Some(3)]);
+        assert!(summary.warnings.iter().any(|warning| warning.text.contains("top 4000 names")));
+    }
 }

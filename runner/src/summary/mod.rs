@@ -69,7 +69,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 
     let mut out = BufWriter::new(io::stdout().lock());
     let printed = if arguments.json {
-        serde_json::to_writer(&mut out, &summary).map_err(io::Error::from).and_then(|()| writeln!(out))
+        show::json::write(&mut out, &summary)
     } else if arguments.csv {
         show::csv::write(&mut out, &summary)
     } else {

@@ -1,12 +1,14 @@
 //! Puts the warnings of nsys into plain words, and finds those of different ranks that say the same.
 
 use super::digest::Kind;
+use super::model::Rank;
 use std::collections::BTreeSet;
 
 pub const OLD_NSYS: &str =
     "nsys is older than the CUDA driver, so kernels may be missing. Choose a later one with --nsys-use.";
 pub const TWO_PROFILERS: &str = "another profiler inside the program, such as that of CUDA.jl or PyTorch, kept nsys from \
     tracing CUDA. Switch it off; in Julia, write CUDA.@profile external=true.";
+const QUOTED: &str = "nsys says: ";
 const NO_SAMPLES: &str =
     "nsys could not sample the CPU. 'srun slurm-nsys doctor' tells which --nsys-sample would work.";
 pub const NO_CUDA: &str = "CUDA was traced, but none was recorded. Either the program used no GPU, or it did so in a \
@@ -64,13 +66,18 @@ pub fn in_plain_words(diagnostic: &str, recorded: &BTreeSet<Kind>) -> Option<Str
     let is_belied = (plain == Some(NO_CUDA) && recorded.iter().any(|kind| kind.is_cuda()))
         || (diagnostic.starts_with("No NVTX events") && (has(Kind::Nvtx) || has(Kind::Mpi)))
         || (diagnostic.starts_with("No OS runtime") && has(Kind::OsCalls));
-    (!is_belied).then(|| plain.map_or_else(|| format!("nsys says: {diagnostic}"), Into::into))
+    (!is_belied).then(|| plain.map_or_else(|| format!("{QUOTED}{diagnostic}"), Into::into))
 }
 
-/// The same for two texts that differ only in their node and their numbers.
-pub fn gist(text: &str, node: Option<&str>) -> String {
-    let text = node.map_or(text.into(), |node| text.replace(&format!("on {node}"), "on"));
-    text.chars().filter(|c| !c.is_ascii_digit()).collect()
+/// The same for the texts of two ranks that differ only in their nodes and the names of their files.
+/// In a text of nsys numbers do not count either, as they are counts of events and ids of processes.
+pub fn gist(text: &str, rank: &Rank) -> String {
+    let text = rank.node.as_ref().map_or(text.into(), |node| text.replace(&format!("on {node}"), "on"));
+    let mut text = rank.rank.map_or(text.clone(), |number| text.replace(&format!("rank{number:04}"), "rank"));
+    if text.starts_with(QUOTED) {
+        text.retain(|c| !c.is_ascii_digit());
+    }
+    text
 }
 
 #[cfg(test)]
@@ -86,8 +93,15 @@ mod tests {
     }
 
     #[test]
-    fn node_and_numbers_do_not_make_a_warning_new() {
-        assert_eq!(gist("lost 12 on left.", Some("left")), gist("lost 7 on right.", Some("right")));
-        assert_ne!(gist("lost 12 on left.", Some("left")), gist("kept 12 on left.", Some("left")));
+    fn texts_of_two_ranks_say_the_same_unless_a_number_of_ours_differs() {
+        let rank = |number, node: &str| Rank { rank: Some(number), node: Some(node.into()), ..Rank::default() };
+        let cases = [
+            ("see rank0003.log on left.", "see rank0012.log on right.", true),
+            ("nsys says: lost 12.", "nsys says: lost 7.", true),
+            ("exited with status 1.", "exited with status 137.", false),
+        ];
+        for (first, second, is_same) in cases {
+            assert_eq!(gist(first, &rank(3, "left")) == gist(second, &rank(12, "right")), is_same, "{first}");
+        }
     }
 }

@@ -62,7 +62,9 @@ pub fn prepare(job: &Job, request: &Request, policy: &Policy, record: &mut Recor
 
     leave_trail(job, request, record, Some(&profiler));
     let help = profiler.probe(&job.node);
-    fit::too_old(&profiler.version, &job.node).into_iter().for_each(|warning| record.warn_once(warning.into()));
+    let misfit = fit::too_old(&profiler.version, &job.node)
+        .or_else(|| fit::too_new(&profiler.version, job.handoff.capability, &job.node));
+    misfit.into_iter().for_each(|warning| record.warn_once(warning.into()));
     let help = help?;
     if request.capture == Capture::Manual {
         profiler.start_help = Help::parse(&profiler.ask(&["start", "--help"], &job.node)?);

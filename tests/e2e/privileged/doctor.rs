@@ -102,6 +102,18 @@ fn a100s_that_are_not_supported_get_the_exporter_first_though_dcgm_is_stopped() 
 }
 
 #[test]
+fn a_setuid_program_under_an_engines_name_does_not_fail_the_health_check() {
+    let node = with_timer("version = 1\n[dcgm]\ndcgmi = '/none'\n[[rule]]\ndcgm_pause = 'always'");
+    let engine = Daemon::start(&node, "nv-hostengine", &[]);
+    as_operator(&node).exits(1).begins("problem", "dcgm.engine", "dcgmi is missing");
+    node.site.sh("chmod 4700 /var/tmp/doctor/nv-hostengine").exits(0);
+    let report = as_operator(&node);
+    drop(engine);
+    node.site.sh("rm /var/tmp/doctor/nv-hostengine").exits(0);
+    report.exits(0).has("ok", "dcgm.engine", "does not run");
+}
+
+#[test]
 fn nsys_2020_3_on_a_v100_node_comes_first_with_a_fix_that_needs_no_root() {
     let node = with_timer("version = 1");
     node.set("model", "v100");
@@ -116,7 +128,9 @@ fn nsys_2020_3_on_a_v100_node_comes_first_with_a_fix_that_needs_no_root() {
         .has("problem", "nsys.version", "a release before 2025.4")
         .has("note", "gpu.persistence", "but profiles work")
         .has("note", "gpu.metrics", "older than Turing");
-    with("[ $1 = --version ] && echo version 2025.4.1 && exit").begins("problem", "nsys.version", "has dropped GPUs");
+    let too_new = with("[ $1 = --version ] && echo version 2025.4.1 && exit");
+    let run = node.user.sh(&format!("{WRAPPED} srun -w n1 --nsys=nvtx --nsys-sample=none --nsys-gpu-metrics true"));
+    too_new.begins("problem", "nsys.version", "has dropped GPUs").echoed_by("nsys.version", run);
 }
 
 #[test]
@@ -282,7 +296,7 @@ fn root_does_not_load_an_nvml_that_a_user_can_change_or_pass_it_any_variable() {
     node.user.sh("cp -L /usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1 nvml.so").exits(0);
     node.site.write(POLICY, format!("version = 1\nnvml.library = '{}/nvml.so'", node.user.folder.display()));
     node.set("calls", "");
-    as_operator(&node).begins("problem", "gpu.driver", "root does not load");
+    as_operator(&node).exits(0).has("unknown", "gpu.driver", "root does not load");
     assert_eq!(node.calls("nvml"), 0);
     doctor(&node.user, IN_JOB).has("ok", "gpu.driver", "8 GPUs");
 }

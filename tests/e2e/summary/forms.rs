@@ -15,7 +15,7 @@ fn records(user: &User, paths: &str) -> Vec<Value> {
 fn a_name_from_a_report_stays_text() {
     let user = User::new();
     user.build_ranges();
-    user.sh(&format!(r#"srun {QUIET} --nsys-output=out ./ranges 1 $'=1+1,"\e[2J\n</script>\xff'"#)).exits(0);
+    user.sh(&format!(r#"srun {QUIET} --nsys-output=out ./ranges 1 $'=1+1,"\e[2J\n</script>\xff\xc2\x9b'"#)).exits(0);
     let escaped = "=1+1,\"\\u{1b}[2J\\n</script>";
     let screen = summary(&user, "out --html page.html").exits(0);
     shows(&screen, &[escaped]);
@@ -24,7 +24,8 @@ fn a_name_from_a_report_stays_text() {
     assert!(
         records(&user, "out").iter().any(|record| record["name"].as_str().unwrap().starts_with(&format!("'{escaped}")))
     );
-    assert!(json(&user, "out", 0).to_string().contains(r#"=1+1,\"\u001b[2J\n</script>"#));
+    let raw = summary(&user, "out --json").exits(0);
+    assert!(raw.stdout.contains(r#"=1+1,\"\u001b[2J\n</script>"#) && raw.stdout.contains(r#"\u009b""#), "{raw}");
 }
 
 #[test]

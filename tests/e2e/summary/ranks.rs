@@ -70,7 +70,7 @@ fn the_windows_of_a_rank_add_up_and_steps_in_one_folder_stay_apart() {
 #[test]
 fn no_way_of_naming_a_report_counts_it_twice() {
     let user = profiled(2);
-    user.sh("cd out; nsys export --type=sqlite rank0000.nsys-rep; echo x >rank0001.log; ln -s out ../link").exits(0);
+    user.sh("cd out; nsys export --type=sqlite rank0000.nsys-rep; cp rank0000.sqlite rank0000.nsys-rep.sqlite; cp rank0001.nsys-rep rank0001.qdrep; echo x | tee rank0001.log page.html; ln -s out ../link").exits(0);
     for paths in ["out", "out/*", "out/*.json", "out/*.nsys-rep", "out link/ ./out/rank0001.nsys-rep"] {
         let all = json(&user, paths, 0);
         assert_eq!((states(&all), &row(&all, "nvtx", "wait")["count"]), (vec!["report"; 2], &4.into()), "{paths}");

@@ -1,4 +1,4 @@
-//! The tables whose rows name themselves by a number.
+//! Calls on the CPU, and its samples.
 
 use super::tally::Tally;
 use super::{Export, length, number};
@@ -7,24 +7,6 @@ use rusqlite::Result;
 
 /// The class of a whole call. Two others mark the start and the end of a long one.
 const OS_CALL: i64 = 27;
-
-/// CUPTI's kinds of copies, by their numbers, under the names that `nsys stats` gives them.
-const COPIES: [&str; 14] = [
-    "Unknown",
-    "Host-to-Device",
-    "Device-to-Host",
-    "Host-to-Array",
-    "Array-to-Host",
-    "Array-to-Array",
-    "Array-to-Device",
-    "Device-to-Array",
-    "Device-to-Device",
-    "Host-to-Host",
-    "Peer-to-Peer",
-    "Unified Host-to-Device",
-    "Unified Device-to-Host",
-    "Unified Device-to-Device",
-];
 
 fn add_named(
     export: &Export,
@@ -41,10 +23,6 @@ fn add_named(
 fn named(export: &Export, source: [&str; 3], tidy: fn(String) -> String) -> Result<Tally> {
     let mut tally = Tally::default();
     add_named(export, &mut tally, source, tidy).map(|()| tally)
-}
-
-pub fn kernels(export: &Export) -> Result<Tally> {
-    named(export, ["demangledName", "CUPTI_ACTIVITY_KIND_KERNEL", ""], |name| name)
 }
 
 /// `cudaMalloc_v3020` is `cudaMalloc`, but `cuMemAlloc_v2` is a function of its own.
@@ -75,23 +53,6 @@ pub fn mpi(export: &Export) -> Result<Tally> {
     for (table, rest) in tables {
         add_named(export, &mut tally, ["textId", table, rest], |name| name)?;
     }
-    Ok(tally)
-}
-
-pub fn copies(export: &Export) -> Result<Tally> {
-    let mut tally = Tally::default();
-    let event = |row: &rusqlite::Row| Stat::one(length(row), number(row, 2).unwrap_or(0));
-    export.each("start, end, bytes, copyKind", "CUPTI_ACTIVITY_KIND_MEMCPY", "", |row| {
-        let kind = number(row, 3).unwrap_or(0);
-        tally.add_by([None, Some(kind)], event(row), || {
-            let known = usize::try_from(kind).ok().and_then(|kind| COPIES.get(kind));
-            Ok(Some(format!("[CUDA memcpy {}]", known.map_or(format!("kind {kind}"), |name| name.to_string()))))
-        })
-    })?;
-    export.each("start, end, bytes", "CUPTI_ACTIVITY_KIND_MEMSET", "", |row| {
-        tally.add("[CUDA memset]", event(row));
-        Ok(())
-    })?;
     Ok(tally)
 }
 

@@ -4,6 +4,7 @@
 mod busy;
 mod calls;
 pub mod diagnostics;
+mod gpu;
 mod nvtx;
 mod tally;
 
@@ -118,11 +119,11 @@ impl Export {
     }
 
     fn digest(&self) -> Result<Digest> {
-        let mut mpi = calls::mpi(self)?;
+        let (gpu, mut mpi) = (gpu::work(self)?, calls::mpi(self)?);
         let ranges = nvtx::ranges(self, &mut mpi)?;
         let tallies: [(Kind, Tally); 7] = [
-            (Kind::CudaKernels, calls::kernels(self)?),
-            (Kind::CudaMemory, calls::copies(self)?),
+            (Kind::CudaKernels, gpu.kernels),
+            (Kind::CudaMemory, gpu.copies),
             (Kind::CudaApi, calls::cuda_api(self)?),
             (Kind::Nvtx, ranges),
             (Kind::Mpi, mpi),
@@ -134,7 +135,7 @@ impl Export {
                 Some(text(row, 0)?.into())
             })?,
             elapsed: self.first("max(duration)", "ANALYSIS_DETAILS", "", |row| number(row, 0))?,
-            busy: busy::of(self)?,
+            busy: gpu.busy,
             diagnostics: diagnostics::in_table(self)?,
             ..Digest::default()
         };
@@ -142,7 +143,7 @@ impl Export {
             digest.caveats.extend(tally.overflow_note(kind.title()));
             digest.tables.extend(Some((kind, tally.into_rows())).filter(|(_, rows)| !rows.is_empty()));
         }
-        if self.has_rows(busy::GRAPHS, "")? {
+        if self.has_rows(gpu::GRAPHS, "")? {
             digest.caveats.push(
                 "kernels inside CUDA graphs count as GPU busy time, but are not listed. \
                  Pass --nsys-args=--cuda-graph-trace=node to list them."

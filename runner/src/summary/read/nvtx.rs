@@ -3,16 +3,18 @@
 use super::tally::{Tally, UNNAMED};
 use super::{Export, number, text};
 use crate::summary::digest::Stat;
+use foldhash::HashMap;
 use rusqlite::{Result, Row};
-use std::collections::HashMap;
 
 const TABLE: &str = "NVTX_EVENTS";
 pub const MARK: i64 = 34;
 /// Push/pop and start/end, from a program and from an NVTXT file.
 const RANGES: &str = "WHERE eventType IN (59, 60, 70, 71)";
-const NEW_DOMAIN: &str = "WHERE eventType = 75 ORDER BY start DESC LIMIT 100000";
+const NEW_DOMAIN: &str = "WHERE eventType = 75 ORDER BY start DESC LIMIT 20000";
 /// nsys 2022.4 records MPI calls as ranges of this domain.
 const MPI: &str = "MPI";
+/// In characters.
+const MAX_DOMAIN: usize = 200;
 const COLUMNS: &str = "start, end, globalTid, domainId, textId, text";
 
 /// A domain's number holds within its process, whose id is bits 24 to 47 of a thread's.
@@ -21,12 +23,12 @@ fn domain_of(row: &Row) -> Option<(i64, i64)> {
 }
 
 pub fn ranges(export: &Export, mpi: &mut Tally) -> Result<Tally> {
-    let mut domains = HashMap::new();
+    let mut domains = HashMap::default();
     export.each(COLUMNS, TABLE, NEW_DOMAIN, |row| {
         let name = export.string(number(row, 4))?.or(text(row, 5).map(Into::into));
         let index = domains.len() as i64;
         if let Some((domain, name)) = domain_of(row).zip(name) {
-            domains.entry(domain).or_insert((index, String::new())).1 = name;
+            domains.entry(domain).or_insert((index, String::new())).1 = name.chars().take(MAX_DOMAIN).collect();
         }
         Ok(())
     })?;

@@ -1,14 +1,14 @@
 //! Sums events by name, within limits: a program may give each of a million ranges a name of its own.
 
-use crate::summary::digest::Stat;
+use crate::summary::digest::{OTHERS, Stat};
+use foldhash::HashMap;
 use rusqlite::Result;
-use std::collections::HashMap;
 
 const MAX_NAMES: usize = 50_000;
 /// In bytes, for one name and for all of a table.
 const MAX_NAME: usize = 16 << 10;
 const MAX_TEXT: usize = 8 << 20;
-const OTHERS: &str = "(other names)";
+
 pub const UNNAMED: &str = "(no name)";
 
 #[derive(Default)]

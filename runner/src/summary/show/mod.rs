@@ -2,6 +2,7 @@
 
 pub mod csv;
 pub mod html;
+pub mod json;
 mod notices;
 pub mod screen;
 mod units;

@@ -76,12 +76,15 @@ pub fn troubles(summary: &Summary) -> Vec<Notice> {
         let Some(reason) = &rank.reason else { continue };
         // A file that no manifest names is known only by its name.
         let alone = (rank.state == State::Unreadable && rank.rank.is_none()).then_some(index);
-        let at = *places.entry((kind(rank.state), gist(reason, rank.node.as_deref()), alone)).or_insert(groups.len());
+        let at = *places.entry((kind(rank.state), gist(reason, rank), alone)).or_insert(groups.len());
         groups.extend((at == groups.len()).then(|| (rank.state, reason, Vec::new())));
         groups[at].2.push(index);
     }
     let notice = |state, who, text: &String| Notice { kind: kind(state), who, text: text.clone() };
-    let present = groups.into_iter().map(|(state, reason, indexes)| notice(state, who(summary, &indexes), reason));
+    let present = groups.into_iter().map(|(state, reason, indexes)| {
+        let others = if indexes.len() > 1 && state == State::Unreadable { " Likewise the others." } else { "" };
+        notice(state, who(summary, &indexes), &format!("{reason}{others}"))
+    });
     let absent = summary.absent.iter().map(|own| notice(own.state, ranks(&own.ranks, own.count as usize), &own.reason));
     present.chain(absent).collect()
 }
