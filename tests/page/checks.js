@@ -26,7 +26,7 @@
     same("by name", column("cuda_kernels", 1).slice(0, 3), [HOSTILE, stencil(1), stencil(2)]);
     all("#cuda_kernels tbody tr")[2].click();
     same("charted", one("#cuda_kernels figcaption b").textContent, stencil(2));
-    same("its peak", one("#cuda_kernels output").textContent.split(". ")[0], "Most: 700 on gpu087: 4.00 ms");
+    same("its peak", one("#cuda_kernels output").textContent.split(". ")[0], "Most: rank 700 on gpu087: 4.00 ms");
 
     sortBy("ranks", "GPU busy time");
     same("busiest", [column("ranks", 1)[0], column("ranks", 4)[0]], ["700", "420 ms"]);
@@ -40,13 +40,13 @@
     const ticks = () => [...picture.querySelectorAll(".tick")];
     same("ticks stand apart", ticks().length > 3 && ticks().slice(1).every((tick, at) => box(tick).left > box(ticks()[at]).right), true);
     const peak = box(picture.querySelector(".top"));
-    same("the peak shows", [peak.width >= 1, peak.height > 100, box(picture.querySelector(".gaps")).width >= 5], [true, true, true]);
+    same("the peak shows", [peak.width >= 1, peak.height > 90, box(picture.querySelector(".gaps")).width >= 5], [true, true, true]);
     // Pointer events round to whole pixels.
     const pointAt = x => {
       picture.dispatchEvent(new PointerEvent("pointermove", { clientX: x }));
       return one("#ranks output").textContent;
     };
-    same("pointing", [Math.floor(peak.left), Math.ceil(peak.left)].map(pointAt).includes("700 on gpu087: 420 ms"), true);
+    same("pointing", [Math.floor(peak.left), Math.ceil(peak.left)].map(pointAt).includes("rank 700 on gpu087: 420 ms"), true);
     one("#ranks input[type=checkbox]").click();
     same("largest first", ticks()[0].textContent, "700");
   } catch (error) {

@@ -32,13 +32,13 @@ function roundStep(least) {
 
 /** `values` has null for a rank without a report. Where ranks outnumber pixels, a bar shows the largest of its ranks. */
 function rankChart(ranks, title, values, format) {
-  const [height, left, top, bottom] = [170, 62, 20, 22];
+  const [height, left, top, bottom] = [170, 62, 20, 24];
   const picture = svg("svg", { role: "img", "aria-label": `${title}, by rank` });
   const [caption, readout, sorted] = [html("b", {}, title), html("output"), html("input", { type: "checkbox" })];
   const figure = html("figure", {},
     html("figcaption", {}, caption, html("label", { class: "faint" }, sorted, " largest first")), picture, readout);
   const describe = index =>
-    `${ranks[index].label}${ranks[index].node ? ` on ${ranks[index].node}` : ""}: ` +
+    `${/^\d+$/.test(ranks[index].label) ? "rank " : ""}${ranks[index].label}${ranks[index].node ? ` on ${ranks[index].node}` : ""}: ` +
     (values[index] === null ? "no report" : format(values[index]));
 
   function draw() {
@@ -53,7 +53,7 @@ function rankChart(ranks, title, values, format) {
 
     const each = Math.ceil(order.length / (width - left));
     const groups = Array.from({ length: Math.ceil(order.length / each) }, (_, at) => order.slice(at * each, (at + 1) * each));
-    const [slot, step] = [Math.min((width - left) / groups.length, 120), roundStep(values[most] / 4)];
+    const [slot, step] = [Math.min((width - left) / groups.length, 120), roundStep(values[most] / 5)];
     const lines = Math.max(Math.ceil(values[most] / step), 1);
     const [base, right] = [height - bottom, left + slot * groups.length];
     const y = value => base - (Math.max(value, 0) / (step * lines)) * (base - top);
@@ -67,7 +67,7 @@ function rankChart(ranks, title, values, format) {
       parts.push(svg("line", { class: "grid", x1: left, x2: right, y1: level, y2: level }));
       parts.push(svg("text", { x: left - 6, y: level + 4, "text-anchor": "end" }, format(line * step)));
     }
-    parts.push(svg("path", { class: "gaps", d: bars(group => (group.some(index => values[index] === null) ? top : null)) }));
+    parts.push(svg("path", { class: "gaps", d: bars(group => (group.some(index => values[index] === null) ? base + 5 : null)) }));
     parts.push(svg("path", { class: "bars", d: bars(group => (values[largest(group)] === null ? null : y(values[largest(group)]))) }));
     const peak = groups.findIndex(group => group.includes(most));
     if (known.length > 1) {
@@ -89,7 +89,7 @@ function rankChart(ranks, title, values, format) {
     picture.onpointerleave = () => {
       cursor.setAttribute("d", "");
       readout.textContent = `Most: ${describe(most)}. Least: ${describe(least)}. Mean (dashed): ${format(mean)}.` +
-        (known.length < values.length ? " Shaded: no report." : "");
+        (known.length < values.length ? " Marked below the axis: no report." : "");
     };
     picture.onpointermove = event => {
       const at = Math.floor((event.clientX - picture.getBoundingClientRect().left - left) / slot);
