@@ -1,18 +1,19 @@
 //! How long GPUs worked. Work on several streams overlaps, and counts once.
 
 use crate::summary::digest::Busy;
-use std::collections::{BTreeMap, VecDeque};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::FileExt;
 
-/// How many spans are held back, to put them in order.
-const HELD: usize = 512;
+/// How many spans are sorted in memory, and how many of a run are read back at once.
+const RUN: usize = if cfg!(test) { 512 } else { 128 << 10 };
+const BLOCK: usize = 256;
 const MAX_DEVICES: usize = 1024;
 
-#[derive(Clone, Copy)]
-pub struct Span {
-    pub start: i64,
-    pub end: i64,
-    pub device: i64,
-}
+/// Start, end and device.
+pub type Span = [i64; 3];
 
 /// The length of the union of spans that come in the order of their starts.
 struct Union {
@@ -20,54 +21,101 @@ struct Union {
     until: i64,
 }
 
-impl Default for Union {
-    fn default() -> Union {
-        Union { length: 0, until: i64::MIN }
-    }
-}
-
 impl Union {
-    fn add(&mut self, Span { start, end, .. }: Span) {
+    const EMPTY: Union = Union { length: 0, until: i64::MIN };
+
+    fn add(&mut self, [start, end, _]: Span) {
         self.length = self.length.saturating_add(end.saturating_sub(start.max(self.until)).max(0));
         self.until = self.until.max(end);
     }
 }
 
-/// Takes spans that are nearly in order.
+/// Takes spans in any order. Each full run of them is sorted, and moved to a temporary file.
 #[derive(Default)]
-pub struct Unions {
-    held: VecDeque<Span>,
-    any: Union,
-    devices: BTreeMap<i64, Union>,
-    /// The start of the last span that was counted.
-    reached: Option<i64>,
-    is_out_of_order: bool,
+pub struct Spans {
+    last_run: Vec<Span>,
+    file: Option<File>,
+    runs_in_file: usize,
 }
 
-impl Unions {
-    pub fn add(&mut self, span: Span) {
-        self.is_out_of_order |= Some(span.start) < self.reached;
-        if !self.is_out_of_order {
-            let at = self.held.iter().rposition(|earlier| earlier.start <= span.start).map_or(0, |at| at + 1);
-            self.held.insert(at, span);
-            self.count_all_but(HELD);
+/// A sorted run that is being read.
+struct Run {
+    at_hand: std::vec::IntoIter<Span>,
+    /// Its other blocks, by their numbers in the file.
+    blocks: std::ops::Range<usize>,
+}
+
+impl Run {
+    fn next(&mut self, file: Option<&File>) -> io::Result<Option<Span>> {
+        if let Some((file, block)) =
+            file.filter(|_| self.at_hand.len() == 0).and_then(|file| Some((file, self.blocks.next()?)))
+        {
+            let mut bytes = [0; BLOCK * size_of::<Span>()];
+            file.read_exact_at(&mut bytes, (block * size_of::<[Span; BLOCK]>()) as u64)?;
+            let spans = bytes.as_chunks::<8>().0.as_chunks::<3>().0.iter();
+            self.at_hand = Vec::from_iter(spans.map(|span| span.map(i64::from_ne_bytes))).into_iter();
         }
+        Ok(self.at_hand.next())
+    }
+}
+
+impl Spans {
+    pub fn add(&mut self, span: Span) -> io::Result<()> {
+        self.last_run.push(span);
+        if self.last_run.len() < RUN {
+            return Ok(());
+        }
+        let new = || tempfile::tempfile().or_else(|_| tempfile::tempfile_in("/tmp"));
+        let file = self.file.take().map_or_else(new, Ok)?;
+        let mut out = BufWriter::with_capacity(1 << 16, &*self.file.insert(file));
+        // The stable sort is the faster on spans that are nearly in order.
+        self.last_run.sort_by_key(|[start, ..]| *start);
+        self.last_run.drain(..).flatten().try_for_each(|number| out.write_all(&number.to_ne_bytes()))?;
+        self.runs_in_file += 1;
+        out.flush()
     }
 
-    fn count_all_but(&mut self, held: usize) {
-        while let Some(span) = (self.held.len() > held).then(|| self.held.pop_front()).flatten() {
-            self.reached = Some(span.start);
-            self.any.add(span);
-            if self.devices.len() < MAX_DEVICES || self.devices.contains_key(&span.device) {
-                self.devices.entry(span.device).or_default().add(span);
+    /// `None` if there were none.
+    pub fn busy(mut self) -> io::Result<Option<Busy>> {
+        self.last_run.sort_by_key(|[start, ..]| *start);
+        let stored = |run| Run { at_hand: Vec::new().into_iter(), blocks: run * RUN / BLOCK..(run + 1) * RUN / BLOCK };
+        let last = Run { at_hand: self.last_run.into_iter(), blocks: 0..0 };
+        let mut runs: Vec<Run> = (0..self.runs_in_file).map(stored).chain([last]).collect();
+        let (file, mut heads) = (self.file.as_ref(), BinaryHeap::new());
+        for (index, run) in runs.iter_mut().enumerate() {
+            heads.extend(run.next(file)?.map(|span| Reverse((span, index))));
+        }
+        let (mut any, mut devices) = (Union::EMPTY, BTreeMap::new());
+        while let Some(Reverse((span @ [.., device], index))) = heads.pop() {
+            any.add(span);
+            if devices.len() < MAX_DEVICES || devices.contains_key(&device) {
+                devices.entry(device).or_insert(Union::EMPTY).add(span);
             }
+            heads.extend(runs[index].next(file)?.map(|span| Reverse((span, index))));
         }
+        let by_device: BTreeMap<i64, i64> = devices.into_iter().map(|(id, union)| (id, union.length)).collect();
+        Ok((!by_device.is_empty()).then_some(Busy { any: any.length, by_device }))
     }
+}
 
-    /// `None` if the spans were too far out of order.
-    pub fn finish(mut self) -> Option<Busy> {
-        self.count_all_but(0);
-        let by_device = self.devices.into_iter().map(|(id, union)| (id, union.length)).collect();
-        (!self.is_out_of_order).then_some(Busy { any: self.any.length, by_device })
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn busy_time_is_that_of_marking_each_moment_however_many_runs_there_are() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for count in [1, RUN, 5 * RUN + 77] {
+            let (mut spans, mut moments) = (Spans::default(), vec![[false; 2]; 40_000]);
+            for number in 0..count {
+                let (start, length, device) = (random.usize(..39_000), random.usize(1..20), number % 2);
+                moments[start..start + length].iter_mut().for_each(|moment| moment[device] = true);
+                spans.add([start, start + length, device].map(|value| value as i64)).unwrap();
+            }
+            let marked =
+                |is_busy: &dyn Fn(&[bool; 2]) -> bool| moments.iter().filter(|own| is_busy(own)).count() as i64;
+            let by_device = (0..count.min(2)).map(|id| (id as i64, marked(&|moment| moment[id]))).collect();
+            assert_eq!(spans.busy().unwrap(), Some(Busy { any: marked(&|moment| moment[0] || moment[1]), by_device }));
+        }
     }
 }
