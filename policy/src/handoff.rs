@@ -62,8 +62,6 @@ pub struct Handoff {
     pub job: u32,
     pub step: StepId,
     pub rank: u32,
-    /// How many ranks the step has.
-    pub tasks: u32,
     pub node: String,
     /// Its number among the tasks on this node.
     pub local_task: u32,
@@ -106,7 +104,6 @@ impl Handoff {
         out.text("job", self.job);
         out.text("step", self.step.0);
         out.text("rank", self.rank);
-        out.text("tasks", self.tasks);
         out.text("node", &self.node);
         out.each("gpu", &self.gpus);
         out.text("local-task", self.local_task);
@@ -151,7 +148,6 @@ impl Handoff {
             job: number("job"),
             step: StepId(number("step")),
             rank: number("rank"),
-            tasks: number("tasks"),
             node: fields.one("node").unwrap_or("this node".into()),
             gpus: fields.all("gpu"),
             local_task: number("local-task"),
@@ -193,7 +189,6 @@ mod tests {
             node: "n1".into(),
             gpus: vec!["GPU-1".into()],
             local_task: 1,
-            tasks: 9,
             position: 4,
             lease_fd: Some(12),
             reply: Reply { denied: true, max_ranks: Some(8), leases: vec!["dcgm".into()], ..Reply::failed("e".into()) },

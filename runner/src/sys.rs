@@ -91,6 +91,11 @@ pub fn set_ignored_signals(bits: SignalBits) {
     }
 }
 
+/// With SIGCHLD ignored, no child's status could be had.
+pub fn heed_children() {
+    swap_action(libc::SIGCHLD, Some(libc::SIG_DFL));
+}
+
 pub fn send_signal(pid: Pid, signal: i32) {
     // SAFETY: `kill` touches no memory.
     unsafe { libc::kill(pid.as_raw(), signal) };

@@ -107,7 +107,6 @@ fn profile_if_selected(spank: Spank, request: &Request, place: &Place, mut hando
         handoff.unmet.push(reason);
     }
     handoff.job = spank.number(Item::JobId).unwrap_or(0);
-    handoff.tasks = place.tasks;
     handoff.node_lead = selected[0];
     handoff.profiled_here = selected.len() as u32;
     handoff.unprofiled_here = (place.on_node.len() - selected.len()) as u32;

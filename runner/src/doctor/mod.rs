@@ -88,8 +88,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     }
     // A probe that hangs keeps using it until the process ends.
     let context: &'static Context = Box::leak(Box::new(Context::new()?));
-    // With SIGCHLD ignored, no program's status could be had.
-    sys::set_ignored_signals(sys::ignored_signals() & !(1 << (libc::SIGCHLD - 1)));
+    sys::heed_children();
     // These wait until the probes have ended their programs and removed their folder.
     let mask =
         SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;

@@ -49,6 +49,7 @@ impl Exporter {
                 }
             }
         }
+        crate::sys::heed_children();
         children::clean_up_on_signal()?;
         let site_scratch = policy.defaults.scratch.as_ref().map(|site| site.path().into());
         Ok(Exporter { installs, site_scratch, cache: OnceLock::new(), patience })

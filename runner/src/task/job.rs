@@ -77,6 +77,11 @@ impl Job {
         number("SLURM_JOB_ID").unwrap_or(self.handoff.job)
     }
 
+    /// Those of the step, or 0 if unknown. With `--preserve-env`, SLURM_NTASKS counts the job's.
+    pub fn tasks(&self) -> u32 {
+        if self.handoff.step.is_numbered() { number("SLURM_STEP_NUM_TASKS").unwrap_or(0) } else { 1 }
+    }
+
     pub fn restart(&self) -> u32 {
         number("SLURM_RESTART_COUNT").unwrap_or(0)
     }

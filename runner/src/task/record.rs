@@ -55,7 +55,7 @@ impl Record {
             step: job.handoff.step.to_string(),
             restart: job.restart(),
             rank,
-            tasks: if job.handoff.step.is_numbered() { job.handoff.tasks } else { 1 },
+            tasks: job.tasks(),
             selected: job.handoff.options.get(Opt::Ranks).map(|text| String::from_utf8_lossy(text).into()),
             max_ranks: job.handoff.reply.max_ranks,
             node: job.node.clone(),

@@ -115,6 +115,13 @@ fn neither_a_hang_nor_ctrl_c_leaves_a_process_or_an_export() {
 }
 
 #[test]
+fn the_end_of_an_export_is_seen_though_the_caller_ignores_sigchld() {
+    let user = profiled(1);
+    let run = user.sh("TMPDIR=$PWD env --ignore-signal=CHLD slurm-nsys summary out --timeout=20");
+    shows(&run.exits(0), &["compute"]);
+}
+
+#[test]
 fn a_full_scratch_is_named_as_the_cause() {
     let user = profiled(1);
     let folder = user.folder.display();

@@ -19,6 +19,13 @@ fn ranks_that_were_left_out_are_told_from_those_that_were_lost() {
 }
 
 #[test]
+fn a_step_with_the_variables_of_a_larger_job_lacks_no_rank() {
+    let user = User::new();
+    user.sh(&format!("salloc -Q -n4 srun --preserve-env -n2 {QUIET} --nsys-output=out true")).exits(0);
+    shows(&summary(&user, "out").exits(0), &["reports of 2 of 2 ranks"]);
+}
+
+#[test]
 fn ranks_over_the_policys_limit_are_no_problem() {
     let mut site = Site::alone();
     site.write(POLICY, "version = 1\n[[rule]]\nmax_ranks = 1\n");
