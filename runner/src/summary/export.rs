@@ -64,7 +64,7 @@ impl Exporter {
     /// Like `nsys stats`, it takes the SQLite file beside a report unless that is the older of the two.
     pub fn digest(&self, capture: &Capture) -> Result<Digest, String> {
         let Some(report) = &capture.report else {
-            return read::database(capture.database.as_deref().unwrap_or(Path::new("")));
+            return read::database(capture.path());
         };
         let changed = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
         let (fresh, stale) = match capture.database.as_deref() {

@@ -24,8 +24,12 @@ pub struct Capture {
 }
 
 impl Capture {
+    pub fn path(&self) -> &Path {
+        self.report.as_deref().or(self.database.as_deref()).unwrap_or(Path::new(""))
+    }
+
     pub fn shown(&self) -> String {
-        self.report.iter().chain(&self.database).take(1).map(|path| shown(path)).collect()
+        shown(self.path())
     }
 }
 
@@ -179,12 +183,12 @@ fn ranks_in(folder: &Folder) -> Vec<Input> {
             .filter(|file| ending(file) == "nsys-rep" && file.exists() && is_new(file))
             .for_each(|file| add_file(&mut captures, &file));
     }
-    let files = |capture: &Capture| capture.report.iter().chain(&capture.database).next().cloned().unwrap_or_default();
-    let owned: Vec<_> = captures.into_values().map(|capture| (owner(&files(&capture)), capture)).collect();
+
+    let owned: Vec<_> = captures.into_values().map(|capture| (owner(capture.path()), capture)).collect();
     for (owner, capture) in owned {
         match owner.and_then(|path| manifests.get_mut(&path)) {
             Some(input) => input.captures.push(capture),
-            None => others.push(Input { label: name(&files(&capture)), captures: vec![capture], ..Input::default() }),
+            None => others.push(Input { label: name(capture.path()), captures: vec![capture], ..Input::default() }),
         }
     }
     for input in manifests.values_mut() {
@@ -219,26 +223,18 @@ fn run_of(input: &Input) -> Option<String> {
 }
 
 pub fn find(paths: &[PathBuf]) -> Result<Found> {
-    let folders: Vec<(Folder, Vec<Input>)> = by_folder(paths)?
-        .into_iter()
-        .map(|folder| (ranks_in(&folder), folder))
-        .map(|(ranks, folder)| (folder, ranks))
-        .collect();
-    for (folder, ranks) in &folders {
+    let folders = by_folder(paths)?;
+    let mut found = Found { title: title(paths), ranks: Vec::new(), absent: Vec::new() };
+    for folder in &folders {
+        let (mut ranks, path) = (ranks_in(folder), &folder.path);
         ensure!(
             !ranks.is_empty(),
             "{} holds no .nsys-rep or .sqlite file, and no manifest. {}",
-            shown(&folder.path),
-            hint(&folder.path)
+            shown(path),
+            hint(path)
         );
-    }
-    let runs: BTreeSet<String> = folders.iter().flat_map(|(_, ranks)| ranks).filter_map(run_of).collect();
-    let several_folders = folders.len() > 1;
-    let mut found = Found { title: title(paths), ranks: Vec::new(), absent: Vec::new() };
-    for (folder, mut ranks) in folders {
-        let place = if several_folders { shown(&folder.path.join("")) } else { String::new() };
-        let several_runs =
-            if several_folders { ranks.iter().filter_map(run_of).collect() } else { runs.clone() }.len() > 1;
+        let place = if folders.len() > 1 { shown(&path.join("")) } else { String::new() };
+        let several_runs = BTreeSet::from_iter(ranks.iter().filter_map(run_of)).len() > 1;
         for run in ranks.chunk_by_mut(|a, b| run_of(a) == run_of(b)) {
             let step = run_of(&run[0]).filter(|_| several_runs).map_or(String::new(), |step| step + "/");
             let prefix = format!("{place}{step}");
