@@ -19,6 +19,7 @@ fn a_step_leaves_private_reports_and_manifests_and_nothing_else() {
     manifest["nsys"] = manifest["nsys"]["path"].take();
     let expected = json!({
         "format_version": 1, "job": id, "step": "0", "restart": 0, "rank": 0, "node": rank.text("node"),
+        "tasks": 1, "selected": null, "max_ranks": null,
         "program": "/usr/bin/printenv", "nsys": "/usr/local/bin/nsys",
         "granted": {"trace": ["osrt", "nvtx"], "sample": "none", "gpu_metrics": [], "leases": []}, "gpus": [],
         "outcome": "report", "exit": {"code": 0}, "files": ["rank0000.nsys-rep"], "warnings": [],
