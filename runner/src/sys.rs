@@ -140,13 +140,6 @@ pub fn take_terminal(fd: RawFd) {
     unsafe { libc::ioctl(fd, libc::TIOCSCTTY, 0) };
 }
 
-/// That of stdout, if it is a terminal.
-pub fn terminal_width() -> Option<usize> {
-    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
-    // SAFETY: this request fills a `winsize`.
-    (unsafe { libc::ioctl(libc::STDOUT_FILENO, libc::TIOCGWINSZ, &raw mut size) } == 0).then_some(size.ws_col.into())
-}
-
 pub fn scheduling_policy() -> i32 {
     // SAFETY: this touches no memory.
     unsafe { libc::sched_getscheduler(0) }

@@ -99,7 +99,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     print(&if options.json {
         serde_json::to_string_pretty(&report)? + "\n"
     } else {
-        report.text(sys::terminal_width())
+        report.text(console::Term::stdout().size_checked().map(|(_, columns)| usize::from(columns)))
     })?;
     Ok(ExitCode::from(u8::from(report.state == State::Problem)))
 }

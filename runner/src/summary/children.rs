@@ -1,6 +1,7 @@
 //! Runs nsys so that neither a hang nor Ctrl-C leaves a process or an export behind.
 
 use crate::sys;
+use crate::task::scratch::measure;
 use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::unistd::Pid;
 use std::fs::{self, File};
@@ -64,8 +65,7 @@ pub fn run(command: &mut Command, folder: &Path, log: &Path, patience: Duration)
     let has_ended = loop {
         // It stays a zombie for now, which keeps its group's id from being reused.
         let has_ended = sys::ended_child(Some(group), false).is_some();
-        let files = fs::read_dir(folder).into_iter().flatten().flatten();
-        let now: u64 = files.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum();
+        let now = measure(folder, fs::Metadata::len);
         if std::mem::replace(&mut size, now) != now {
             grown = Instant::now();
         }
