@@ -2,11 +2,11 @@
 
 use crate::broker::{Broker, Owner};
 use crate::cli::Claims;
-use crate::node::{self, engines, nvml};
+use crate::node::{self, engines};
 use crate::privilege::{self, FIND_ENGINES, OPEN_EVENTS, SET_PERSISTENCE};
 use crate::slurm::Slurm;
 use crate::step::Step;
-use crate::{Result, audit, because, cgroup, ledger, process, sys};
+use crate::{Result, audit, because, cgroup, gpus, ledger, process, sys};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -138,7 +138,7 @@ fn grant(caller: &Subject, claims: &Claims, step: &Step, who: &Who) -> Result<(R
     if !grant.resources().dcgm {
         privilege::keep_only(&[SET_PERSISTENCE])?;
     }
-    check_gpus(&policy, claims, who, &mut grant, &mut reply);
+    check_gpus(step, &policy, claims, who, &mut grant, &mut reply);
     let resources = grant.resources();
     if resources == Resources::default() {
         return Ok((reply, None));
@@ -160,7 +160,11 @@ fn grant(caller: &Subject, claims: &Claims, step: &Step, who: &Who) -> Result<(R
     reply.job_perf = resources.job_perf;
     let broker = holding.broker.as_ref().map_or(String::new(), |broker| format!(", broker with {}", broker.capability));
     audit::log("grant", who, &reply.leases.join(","), &(rule_name(&selected) + &broker));
-    ledger::take(&mut node, &holding.entry, &grant, &policy, &claims.gpus, &mut reply);
+    let unseen = if gpus::are_kept_persistent(step, &claims.gpus) { &[] } else { &claims.gpus[..] };
+    ledger::take(&mut node, &holding.entry, &grant, &policy, unseen, &mut reply);
+    if resources.persistence && reply.no_persistence.is_none() {
+        gpus::note_persistent(step, who.task, &claims.gpus);
+    }
     drop(node);
     if resources.dcgm {
         reply.no_dcgm = engines::describe_others(who).or(reply.no_dcgm);
@@ -177,14 +181,13 @@ fn start_broker(caller: &Subject, step: &Step, who: &Who, level: ParanoidLevel, 
     Broker::start(owner, level).map_err(failed).ok()
 }
 
-/// Must run while we are still in the job's cgroup, whose device filter hides other jobs' GPUs.
-fn check_gpus(policy: &Policy, claims: &Claims, who: &Who, grant: &mut Grant, reply: &mut Reply) {
+fn check_gpus(step: &Step, policy: &Policy, claims: &Claims, who: &Who, grant: &mut Grant, reply: &mut Reply) {
     let granted = grant.resources();
     if !granted.persistence && !granted.dcgm {
         return;
     }
-    match nvml::library(policy).and_then(|library| nvml::inspect(&library, &claims.gpus)) {
-        Ok(gpus) => grant.keep_only(Resources { dcgm: gpus.iter().any(|gpu| gpu.capability < gpu::HOPPER), ..granted }),
+    match gpus::check(step, policy, &claims.gpus) {
+        Ok(dcgm) => grant.keep_only(Resources { dcgm, ..granted }),
         Err(error) => {
             audit::log("refusal", who, &Resources { perf: None, job_perf: None, ..granted }.names().join(","), &error);
             reply.no_persistence = reply.no_persistence.take().or(claims.persistence.then(|| error.clone()));

@@ -7,6 +7,7 @@ mod broker;
 mod cgroup;
 mod child;
 mod cli;
+mod gpus;
 mod ledger;
 mod node;
 mod privilege;

@@ -95,6 +95,8 @@ pub struct Handoff {
     pub unprofiled_here: u32,
     /// The memory file in which runners tell the sweeper where they work.
     pub trail_fd: Option<i32>,
+    /// The memory file in which tasks leave the answers of nsys and NVML for each other.
+    pub answers_fd: Option<i32>,
     pub host_folder: Option<HostFolder>,
 }
 
@@ -121,6 +123,7 @@ impl Handoff {
         out.text("profiled-here", self.profiled_here);
         out.text("unprofiled-here", self.unprofiled_here);
         out.each("trail-fd", self.trail_fd);
+        out.each("answers-fd", self.answers_fd);
         if let Some(folder) = &self.host_folder {
             out.text("folder-fd", folder.fd);
             out.bytes("folder", folder.path.as_os_str().as_bytes());
@@ -166,6 +169,7 @@ impl Handoff {
             profiled_here: number("profiled-here"),
             unprofiled_here: number("unprofiled-here"),
             trail_fd: fields.one("trail-fd"),
+            answers_fd: fields.one("answers-fd"),
             host_folder: host_folder(),
         }
     }
@@ -198,6 +202,7 @@ mod tests {
             profiled_here: 2,
             unprofiled_here: 5,
             trail_fd: Some(13),
+            answers_fd: Some(15),
             host_folder: Some(HostFolder { fd: 14, path: "/home".into(), depth: 2, namespace: 9 }),
             node_lead: 2,
             runner_fd: 11,

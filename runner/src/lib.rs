@@ -1,5 +1,6 @@
 //! The parts of slurm-nsys that run as the user.
 
+pub mod answers;
 pub mod cli;
 pub mod control;
 pub mod diagnosis;

@@ -9,6 +9,7 @@ mod host;
 mod launch;
 mod prepare;
 mod record;
+mod shared;
 mod sweep;
 mod sys;
 mod task;
@@ -48,7 +49,7 @@ fn options_complete(spank: Spank) {
                 task::options_of_step(spank, given).filter(|(step, options)| task::is_profiled(*step, options));
             if let Some((step, options)) = profiled {
                 record::write(spank, step, options);
-                sweep::prepare();
+                shared::create();
             }
         }
         Context::Other => {}

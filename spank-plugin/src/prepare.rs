@@ -6,6 +6,7 @@ use crate::sys::Spank;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use slurm_nsys_policy::handoff::Handoff;
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -15,7 +16,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 /// More than its own limits on NVML and on the helper add up to.
-const PATIENCE: Duration = Duration::from_secs(180);
+const PATIENCE: Duration = Duration::from_secs(190);
 const DEVICES: [&str; 5] = [
     "CUDA_VISIBLE_DEVICES",
     "SLURM_STEP_GPUS",
@@ -25,9 +26,10 @@ const DEVICES: [&str; 5] = [
 ];
 
 /// Completes the handoff. The socket that holds the leases, if any, is for the runner to inherit.
-pub fn run(spank: Spank, handoff: &mut Handoff) -> io::Result<Option<UnixStream>> {
+pub fn run(spank: Spank, handoff: &mut Handoff, answers: Option<&File>) -> io::Result<Option<UnixStream>> {
     let ((lease, helpers_end), (mut ours, theirs)) = (UnixStream::pair()?, UnixStream::pair()?);
     fcntl(&lease, FcntlArg::F_SETFD(FdFlag::empty()))?;
+    answers.map(|answers| fcntl(answers, FcntlArg::F_SETFD(FdFlag::empty()))).transpose()?;
     ours.set_read_timeout(Some(PATIENCE))?;
     ours.set_write_timeout(Some(PATIENCE))?;
     let mut child = Command::new(libexec().join("prepare"))

@@ -2,14 +2,11 @@
 //! which root passes on unread: only the sweeper opens the paths in it, once it is the user.
 
 use crate::launch::libexec;
+use crate::shared::TRAILS;
 use crate::sys::{Item, Spank};
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::memfd::{MFdFlags, memfd_create};
-use std::fs::File;
 use std::io::{Seek, SeekFrom};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -18,22 +15,7 @@ const PATIENCE: Duration = Duration::from_secs(25);
 /// Slurm's SIGKILL for the step can hit the sweeper too.
 const TRIES: u32 = 3;
 
-static TRAILS: OnceLock<File> = OnceLock::new();
 static WAS_KILLED: AtomicBool = AtomicBool::new(false);
-
-/// In slurmstepd, before it forks the tasks.
-pub fn prepare() {
-    if let Ok(file) = memfd_create("slurm-nsys-trails", MFdFlags::MFD_CLOEXEC)
-        && fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND)).is_ok()
-    {
-        let _ = TRAILS.set(file.into());
-    }
-}
-
-/// In a task.
-pub fn trails() -> Option<File> {
-    TRAILS.get()?.try_clone().ok()
-}
 
 pub fn task_ended(spank: Spank) {
     if spank.number(Item::TaskExitStatus).map(|status| ExitStatus::from_raw(status as i32).signal())
@@ -45,7 +27,7 @@ pub fn task_ended(spank: Spank) {
 
 /// When all of the step's processes are gone.
 pub fn run(spank: Spank) -> Option<()> {
-    let trails = TRAILS.get().filter(|_| WAS_KILLED.load(Ordering::Relaxed))?;
+    let trails = WAS_KILLED.load(Ordering::Relaxed).then(|| TRAILS.open())??;
     let ids = [spank.number(Item::JobUid)?, spank.number(Item::JobGid)?].into_iter().chain(spank.groups());
     let mut sweeper = Command::new(libexec().join("sweeper"));
     sweeper.args(ids.map(|id| id.to_string())).env_clear().current_dir("/").stdout(Stdio::null()).stderr(Stdio::null());

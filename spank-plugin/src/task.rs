@@ -1,8 +1,9 @@
 //! Decides whether one task is profiled. This runs in Slurm's forked child, as the user,
 //! with the task's own stderr.
 
+use crate::shared::{ANSWERS, TRAILS};
 use crate::sys::{self, Item, Spank};
-use crate::{host, launch, prepare, sweep};
+use crate::{host, launch, prepare};
 use slurm_nsys_policy::file::{self, Policy};
 use slurm_nsys_policy::gpu;
 use slurm_nsys_policy::handoff::{Handoff, StepId};
@@ -116,9 +117,11 @@ fn profile_if_selected(spank: Spank, request: &Request, place: &Place, mut hando
         spank.getenv("SLURMD_NODENAME").map_or("this node".into(), |name| String::from_utf8_lossy(&name).into());
 
     let has_rules = add_policy(&mut handoff);
+    let answers = ANSWERS.open();
+    handoff.answers_fd = answers.as_ref().map(AsRawFd::as_raw_fd);
     let mut lease = None;
     if has_rules || gpu::has_driver() {
-        lease = prepare::run(spank, &mut handoff).unwrap_or_else(|error| {
+        lease = prepare::run(spank, &mut handoff, answers.as_ref()).unwrap_or_else(|error| {
             let node = &handoff.node;
             handoff.unmet.push(format!(
                 "no GPU metrics and no leases on {node}: the probe failed: {error}. Tell your operators."
@@ -134,12 +137,12 @@ fn profile_if_selected(spank: Spank, request: &Request, place: &Place, mut hando
         );
         return give_up(&reason, handoff.position == most, request.strict);
     }
-    let trails = sweep::trails();
+    let trails = TRAILS.open();
     handoff.trail_fd = trails.as_ref().map(AsRawFd::as_raw_fd);
     let (folder, host_folder) = host::open_folder(spank, &request.output).unzip();
     handoff.host_folder = host_folder;
-    let inherited = [lease.map(Into::into), trails.map(Into::into), folder].into_iter().flatten().collect();
-    match launch::through_runner(spank, &mut handoff, inherited) {
+    let inherited = [lease.map(Into::into), trails.map(Into::into), answers.map(Into::into), folder];
+    match launch::through_runner(spank, &mut handoff, inherited.into_iter().flatten().collect()) {
         Ok(()) => {}
         Err(reason) => give_up(&reason, place.rank == handoff.node_lead, request.strict),
     }

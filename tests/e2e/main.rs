@@ -9,6 +9,7 @@ mod broker;
 mod conda;
 mod containers;
 mod control;
+mod cost;
 mod doctor;
 mod environment;
 mod faults;

@@ -132,6 +132,11 @@ fn a_real_device_cgroup_decides_which_gpus_are_the_steps() {
     assert_eq!(node.user.ranks()[0].manifest["gpus"], serde_json::json!([gpu(2)]));
     step.call(0, ACQUIRE).refused(node, "cannot be opened");
     assert!(step.call(0, &format!("GPU={}; {ACQUIRE}", gpu(2))).reply().contains("lease=dcgm"));
+
+    // Ranks share a probe only if their cgroups show them the same GPUs.
+    node.user.sh("rm -r nsys-*; srun -n2 --gpus-per-task=1 --nsys=cuda --nsys-use=/none true").exits(0);
+    let gpus: Vec<_> = node.user.ranks().iter().map(|rank| rank.manifest["gpus"].clone()).collect();
+    assert_eq!(gpus, [3, 4].map(|number| serde_json::json!([gpu(number)])));
 }
 
 #[test]

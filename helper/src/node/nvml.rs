@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// Without persistence mode, each GPU takes seconds to open.
-const LIMIT: Duration = Duration::from_secs(30);
+pub const LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Gpu {
     pub uuid: String,
@@ -40,6 +40,9 @@ fn with_nvml(
 
 /// Fails unless this process can open every one of them.
 pub fn inspect(library: &Path, uuids: &[String]) -> Result<Vec<Gpu>> {
+    if uuids.is_empty() {
+        return Ok(Vec::new());
+    }
     let text = with_nvml(library, &[], |nvml| {
         let describe = |uuid: &String| match nvml.device_by_uuid(uuid.as_str()) {
             Err(NvmlError::NotFound | NvmlError::NoPermission) => Ok(String::new()),

@@ -1,7 +1,9 @@
 //! Preloaded into nsys, and never into the program. It shows nsys the granted perf level, and
 //! has the helper's broker open its perf events. With or without a broker, it closes a race in
-//! the start of nsys's sampler. It has no privilege, and nothing trusts it.
+//! the start of nsys's sampler, and spares nsys kernel symbols that have no addresses. It has no
+//! privilege, and nothing trusts it.
 
+mod symbols;
 mod sys;
 
 use nix::errno::Errno;

@@ -1,7 +1,7 @@
 //! The functions of libc that we stand in front of: all of this library's `unsafe`.
 #![allow(unsafe_code)]
 
-use crate::Broker;
+use crate::{Broker, symbols};
 use libc::{FILE, c_char, c_int, c_long, c_void, pthread_attr_t, pthread_t};
 use nix::errno::Errno;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
@@ -77,8 +77,11 @@ unsafe fn read_attr(pointer: *const u8) -> Result<[u8; ATTR_SIZE], Errno> {
 /// `real` is libc's `fopen` or `fopen64`, and the arguments are fit for it.
 unsafe fn open_file(real: *mut c_void, path: *const c_char, mode: *const c_char) -> *mut FILE {
     // SAFETY: a path that is not null is a C string.
-    let is_level = !path.is_null() && unsafe { CStr::from_ptr(path) }.to_bytes() == ParanoidLevel::FILE.as_bytes();
-    let ours = is_level.then(|| Broker::find()?.level_file()).flatten();
+    let ours = match (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) }.to_str()) {
+        Some(Ok(ParanoidLevel::FILE)) => Broker::find().and_then(|broker| broker.level_file()),
+        Some(Ok(symbols::FILE)) if symbols::are_useless() => Some(c"/dev/null".into()),
+        _ => None,
+    };
     // SAFETY: both have this type.
     unsafe { std::mem::transmute::<*mut c_void, Fopen>(real)(ours.as_deref().map_or(path, CStr::as_ptr), mode) }
 }

@@ -1,10 +1,14 @@
 //! The GPUs that this process can open, by NVML.
 
+use crate::answers::Answers;
+use nix::unistd::{AccessFlags, access};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 use serde::{Deserialize, Serialize};
 use slurm_nsys_policy::file::{ComputeCapability, Policy};
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -35,6 +39,20 @@ pub struct Driver {
     pub gpus: Vec<Gpu>,
     /// Its CUDA release: 12080 is 12.8.
     pub cuda: Option<u32>,
+}
+
+/// The driver's devices that the task's cgroup lets it use. Unlike opening them, this wakes no GPU.
+pub fn devices_in_reach() -> BTreeSet<PathBuf> {
+    let files = ["/dev", "/dev/nvidia-caps"].into_iter().filter_map(|folder| std::fs::read_dir(folder).ok()).flatten();
+    let drivers = files.flatten().filter(|file| file.file_name().as_encoded_bytes().starts_with(b"nvidia"));
+    drivers.map(|file| file.path()).filter(|path| access(path, AccessFlags::R_OK).is_ok()).collect()
+}
+
+/// For all tasks that have the same devices. They share a failure too, which can take long.
+pub fn probe_once(policy: &Policy, answers: &Answers) -> Result<Driver, String> {
+    let (question, patience) = (("NVML", devices_in_reach()), PATIENCE + Duration::from_secs(1));
+    let Ok(probed) = answers.once(question, patience, || Ok::<_, Infallible>(probe(policy)));
+    probed
 }
 
 pub fn probe(policy: &Policy) -> Result<Driver, String> {

@@ -10,6 +10,7 @@ mod helper;
 pub mod survey;
 pub mod visible;
 
+use crate::answers::Answers;
 use crate::diagnosis::Diagnosis;
 use crate::sys;
 use anyhow::{Context, Result};
@@ -33,10 +34,11 @@ pub fn main() -> Result<()> {
     plugin.read_to_end(&mut bytes).context("this program is started by Slurm")?;
     let mut handoff = Handoff::decode(&bytes);
     let lease = UnixStream::from(sys::adopt(handoff.lease_fd.context("no socket")?)?);
+    let answers = Answers::new(handoff.answers_fd.map(sys::adopt).transpose()?);
     let request = Request::parse(&handoff.options)?.context("no request")?;
     let policy = handoff.policy.as_deref().map(Policy::parse).transpose()?.unwrap_or_default();
 
-    let gpus = survey::run(&policy, &request, &mut handoff);
+    let gpus = survey::run(&policy, &request, &answers, &mut handoff);
     let wanted = Resources {
         persistence: gpus.iter().any(|gpu| !gpu.persistent) && survey::grants_persistence(&policy),
         dcgm: !handoff.metrics_gpus.is_empty() && gpus.iter().any(|gpu| gpu.capability < HOPPER),

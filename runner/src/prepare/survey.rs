@@ -2,6 +2,7 @@
 
 use super::gpus::{self, Driver, Gpu};
 use super::{allocation, visible};
+use crate::answers::Answers;
 use crate::diagnosis::Diagnosis;
 use crate::nsys::metrics::admin_only;
 use slurm_nsys_policy::file::Policy;
@@ -30,11 +31,11 @@ pub fn variable(name: &str) -> Option<String> {
 }
 
 /// Notes what it finds in the handoff, and gives the GPUs that the helper should hear of.
-pub fn run(policy: &Policy, request: &Request, handoff: &mut Handoff) -> Vec<Gpu> {
+pub fn run(policy: &Policy, request: &Request, answers: &Answers, handoff: &mut Handoff) -> Vec<Gpu> {
     if !is_needed(policy, request) {
         return Vec::new();
     }
-    let (probed, devices) = (gpus::probe(policy), variable("CUDA_VISIBLE_DEVICES"));
+    let (probed, devices) = (gpus::probe_once(policy, answers), variable("CUDA_VISIBLE_DEVICES"));
     let failure = probed.as_ref().err().map(|error| Diagnosis::new(format!("{error}."), "Tell your operators."));
     let Driver { gpus: all, cuda } = probed.unwrap_or_default();
     (handoff.capability, handoff.driver_cuda) = (all.iter().map(|gpu| gpu.capability).min(), cuda);

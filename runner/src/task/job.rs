@@ -3,6 +3,7 @@
 use super::lease::Lease;
 use super::program::Program;
 use super::state::ProcessState;
+use crate::answers::Answers;
 use crate::sys;
 use slurm_nsys_policy::handoff::{self, Handoff};
 use slurm_nsys_policy::request::JobNames;
@@ -21,6 +22,7 @@ pub struct Job {
     pub lease: Lease,
     /// For the sweeper.
     pub trails: Option<fs::File>,
+    pub answers: Answers,
     /// Kept only if the task has entered a container since the plugin opened it.
     pub host_folder: Option<OwnedFd>,
 }
@@ -58,6 +60,7 @@ impl Job {
         drop(take(Some(handoff.runner_fd)));
         let lease = Lease(take(handoff.lease_fd).map(Into::into));
         let trails = take(handoff.trail_fd).map(Into::into);
+        let answers = Answers::new(take(handoff.answers_fd));
         let host_folder = handoff.host_folder.as_ref().and_then(|folder| {
             take(Some(folder.fd)).filter(|_| handoff::mount_namespace().is_some_and(|own| own != folder.namespace))
         });
@@ -65,7 +68,7 @@ impl Job {
         let first = handoff.program.clone().map(OsString::from_vec);
         let broadcast = format!("slurm_bcast_{}.{}_{node}", handoff.job, handoff.step.0);
         let program = Program::resolve(first.into_iter().chain(arguments).collect(), &broadcast);
-        Job { handoff, node, program, state, descriptors, lease, trails, host_folder }
+        Job { handoff, node, program, state, descriptors, lease, trails, answers, host_folder }
     }
 
     pub fn is_in_container(&self) -> bool {

@@ -7,6 +7,7 @@ use crate::control::claim;
 use crate::nsys::help::Help;
 use crate::nsys::metrics::{devices_flag, last_words, none_in_this_nsys, number_of, obstacle};
 use crate::nsys::plan::Plan;
+use crate::prepare::gpus::devices_in_reach;
 use slurm_nsys_policy::request::GpuMetrics;
 
 pub fn add(wanted: GpuMetrics, job: &Job, help: &Help, profiler: &mut Profiler, plan: &mut Plan) {
@@ -17,7 +18,8 @@ pub fn add(wanted: GpuMetrics, job: &Job, help: &Help, profiler: &mut Profiler, 
     let Some(flag) = devices_flag(help) else {
         return plan.unmet.push(format!("no GPU metrics on {node}: {}", none_in_this_nsys()));
     };
-    let listing = profiler.ask(&["profile", &format!("{flag}=help")], node).unwrap_or_default();
+    let view = (devices_in_reach(), std::env::var_os("CUDA_VISIBLE_DEVICES"), is_paused(&job.handoff.reply.leases));
+    let listing = profiler.ask_once(&["profile", &format!("{flag}=help")], view, job).unwrap_or_default();
     let offered: Vec<(&String, u32)> = gpus.iter().filter_map(|pci| Some((pci, number_of(&listing, pci)?))).collect();
     // A line about DCGM has given the likely reason already.
     if offered.len() < gpus.len() && job.handoff.reply.no_dcgm.is_none() {

@@ -1,4 +1,5 @@
-//! Our library for nsys's own processes. It leads to the perf broker, and keeps the agent from a crash.
+//! Our library for nsys's own processes. It leads to the perf broker, shortens the writing of a report,
+//! and keeps the agent from a crash as sampling starts, which can take a new process of the program with it.
 
 use super::environment::PRELOAD;
 use std::ffi::OsString;

@@ -3,6 +3,7 @@
 use super::channel::readable;
 use super::environment::{self, Variables};
 use super::fuse::Fuse;
+use super::job::Job;
 use super::perf::Broker;
 use super::preload;
 use super::results;
@@ -17,15 +18,19 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 use slurm_nsys_policy::text::clean;
 use std::fs::{self, File};
+use std::hash::Hash;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 /// The most that is read of any output of nsys.
 const MAX_OUTPUT: u64 = 1 << 20;
+/// How long a rank waits for the one that asks nsys, before it asks too.
+const OTHER_RANKS_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Profiler {
     pub path: PathBuf,
@@ -84,11 +89,9 @@ impl Profiler {
         Ok(())
     }
 
-    /// Keeps the agent from crashing as sampling starts, which can take a new process of the program with it.
     /// With a broker the library is there already. `renew` drops it, in case nsys cannot load it.
-    pub fn protect_sampler(&mut self) {
-        let may_crash = !fit::is_before(&self.version, 2023, 0);
-        if may_crash && self.samples() && self.broker.is_none() && preload::library().is_file() {
+    pub fn preload(&mut self) {
+        if self.broker.is_none() && preload::library().is_file() {
             self.environment.extend(preload::install(self.scratch.path()));
         }
     }
@@ -210,7 +213,8 @@ impl Profiler {
         format!("{nsys} on {node} {what}. Check --nsys-args, or choose another nsys with --nsys-use.")
     }
 
-    pub fn ask(&self, arguments: &[&str], node: &str) -> Result<String, String> {
+    /// What nsys prints when it is run with these arguments alone.
+    fn ask(&self, arguments: &[&str], node: &str) -> Result<String, String> {
         let answer = self.scratch.path().join("answer");
         let _ = fs::remove_file(&answer);
         let arguments: Vec<String> = arguments.iter().map(|word| word.to_string()).collect();
@@ -220,12 +224,18 @@ impl Profiler {
         }
     }
 
+    /// The same, but only one of the node's ranks asks, of those that have this nsys and agree in `also`.
+    pub fn ask_once(&self, arguments: &[&str], also: impl Hash, job: &Job) -> Result<String, String> {
+        // In two containers, one path can be two files.
+        let file = self.path.metadata().map(|file| (file.dev(), file.ino())).ok();
+        job.answers.once((&self.path, file, arguments, also), OTHER_RANKS_PATIENCE, || self.ask(arguments, &job.node))
+    }
+
     /// Learns the install's version, and gives the flags that it has.
-    pub fn probe(&mut self, node: &str) -> Result<Help, String> {
-        let version = self.ask(&["--version"], node)?;
-        self.version = fit::version_in(&version);
-        let help = Help::parse(&self.ask(&["profile", "--help"], node)?);
-        fit::lacks_a_flag(&self.path, &help, node).map_or(Ok(help), |why| Err(why.into()))
+    pub fn probe(&mut self, job: &Job) -> Result<Help, String> {
+        self.version = fit::version_in(&self.ask_once(&["--version"], (), job)?);
+        let help = Help::parse(&self.ask_once(&["profile", "--help"], (), job)?);
+        fit::lacks_a_flag(&self.path, &help, &job.node).map_or(Ok(help), |why| Err(why.into()))
     }
 
     pub fn log(&self) -> String {

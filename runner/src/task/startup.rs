@@ -61,13 +61,13 @@ pub fn prepare(job: &Job, request: &Request, policy: &Policy, record: &mut Recor
     let mut profiler = Profiler::new(path, scratch?, &env::vars_os().collect());
 
     leave_trail(job, request, record, Some(&profiler));
-    let help = profiler.probe(&job.node);
+    let help = profiler.probe(job);
     let misfit = fit::too_old(&profiler.version, &job.node)
         .or_else(|| fit::too_new(&profiler.version, job.handoff.capability, &job.node));
     misfit.into_iter().for_each(|warning| record.warn_once(warning.into()));
     let help = help?;
     if request.capture == Capture::Manual {
-        profiler.start_help = Help::parse(&profiler.ask(&["start", "--help"], &job.node)?);
+        profiler.start_help = Help::parse(&profiler.ask_once(&["start", "--help"], (), job)?);
     }
     let job_perf = job.handoff.reply.job_perf.map(|level| {
         let broker = Broker::new(level, job.lease.receive_broker())?;
@@ -96,7 +96,7 @@ pub fn prepare(job: &Job, request: &Request, policy: &Policy, record: &mut Recor
     unmet.into_iter().chain(warnings.into_iter().flatten()).for_each(|warning| record.warn_once(warning));
 
     profiler.flags = plan.flags;
-    profiler.protect_sampler();
+    profiler.preload();
     record.manifest.granted = Some(plan.granted);
     Ok(profiler)
 }

@@ -43,13 +43,12 @@ fn inheritance() -> String {
 /// Logs a call, and plays the fault that a test has set for it: `hold` waits until the file is
 /// removed, and a number is the result.
 pub fn called(name: &str, line: &str) -> Option<i32> {
-    if status("Uid:").starts_with("0\t") {
+    let is_root = status("Uid:").starts_with("0\t");
+    if is_root {
         let _ = fs::write(path(&format!("seen/{name}")), inheritance());
-        let _ = File::options()
-            .append(true)
-            .open(path("calls"))
-            .and_then(|mut calls| calls.write_all(format!("{line}\n").as_bytes()));
     }
+    let log = File::options().append(true).open(path(if is_root { "calls" } else { "user-calls" }));
+    let _ = log.and_then(|mut log| log.write_all(format!("{line}\n").as_bytes()));
     let fault = format!("faults/{name}");
     while read(&fault) == "hold" {
         std::thread::sleep(Duration::from_millis(10));

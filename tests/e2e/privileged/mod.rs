@@ -10,6 +10,7 @@ mod files;
 mod gpus;
 mod inheritance;
 mod leases;
+mod probes;
 mod rules;
 mod undo;
 

@@ -58,9 +58,11 @@ impl Step {
         Step { id: id.into(), folder, pid: pid.into(), cgroup, _srun }
     }
 
-    /// Lets the task have another answer.
+    /// Lets the task have another answer, for which the helper asks NVML anew.
     pub fn forget(&self, task: u32) {
-        let _ = fs::remove_file(format!("{}/task-{task}", self.folder));
+        for name in [&format!("task-{task}"), "gpus"] {
+            let _ = fs::remove_file(format!("{}/{name}", self.folder));
+        }
     }
 
     /// Runs the script inside the step, through root's command `entry`, with the socket on its stdin.
