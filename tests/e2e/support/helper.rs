@@ -60,7 +60,7 @@ impl Step {
 
     /// Lets the task have another answer, for which the helper asks NVML anew.
     pub fn forget(&self, task: u32) {
-        for name in [&format!("task-{task}"), "gpus"] {
+        for name in [&format!("task-{task}"), &format!("persistent-{task}"), "gpus"] {
             let _ = fs::remove_file(format!("{}/{name}", self.folder));
         }
     }
