@@ -1,19 +1,23 @@
 # make [SLURM_VERSION=24.11]          build, for the installed Slurm's header or for that release
 # make install [DESTDIR=] [PREFIX=]   install
+# make deb | rpm | dist               packages and a source tarball, in dist/
 # make demo | test | test-all | lint  see docs/testing.md
 
 PREFIX ?= /usr
 LIBDIR ?= $(PREFIX)/lib
 UNITDIR ?= $(PREFIX)/lib/systemd/system
+ZSHDIR ?= $(PREFIX)/share/zsh/site-functions
 CARGO ?= cargo
 CARGO_FLAGS ?=
-export SLURM_VERSION SLURM_HEADER
+DIST ?= dist
+export CARGO SLURM_VERSION SLURM_HEADER
 
 OUT := target/release
 RELEASE := --release --locked --target-dir target $(CARGO_FLAGS)
 SOURCES := Cargo.toml Cargo.lock $(shell find policy spank-plugin helper runner -path policy/fuzz -prune -o -type f -print)
 
-.PHONY: all install demo test test-all test-gpu unit page e2e privileged vm bench fuzz smoke lint clean
+.PHONY: all built install install-base install-helper deb rpm dist demo lint clean
+.PHONY: test test-all test-gpu unit page e2e privileged vm packages test-debs soak bench fuzz smoke
 .NOTPARALLEL:
 
 all:
@@ -30,22 +34,44 @@ all:
 $(OUT)/.built: $(SOURCES)
 	$(MAKE) all
 
-install: $(if $(SLURM_VERSION)$(SLURM_HEADER),all,$(OUT)/.built)
+built: $(if $(SLURM_VERSION)$(SLURM_HEADER),all,$(OUT)/.built)
+
+# $(call install_text,FILES,FOLDER), with the paths in them moved to this installation's
+install_text = install -d '$(DESTDIR)$(2)' && for file in $(1); do \
+    sed 's,/usr/lib/slurm-nsys,$(LIBDIR)/slurm-nsys,; s,/usr/\(libexec\|share\)/slurm-nsys,$(PREFIX)/\1/slurm-nsys,' $$file \
+    | install -m 644 /dev/stdin '$(DESTDIR)$(2)'/$${file\#\#*/} || exit; done
+
+install: install-base install-helper
+
+# Nothing here is setuid. It is all that a login node needs.
+install-base: built
 	install -D -m 644 $(OUT)/libspank_nsys.so '$(DESTDIR)$(LIBDIR)/slurm-nsys/spank_nsys.so'
 	install -D -m 755 $(OUT)/task '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/task'
 	install -D -m 755 $(OUT)/prepare '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/prepare'
 	install -D -m 755 $(OUT)/sweeper '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/sweeper'
 	install -D -m 644 $(OUT)/libnsys_perf.so '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/libnsys_perf.so'
-	install -D -m 4755 $(OUT)/helper '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/helper'
-	install -D -m 644 -t '$(DESTDIR)$(UNITDIR)' packaging/slurm-nsys-reap.timer
-	sed 's,/usr/libexec,$(PREFIX)/libexec,' packaging/slurm-nsys-reap.service \
-	    | install -m 644 /dev/stdin '$(DESTDIR)$(UNITDIR)/slurm-nsys-reap.service'
 	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/share/slurm-nsys/examples' packaging/examples/*
 	install -D -m 755 $(OUT)/slurm-nsys '$(DESTDIR)$(PREFIX)/bin/slurm-nsys'
-	echo 'optional $(LIBDIR)/slurm-nsys/spank_nsys.so' \
-	    | install -D -m 644 /dev/stdin '$(DESTDIR)$(PREFIX)/share/slurm-nsys/plugstack.conf'
+	install -D -m 644 packaging/completions/slurm-nsys.bash '$(DESTDIR)$(PREFIX)/share/bash-completion/completions/slurm-nsys'
+	install -D -m 644 packaging/completions/slurm-nsys.zsh '$(DESTDIR)$(ZSHDIR)/_slurm-nsys'
+	$(call install_text,packaging/plugstack.conf,$(PREFIX)/share/slurm-nsys)
+	$(call install_text,packaging/man/*.1,$(PREFIX)/share/man/man1)
+	$(call install_text,packaging/man/*.5,$(PREFIX)/share/man/man5)
+	$(call install_text,packaging/man/*.7,$(PREFIX)/share/man/man7)
 	test -e '$(DESTDIR)/etc/slurm-nsys/policy.toml' \
 	    || install -D -m 644 packaging/policy.toml '$(DESTDIR)/etc/slurm-nsys/policy.toml'
+
+install-helper: built
+	install -D -m 4755 $(OUT)/helper '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/helper'
+	install -D -m 644 packaging/tmpfiles.conf '$(DESTDIR)$(PREFIX)/lib/tmpfiles.d/slurm-nsys.conf'
+	$(call install_text,packaging/slurm-nsys-reap.*,$(UNITDIR))
+	$(call install_text,packaging/man/*.8,$(PREFIX)/share/man/man8)
+
+deb rpm:
+	packaging/build $@ '$(DIST)'
+
+dist:
+	packaging/source --vendor '$(DIST)'
 
 demo:
 	@tests/demo/run
@@ -70,13 +96,30 @@ in_cluster = $(CARGO) test --locked -p slurm-nsys-tests --features in-cluster --
     --config 'target."cfg(all())".runner = "tests/cluster --slurm=$(SLURM) --nsys=$(NSYS) $(1) --root --carry --"' -- $(2)
 
 e2e:
-	$(call in_cluster,,--test-threads=4 --skip privileged:: --skip broker:: --skip vm:: --skip benchmark $(if $(filter 2026.1,$(NSYS)),,--skip conda::) $(ONLY))
+	$(call in_cluster,,--test-threads=4 --skip privileged:: --skip broker:: --skip vm:: --skip rpm:: --skip soak:: --skip benchmark $(if $(filter 2026.1,$(NSYS)),,--skip conda::) $(ONLY))
 
 privileged:
-	$(call in_cluster,--gpus=a100,--test-threads=1 --skip benchmark $(or $(ONLY),privileged:: broker::))
+	$(call in_cluster,--gpus=a100,--test-threads=1 --skip benchmark $(or $(ONLY),privileged:: broker:: soak::short))
 
-vm:
-	$(call in_cluster,--gpus=a100 --vm,--test-threads=1 $(or $(ONLY),vm:: broker::))
+# Two revisions, so that the tests can upgrade.
+PACKAGES := target/packages-$(SLURM)
+test_packages = rm -rf $(PACKAGES)/$(1) && for revision in 1 2; do \
+    SLURM_VERSION=$(SLURM) REVISION=$$revision packaging/build $(1) $(PACKAGES)/$(1)/$$revision || exit; done
+
+test-debs:
+	$(call test_packages,deb)
+
+packages: test-debs
+	$(call test_packages,rpm)
+	PACKAGES='$(abspath $(PACKAGES))' SLURM_VERSION=$(SLURM) \
+	    $(CARGO) test --locked -p slurm-nsys-tests --features in-cluster --test packages -- $(ONLY)
+	$(call in_cluster,--gpus=a100 --packages=$(abspath $(PACKAGES)),--test-threads=1 rpm::)
+
+vm: test-debs
+	$(call in_cluster,--gpus=a100 --vm --packages=$(abspath $(PACKAGES)),--test-threads=1 $(or $(ONLY),vm:: broker::))
+
+soak:
+	$(call in_cluster,--gpus=a100,--test-threads=1 --nocapture --ignored soak::full)
 
 bench:
 	$(call in_cluster,--gpus=a100,--test-threads=1 --nocapture $(or $(ONLY),benchmark::))
@@ -101,6 +144,7 @@ smoke:
 	$(MAKE) privileged NSYS=2026.1 ONLY=$(BROKER_SMOKE)
 
 test-all: test vm test-gpu
+	$(MAKE) packages ONLY=--include-ignored
 	$(MAKE) e2e ONLY='--ignored window::'
 	$(MAKE) e2e privileged SLURM=22.05
 	$(MAKE) e2e privileged SLURM=26.05
@@ -116,6 +160,8 @@ lint:
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
 	helper/check-size-and-crates
 	shellcheck .ci/run helper/check-size-and-crates tests/cluster tests/bed/*.sh tests/demo/run tests/demo/*.sh
+	shellcheck packaging/build packaging/source packaging/notices packaging/scripts/* packaging/completions/*.bash
+	mandoc -Tlint -Wwarning packaging/man/*
 
 clean:
-	rm -rf target
+	rm -rf target dist
