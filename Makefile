@@ -96,7 +96,7 @@ in_cluster = $(CARGO) test --locked -p slurm-nsys-tests --features in-cluster --
     --config 'target."cfg(all())".runner = "tests/cluster --slurm=$(SLURM) --nsys=$(NSYS) $(1) --root --carry --"' -- $(2)
 
 e2e:
-	$(call in_cluster,,--test-threads=4 --skip privileged:: --skip broker:: --skip vm:: --skip rpm:: --skip soak:: --skip benchmark $(if $(filter 2026.1,$(NSYS)),,--skip conda::) $(ONLY))
+	$(call in_cluster,,--test-threads=4 --skip privileged:: --skip broker:: --skip vm:: --skip packaged:: --skip soak:: --skip benchmark $(if $(filter 2026.1,$(NSYS)),,--skip conda::) $(ONLY))
 
 privileged:
 	$(call in_cluster,--gpus=a100,--test-threads=1 --skip benchmark $(or $(ONLY),privileged:: broker:: soak::short))
@@ -113,7 +113,7 @@ packages: test-debs
 	$(call test_packages,rpm)
 	PACKAGES='$(abspath $(PACKAGES))' SLURM_VERSION=$(SLURM) \
 	    $(CARGO) test --locked -p slurm-nsys-tests --features in-cluster --test packages -- $(ONLY)
-	$(call in_cluster,--gpus=a100 --packages=$(abspath $(PACKAGES)),--test-threads=1 rpm::)
+	$(call in_cluster,--gpus=a100 --packages=$(abspath $(PACKAGES)),--test-threads=1 packaged::)
 
 vm: test-debs
 	$(call in_cluster,--gpus=a100 --vm --packages=$(abspath $(PACKAGES)),--test-threads=1 $(or $(ONLY),vm:: broker::))
@@ -160,7 +160,7 @@ lint:
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
 	helper/check-size-and-crates
 	shellcheck .ci/run helper/check-size-and-crates tests/cluster tests/bed/*.sh tests/demo/run tests/demo/*.sh
-	shellcheck packaging/build packaging/source packaging/notices packaging/scripts/* packaging/completions/*.bash
+	shellcheck packaging/build packaging/source packaging/notices packaging/scripts/* packaging/*/*.bash tests/programs/*.bash
 	mandoc -Tlint -Wwarning packaging/man/*
 
 clean:

@@ -54,11 +54,12 @@ This package is for compute nodes.
 %{?cargo_target:ln -s '%{cargo_target}' target}
 
 %build
-make all SLURM_VERSION=%{slurm_release}
+# Nothing holds a date, and a new one would have SQLite compiled anew.
+env -u SOURCE_DATE_EPOCH make all SLURM_VERSION=%{slurm_release}
 packaging/notices >THIRD-PARTY
 
 %install
-make install DESTDIR=%{buildroot} PREFIX=%{_prefix} LIBDIR=%{private_lib} UNITDIR=%{units}
+env -u SOURCE_DATE_EPOCH make install DESTDIR=%{buildroot} PREFIX=%{_prefix} LIBDIR=%{private_lib} UNITDIR=%{units}
 find %{buildroot}%{_bindir} %{buildroot}%{_prefix}/libexec %{buildroot}%{private_lib}/slurm-nsys -type f -exec strip {} +
 # rpm finds the dependencies of executable files only.
 find %{buildroot} -name '*.so' -exec chmod 755 {} +

@@ -1,4 +1,4 @@
-//! Downloads that outlive a run: root file systems, nsys, Julia and Apptainer.
+//! Downloads that outlive a run: root file systems, nsys, rpm, Julia and Apptainer.
 
 use crate::{Options, process};
 use anyhow::{Context, Result};
@@ -12,15 +12,20 @@ const FETCH: &str = include_str!("fetch.sh");
 /// The arguments of fetch.sh.
 pub struct Part(&'static str, &'static str);
 
+fn suite(options: &Options) -> &'static str {
+    match options.slurm.as_str() {
+        "22.05" => "bookworm",
+        "24.11" => "trixie",
+        _ => "sid",
+    }
+}
+
 pub fn root(options: &Options) -> Part {
-    Part(
-        if options.vm { "vm" } else { "root" },
-        match options.slurm.as_str() {
-            "22.05" => "bookworm",
-            "24.11" => "trixie",
-            _ => "sid",
-        },
-    )
+    Part(if options.vm { "vm" } else { "root" }, suite(options))
+}
+
+pub fn rpm(options: &Options) -> Option<Part> {
+    (options.packages.is_some() && !options.vm).then(|| Part("rpm", suite(options)))
 }
 
 pub fn nsys(options: &Options) -> Part {

@@ -2,6 +2,7 @@
 # Downloads one part of the test bed into the new folder DEST. Run as root by tests/cluster.
 #   fetch.sh root SUITE DEST     a Debian root file system with Slurm
 #   fetch.sh vm SUITE DEST       the same as a disk image, with a kernel and systemd
+#   fetch.sh rpm SUITE DEST      rpm and its libraries, as a layer below that root
 #   fetch.sh debs SUITE DEST     the nsys of that Debian suite
 #   fetch.sh conda VERSION DEST  the nsys inside conda-forge's nsight-compute
 #   fetch.sh tools all DEST      a conda environment with Julia, Python and Apptainer
@@ -54,6 +55,9 @@ vm)
     cp -L "$work"/root/{vmlinuz,initrd.img} "$work/out"
     command -v mke2fs >/dev/null || apt-get install -y e2fsprogs
     mke2fs -q -t ext4 -d "$work/root" "$work/out/disk" 6G
+    ;;
+rpm)
+    bootstrap --variant=extract --include=rpm "$which" "$work/out"
     ;;
 debs)
     # Unpacked, not installed: the packages depend on the GPU driver.

@@ -40,6 +40,10 @@ pub fn build(options: &Options) -> Result<u8> {
         let text = fs::read(policy).with_context(|| format!("cannot read {}", policy.display()))?;
         fs::write(staged.path().join("etc/slurm-nsys/policy.toml"), text)?;
     }
+    if let Some(packages) = &options.packages {
+        fs::create_dir(staged.path().join("opt"))?;
+        process::run(Command::new("cp").arg("-rTL").arg(packages).arg(staged.path().join("opt/packages")))?;
+    }
     if let Some(program) = options.command.first().filter(|_| options.carry) {
         fs::copy(program, staged.path().join(crate::files::CARRIED))
             .with_context(|| format!("cannot copy {program:?}"))?;
@@ -67,7 +71,8 @@ pub fn dying_with_us(signal: &str) -> Command {
 /// As root: fetches what is missing, and starts the cluster in a cgroup and namespaces of its own.
 pub fn run(options: &Options) -> Result<u8> {
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
-    for part in [cache::root(options), cache::nsys(options)].into_iter().chain(cache::tools(options)) {
+    let optional = [cache::tools(options), cache::rpm(options)].into_iter().flatten();
+    for part in [cache::root(options), cache::nsys(options)].into_iter().chain(optional) {
         part.fetch(&options.cache)?;
     }
     if options.vm {

@@ -49,6 +49,9 @@ pub struct Options {
     /// COMMAND names a program of the host: copy it into the cluster
     #[arg(long)]
     carry: bool,
+    /// Copy this folder to /opt/packages; outside a VM, add the rpm command
+    #[arg(long, value_name = "DIR")]
+    packages: Option<PathBuf>,
     #[arg(long, hide = true, default_value = "build")]
     phase: Phase,
     /// The installed tree, from the first phase.

@@ -43,7 +43,8 @@ pub fn enter(options: &Options) -> Result<()> {
     new_fs("tmpfs", &memory, "mode=755")?;
     std::env::set_current_dir(&memory)?;
     ["upper", "work"].iter().try_for_each(fs::create_dir)?;
-    let lower = cache::root(options).path(&cache);
+    let layers = [cache::root(options)].into_iter().chain(cache::rpm(options));
+    let lower = std::env::join_paths(layers.map(|layer| layer.path(&cache)))?;
     new_fs("overlay", "root", &format!("lowerdir={},upperdir=upper,workdir=work", lower.display()))?;
     std::env::set_current_dir("root")?;
 

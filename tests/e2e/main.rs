@@ -15,6 +15,7 @@ mod faults;
 mod gpu;
 mod launch;
 mod mpi;
+mod packaged;
 mod privileged;
 mod reports;
 mod salvage;

@@ -1,5 +1,7 @@
 //! With real systemd, cgroup v2, the real sysctl and Debian's nvidia-persistenced: see `make vm`.
 
+mod deb;
+
 use crate::doctor::Report;
 use crate::privileged::EVERYTHING;
 use crate::support::{ACQUIRE, GRANT_ALL, GpuNode, Step, gpu, wait_until};

@@ -7,6 +7,8 @@ use slurm_nsys_policy::lease::{self, Entry};
 use slurm_nsys_policy::text::clean;
 use std::process::{Command, ExitCode};
 
+const NO_LEASES: &str = "No leases, and nothing is changed.";
+
 fn require_root() -> Result<()> {
     ensure!(nix::unistd::getuid().is_root(), "only root can see or undo the node's leases. Use sudo.");
     Ok(())
@@ -48,7 +50,7 @@ pub fn status(as_json: bool) -> Result<ExitCode> {
             unknown.iter().map(|name| format!("unknown {}/{name}: not an entry of this release", lease::FOLDER)),
         );
         lines.extend(is_due.then(|| "Undo it all with: slurm-nsys restore".into()));
-        lines.extend(lines.is_empty().then(|| "No leases, and nothing is changed.".into()));
+        lines.extend(lines.is_empty().then(|| NO_LEASES.into()));
         lines.iter().for_each(|line| println!("{}", clean(line, 1000)));
     }
     Ok(ExitCode::from(u8::from(is_due || !unknown.is_empty())))
@@ -57,6 +59,13 @@ pub fn status(as_json: bool) -> Result<ExitCode> {
 pub fn restore() -> Result<ExitCode> {
     require_root()?;
     let helper = super::libexec()?.join("helper");
+    if !helper.exists() {
+        let leases = Leases::read().with_context(|| format!("cannot read {}", lease::FOLDER))?;
+        let is_clean = leases.holders.is_empty() && leases.changes.is_empty() && leases.unknown.is_empty();
+        ensure!(is_clean, "the node has leases, but {} is missing. Install slurm-nsys-helper.", helper.display());
+        println!("{NO_LEASES}");
+        return Ok(ExitCode::SUCCESS);
+    }
     let undone =
         Command::new(&helper).arg("restore").status().with_context(|| format!("cannot run {}", helper.display()))?;
     if !undone.success() {

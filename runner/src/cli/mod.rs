@@ -1,8 +1,12 @@
 //! The `slurm-nsys` command. Exit status 0: fine; 1: a problem was found; 2: usage.
 
 mod capture;
+#[cfg(test)]
+mod completion_tests;
 mod explain;
 mod leases;
+#[cfg(test)]
+mod manual_tests;
 pub mod policy;
 
 use crate::control::Order;

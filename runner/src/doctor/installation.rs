@@ -76,7 +76,7 @@ pub fn findings(installation: &Installation, needs_helper: bool) -> Vec<Finding>
         Some(helper) => judge_helper(helper),
         None => Check::Helper
             .is(State::Problem, format!("{} is missing, {LOSS}.", libexec.join("helper").display()))
-            .fix(Who::Operator, "Install slurm-nsys on this node again."),
+            .fix(Who::Operator, "Install the package slurm-nsys-helper on this node, or run: make install-helper"),
     };
     vec![programs, helper]
 }

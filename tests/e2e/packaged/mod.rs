@@ -1,0 +1,92 @@
+//! The packages, installed on a node: see `make packages`. /opt/packages has two revisions of each.
+
+mod deb;
+mod rpm;
+
+use crate::support::{GpuNode, HELPER, Output, PLUGSTACK, POLICY};
+use std::os::unix::fs::MetadataExt;
+
+pub const APT: &str = "DEBIAN_FRONTEND=noninteractive apt-get -qy";
+const STACK: &str = "/etc/slurm/plugstack.conf";
+/// Prints the files of ours, whoever installed them.
+const FIND_OURS: &str = "find /etc/slurm-nsys /etc/systemd/system /usr/bin /usr/libexec/slurm-nsys /usr/lib/slurm-nsys \
+    /usr/lib/systemd/system /usr/lib/tmpfiles.d /usr/share/{slurm-nsys,doc/slurm-nsys*,licenses,man,zsh,bash-completion} \
+    ! -type d -path '*slurm-nsys*' 2>/dev/null";
+
+/// Dropping it puts back the installation that the other tests use.
+pub struct Host(pub GpuNode);
+
+impl Host {
+    /// As `make install` left it.
+    pub fn from_source(mut node: GpuNode) -> Host {
+        node.site.remember(STACK);
+        node.site.remember(PLUGSTACK);
+        node.site.sh(&format!("{FIND_OURS} | tar -cPf /root/from-source.tar -T -")).exits(0);
+        Host(node)
+    }
+
+    /// With Slurm alone.
+    pub fn bare(node: GpuNode) -> Host {
+        let host = Host::from_source(node);
+        host.sh(&format!(
+            "{FIND_OURS} | xargs rm && rm -r {PLUGSTACK} /etc/slurm-nsys /usr/{{lib,libexec,share}}/slurm-nsys"
+        ))
+        .exits(0);
+        host
+    }
+
+    /// As root on n1.
+    pub fn sh(&self, script: &str) -> Output {
+        self.0.as_operator(&format!("bash -c '{}'", script.replace('\'', r"'\''")))
+    }
+
+    /// By the README's own line.
+    pub fn enable(&self) {
+        let line = include_str!("../../../README.md").lines().find(|line| line.contains(STACK)).unwrap();
+        self.sh(&line.replace("sudo ", "")).exits(0);
+    }
+
+    pub fn write_policy(&self, text: &str) {
+        std::fs::write(POLICY, text).unwrap();
+    }
+
+    /// Runs an upgrade, which must replace the helper and keep the policy.
+    #[track_caller]
+    pub fn upgrade(&self, script: &str) {
+        let (old, policy) = (std::fs::File::open(HELPER).unwrap(), std::fs::read(POLICY).unwrap());
+        self.sh(script).exits(0);
+        assert_eq!(old.metadata().unwrap().nlink(), 0, "the helper was not replaced");
+        assert_eq!(std::fs::read(POLICY).unwrap(), policy);
+        self.assert_helper_is_setuid();
+    }
+
+    #[track_caller]
+    pub fn assert_helper_is_setuid(&self) {
+        self.sh(&format!("stat -c '%a %U' {HELPER}")).prints("4755 root\n");
+    }
+
+    /// Only these files are left, and Slurm runs a job without a word, though the README's line is still there.
+    #[track_caller]
+    pub fn assert_removed(&self, left: &str) {
+        self.sh(FIND_OURS).prints(left);
+        let run = self.0.user.sh("srun -Q -w n1 echo plain").exits(0).prints("plain\n");
+        assert_eq!(run.stderr, "");
+        crate::support::assert_nodes_are_healthy();
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        self.0.clear_faults();
+        self.sh(&format!(
+            "rm -f {PLUGSTACK}; dpkg --purge slurm-nsys-helper slurm-nsys; rm -rf ~/.rpmdb /var/lib/rpm
+            {FIND_OURS} | xargs rm -f; tar -xpPf /root/from-source.tar
+            if [ -d /run/systemd/system ]; then systemctl daemon-reload; systemctl start slurm-nsys-reap.timer; fi"
+        ));
+    }
+}
+
+/// The release of the cluster's Slurm, as 24.11.
+fn release(host: &Host) -> String {
+    host.sh("sinfo --version | grep -oP ' \\K\\d+\\.\\d+'").stdout.trim().into()
+}
