@@ -104,7 +104,8 @@ privileged:
 # Two revisions, so that the tests can upgrade.
 PACKAGES := target/packages-$(SLURM)
 test_packages = rm -rf $(PACKAGES)/$(1) && for revision in 1 2; do \
-    SLURM_VERSION=$(SLURM) REVISION=$$revision packaging/build $(1) $(PACKAGES)/$(1)/$$revision || exit; done
+    log=$$(SLURM_VERSION=$(SLURM) REVISION=$$revision packaging/build $(1) $(PACKAGES)/$(1)/$$revision 2>&1) \
+    || { echo "$$log"; exit 1; }; done
 
 test-debs:
 	$(call test_packages,deb)
@@ -113,7 +114,7 @@ packages: test-debs
 	$(call test_packages,rpm)
 	PACKAGES='$(abspath $(PACKAGES))' SLURM_VERSION=$(SLURM) \
 	    $(CARGO) test --locked -p slurm-nsys-tests --features in-cluster --test packages -- $(ONLY)
-	$(call in_cluster,--gpus=a100 --packages=$(abspath $(PACKAGES)),--test-threads=1 packaged::)
+	$(call in_cluster,--gpus=a100 --packages=$(abspath $(PACKAGES)),--test-threads=1 $(or $(ONLY),packaged::))
 
 vm: test-debs
 	$(call in_cluster,--gpus=a100 --vm --packages=$(abspath $(PACKAGES)),--test-threads=1 $(or $(ONLY),vm:: broker::))
@@ -144,7 +145,7 @@ smoke:
 	$(MAKE) privileged NSYS=2026.1 ONLY=$(BROKER_SMOKE)
 
 test-all: test vm test-gpu
-	$(MAKE) packages ONLY=--include-ignored
+	$(MAKE) packages ONLY='--include-ignored contents:: sources:: packaged::'
 	$(MAKE) e2e ONLY='--ignored window::'
 	$(MAKE) e2e privileged SLURM=22.05
 	$(MAKE) e2e privileged SLURM=26.05

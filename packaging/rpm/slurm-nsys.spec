@@ -8,7 +8,6 @@
 # Not the lib64 folder: one plugstack.conf then serves every node, however it was installed.
 %global private_lib %{_prefix}/lib
 %global units %{private_lib}/systemd/system
-%global script() %(sed '1d' '%{_sourcedir}/%1')
 
 Name:           slurm-nsys
 Version:        %{upstream}+slurm%{slurm_release}
@@ -16,7 +15,10 @@ Release:        %{revision}%{?dist}
 Summary:        Profile Slurm jobs with NVIDIA Nsight Systems
 # Our own code is the first term. THIRD-PARTY says which code has the others.
 License:        (MIT OR Apache-2.0) AND MIT AND Apache-2.0 AND ISC AND Zlib AND Unicode-3.0 AND blessing AND LGPL-2.1-or-later AND GPL-3.0-or-later WITH GCC-exception-3.1
+Group:          Development/Tools
 Source0:        slurm-nsys-%{upstream}.tar.gz
+Source1:        check-plugstack
+Source2:        undo-leases
 # Rust is not listed, so that cargo can come from rustup.
 BuildRequires:  gcc
 BuildRequires:  glibc-static
@@ -38,6 +40,7 @@ enable the plugin, add this line to Slurm's plugstack.conf:
 %package helper
 Summary:        Setuid helper that prepares a node for profiling with slurm-nsys
 License:        (MIT OR Apache-2.0) AND MIT AND Apache-2.0 AND ISC AND Unicode-3.0
+Group:          Development/Tools
 Requires:       %{name}%{?_isa} = %{version}-%{release}
 Requires(preun): coreutils
 Requires(preun): findutils
@@ -61,12 +64,13 @@ packaging/notices >THIRD-PARTY
 %install
 env -u SOURCE_DATE_EPOCH make install DESTDIR=%{buildroot} PREFIX=%{_prefix} LIBDIR=%{private_lib} UNITDIR=%{units}
 find %{buildroot}%{_bindir} %{buildroot}%{_prefix}/libexec %{buildroot}%{private_lib}/slurm-nsys -type f -exec strip {} +
+gzip -9n %{buildroot}%{_mandir}/man*/*
 # rpm finds the dependencies of executable files only.
 find %{buildroot} -name '*.so' -exec chmod 755 {} +
 
 %preun
 if [ "$1" = 0 ]; then
-%{script check-plugstack}
+%include %{SOURCE1}
 fi
 
 # Not by preset, which would leave the timer off: it is what undoes the leases of a helper that was killed.
@@ -82,7 +86,7 @@ fi
 
 %preun helper
 if [ "$1" = 0 ]; then
-%{script undo-leases}
+%include %{SOURCE2}
     [ ! -d /run/systemd/system ] || systemctl stop slurm-nsys-reap.timer || :
     systemctl --quiet disable slurm-nsys-reap.timer || :
 fi
