@@ -6,7 +6,7 @@ mod rpm;
 use crate::support::{GpuNode, HELPER, Output, PLUGSTACK, POLICY};
 use std::os::unix::fs::MetadataExt;
 
-pub const APT: &str = "DEBIAN_FRONTEND=noninteractive apt-get -qy";
+pub const APT: &str = "DEBIAN_FRONTEND=noninteractive apt-get -qy -o Dpkg::Use-Pty=0 -o Dir::Cache::pkgcache=";
 const STACK: &str = "/etc/slurm/plugstack.conf";
 /// Prints the files of ours, whoever installed them.
 const FIND_OURS: &str = "find /etc/slurm-nsys /etc/systemd/system /usr/bin /usr/libexec/slurm-nsys /usr/lib/slurm-nsys \
