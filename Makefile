@@ -37,9 +37,9 @@ $(OUT)/.built: $(SOURCES)
 built: $(if $(SLURM_VERSION)$(SLURM_HEADER),all,$(OUT)/.built)
 
 # $(call install_text,FILES,FOLDER), with the paths in them moved to this installation's
-install_text = install -d '$(DESTDIR)$(2)' && for file in $(1); do \
+install_text = for file in $(1); do \
     sed 's,/usr/lib/slurm-nsys,$(LIBDIR)/slurm-nsys,; s,/usr/\(libexec\|share\)/slurm-nsys,$(PREFIX)/\1/slurm-nsys,' $$file \
-    | install -m 644 /dev/stdin '$(DESTDIR)$(2)'/$${file\#\#*/} || exit; done
+    | install -D -m 644 /dev/stdin '$(DESTDIR)$(2)'/$${file\#\#*/} || exit; done
 
 install: install-base install-helper
 

@@ -25,6 +25,8 @@ BuildRequires:  glibc-static
 BuildRequires:  make
 # Slurm loads a plugin only if it was built for the same release.
 Requires:       (%{slurm_package} >= %{slurm_release} with %{slurm_package} < %{slurm_after})
+Requires(preun): coreutils
+Requires(preun): findutils
 Requires(preun): grep
 
 %description
@@ -71,6 +73,8 @@ find %{buildroot} -name '*.so' -exec chmod 755 {} +
 %preun
 if [ "$1" = 0 ]; then
 %include %{SOURCE1}
+# rpm goes on to this package even if the helper's removal has failed.
+%include %{SOURCE2}
 fi
 
 # Not by preset, which would leave the timer off: it is what undoes the leases of a helper that was killed.

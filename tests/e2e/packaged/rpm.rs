@@ -3,7 +3,7 @@
 use super::{Host, release};
 use crate::doctor::{DOCTOR, IN_JOB, doctor};
 use crate::privileged::EVERYTHING;
-use crate::support::{GRANT_ALL, GpuNode, HELPER, POLICY};
+use crate::support::{ACQUIRE, GRANT_ALL, GpuNode, HELPER, POLICY, Step};
 
 const BASE: &str = "/opt/packages/rpm/1/slurm-nsys-[0-9]*.rpm";
 
@@ -65,6 +65,24 @@ fn without_the_helper_jobs_are_profiled_and_only_a_compute_node_misses_it() {
     user.sh(&format!("srun -w n1 {EVERYTHING} echo ran")).exits(0).prints("ran\n").complains("not installed");
     assert_eq!(user.reported(), [0]);
     host.0.assert_unchanged();
+}
+
+#[test]
+fn both_packages_stay_while_a_lease_cannot_be_undone() {
+    let host = bare_host();
+    let (node, remove) = (&host.0, "rpm -e slurm-nsys slurm-nsys-helper");
+    host.sh("rpm -i /opt/packages/rpm/1/*.rpm").exits(0);
+    host.enable();
+    host.write_policy(GRANT_ALL);
+    let step = Step::new(node);
+    let _call = step.call(0, ACQUIRE).granted(node);
+    node.set("faults/dcgmi-resume", "239");
+    host.sh(remove).fails().complains("the node is still changed");
+    host.assert_helper_is_setuid();
+    assert!(host.sh("slurm-nsys status").exits(1).stdout.contains("undo is due"));
+    node.clear_faults();
+    host.sh(remove).exits(0);
+    node.assert_unchanged();
 }
 
 #[test]
