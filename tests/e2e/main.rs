@@ -16,6 +16,7 @@ mod faults;
 mod gpu;
 mod launch;
 mod mpi;
+mod packaged;
 mod privileged;
 mod reports;
 mod salvage;
