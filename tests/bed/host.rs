@@ -49,7 +49,7 @@ pub fn build(options: &Options) -> Result<u8> {
     words[0] = copy.into();
     if !nix::unistd::geteuid().is_root() {
         // PATH finds micromamba; the others reach the cluster's command or a proxy.
-        let kept = ["PATH", "CI", "TERM", "http_proxy", "https_proxy"];
+        let kept = ["PATH", "CI", "SOAK_SEED", "SOAK_STEP", "TERM", "http_proxy", "https_proxy"];
         let kept = kept.iter().filter_map(|name| Some(format!("{name}={}", env::var(name).ok()?).into()));
         let prompt = "[sudo] the throw-away cluster needs root. Password for %p: ";
         words.splice(0..0, ["sudo", "-p", prompt, "env"].map(Into::into).into_iter().chain(kept));

@@ -24,7 +24,10 @@ pub fn command(options: &Options, has_terminal: bool) -> Command {
     };
     command.current_dir(home).envs([("HOME", home), ("USER", user), ("LOGNAME", user)]);
     command.envs([("SHELL", "/bin/bash"), ("LANG", "C.UTF-8")]);
-    command.envs(std::env::vars_os().filter(|(name, _)| name == "TERM" || name == "CI"));
+    command.envs(
+        std::env::vars_os()
+            .filter(|(name, _)| ["TERM", "CI", "SOAK_SEED", "SOAK_STEP"].iter().any(|kept| name == kept)),
+    );
     command
 }
 

@@ -22,6 +22,7 @@ mod same_job;
 mod signals;
 mod site;
 mod smoke;
+mod soak;
 mod summary;
 mod terminal;
 mod vm;

@@ -33,11 +33,22 @@ pub struct GpuNode {
     old_audit: usize,
 }
 
-fn names_in(folder: &str) -> Vec<String> {
+pub fn names_in(folder: &str) -> Vec<String> {
     let files = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut names: Vec<String> = files.map(|file| file.file_name().to_string_lossy().into()).collect();
     names.sort();
     names
+}
+
+/// All that differs on a node from the start of a `GpuNode`.
+pub fn changes_on(node: &str) -> Vec<String> {
+    let read = |name: &str| fs::read_to_string(format!("/nodes/{node}/{name}")).unwrap_or_default();
+    let state = |text: &str| text.split(' ').next().unwrap_or_default().to_owned();
+    let units = UNITS.iter().map(|(unit, start)| (unit, state(start), state(&read(&format!("gpu/units/{unit}")))));
+    let units = units.filter(|(_, start, now)| start != now).map(|(unit, _, now)| format!("{unit} {now}"));
+    let level =
+        Some(read("paranoid")).filter(|level| level.trim() != "3").map(|level| format!("level {}", level.trim()));
+    names_in(&format!("/nodes/{node}/gpu/changed")).into_iter().chain(units).chain(level).collect()
 }
 
 fn whole_audit() -> Vec<String> {
@@ -124,11 +135,7 @@ impl GpuNode {
 
     /// All that differs from the start.
     pub fn changes(&self) -> Vec<String> {
-        let state = |text: &str| text.split(' ').next().unwrap_or_default().to_owned();
-        let units = UNITS.iter().map(|(unit, start)| (unit, state(start), state(&self.get(&format!("units/{unit}")))));
-        let units = units.filter(|(_, start, now)| start != now).map(|(unit, _, now)| format!("{unit} {now}"));
-        let level = Some(self.level()).filter(|level| *level != 3).map(|level| format!("level {level}"));
-        names_in(&format!("{DOUBLES}/changed")).into_iter().chain(units).chain(level).collect()
+        changes_on("n1")
     }
 
     #[track_caller]

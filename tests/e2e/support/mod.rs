@@ -9,7 +9,7 @@ mod site;
 mod terminal;
 mod user;
 
-pub use gpu_node::{GRANT_ALL, GpuNode, LEASES, gpu};
+pub use gpu_node::{GRANT_ALL, GpuNode, LEASES, changes_on, gpu, names_in};
 pub use helper::{ACQUIRE, Client, HELPER, Step};
 pub use output::Output;
 pub use rank::Rank;

@@ -18,6 +18,13 @@ fn stdout_of(command: &mut Command) -> String {
     String::from_utf8_lossy(&output.stdout).trim().into()
 }
 
+fn export(report: &Path, database: &Path) -> Command {
+    let mut export = Command::new("timeout");
+    export.args(["-k", "5", "120", "nsys", "export", "--type=sqlite", "--lazy=false", "--output"]);
+    export.arg(database).arg(report);
+    export
+}
+
 impl Rank {
     pub fn read(path: PathBuf) -> Rank {
         Rank { manifest: serde_json::from_slice(&fs::read(&path).unwrap()).unwrap(), path }
@@ -61,6 +68,12 @@ impl Rank {
         report
     }
 
+    /// Whether nsys can export its first report, also after trouble.
+    pub fn is_readable(&self) -> bool {
+        let [report, database] = ["nsys-rep", "trial.exported"].map(|ending| self.path.with_extension(ending));
+        export(&report, &database).output().unwrap().status.success()
+    }
+
     /// Asks the report, through nsys's own export.
     #[track_caller]
     pub fn sql(&self, query: &str) -> String {
@@ -73,9 +86,7 @@ impl Rank {
         let database = self.path.with_extension(format!("{number}.exported"));
         let ending = if number == 1 { "nsys-rep".into() } else { format!("{number}.nsys-rep") };
         if !database.exists() {
-            let mut export = Command::new("timeout");
-            export.args(["-k", "5", "120", "nsys", "export", "--type=sqlite", "--lazy=false", "--output"]);
-            stdout_of(export.arg(&database).arg(self.report().with_extension(ending)));
+            stdout_of(&mut export(&self.report().with_extension(ending), &database));
         }
         stdout_of(Command::new("sqlite3").arg(database).arg(query))
     }

@@ -8,8 +8,6 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::RwLockReadGuard;
 
-const UID: u32 = 2001;
-
 /// Each is put into every test's folder.
 const PROGRAMS: [(&str, &str); 12] = [
     ("fill_export.py", include_str!("../../programs/fill_export.py")),
@@ -28,6 +26,8 @@ const PROGRAMS: [(&str, &str); 12] = [
 
 pub struct User {
     pub folder: PathBuf,
+    pub uid: u32,
+    name: &'static str,
     _shares_the_cluster: Option<RwLockReadGuard<'static, ()>>,
 }
 
@@ -44,23 +44,28 @@ impl Background {
 
 impl User {
     pub fn new() -> User {
-        User::with(Some(site::share()))
+        User::with("user1", Some(site::share()))
     }
 
     /// One guard serves them all: a second could wait for ever behind a test that wants to be alone.
     pub fn several<const N: usize>() -> [User; N] {
-        std::array::from_fn(|index| User::with((index == 0).then(site::share)))
+        std::array::from_fn(|index| User::with("user1", (index == 0).then(site::share)))
     }
 
     /// For a test that has the cluster to itself.
-    pub fn at(_: &Site) -> User {
-        User::with(None)
+    pub fn at(site: &Site) -> User {
+        User::named(site, "user1")
     }
 
-    fn with(guard: Option<RwLockReadGuard<'static, ()>>) -> User {
-        let folder = tempfile::Builder::new().prefix("test-").tempdir_in("/home/user1").unwrap().keep();
-        chown(&folder, Some(UID), Some(UID)).unwrap();
-        let user = User { folder, _shares_the_cluster: guard };
+    pub fn named(_: &Site, name: &'static str) -> User {
+        User::with(name, None)
+    }
+
+    fn with(name: &'static str, guard: Option<RwLockReadGuard<'static, ()>>) -> User {
+        let uid = nix::unistd::User::from_name(name).unwrap().unwrap().uid.as_raw();
+        let folder = tempfile::Builder::new().prefix("test-").tempdir_in(format!("/home/{name}")).unwrap().keep();
+        chown(&folder, Some(uid), Some(uid)).unwrap();
+        let user = User { folder, uid, name, _shares_the_cluster: guard };
         PROGRAMS.iter().for_each(|(name, text)| user.write(name, text));
         user
     }
@@ -73,7 +78,7 @@ impl User {
         let draft = tempfile::NamedTempFile::new().unwrap();
         fs::write(&draft, content).unwrap();
         assert!(Command::new("cp").arg(draft.path()).arg(&path).status().unwrap().success());
-        chown(&path, Some(UID), Some(UID)).unwrap();
+        chown(&path, Some(self.uid), Some(self.uid)).unwrap();
         fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
     }
 
@@ -94,8 +99,9 @@ impl User {
     pub fn command(&self, prefix: &[&str], script: &str) -> Command {
         let mut command = Command::new("timeout");
         command.args(["-k", "5", &PATIENCE.as_secs().to_string()]).args(prefix);
-        command.args(["setpriv", "--init-groups", "--reuid=user1", "--regid=user1", "bash", "-c", script]);
-        command.envs([("HOME", "/home/user1"), ("USER", "user1"), ("LOGNAME", "user1")]).current_dir(&self.folder);
+        command.args(["setpriv", "--init-groups", "--reuid", self.name, "--regid", self.name, "bash", "-c", script]);
+        command.envs([("USER", self.name), ("LOGNAME", self.name)]);
+        command.env("HOME", format!("/home/{}", self.name)).current_dir(&self.folder);
         command
     }
 
