@@ -73,6 +73,13 @@ impl Record {
         Some(Record { captures: record.results().len() as u32, ..record })
     }
 
+    /// Lists those of the saved files that are not listed yet.
+    pub fn adopt(&mut self, mut saved: Vec<String>) {
+        saved.retain(|name| !self.manifest.files.contains(name));
+        self.manifest.files.extend(saved);
+        self.captures = self.results().len() as u32;
+    }
+
     /// The saved files that have one of these endings.
     pub fn paths(&self, endings: &[&str]) -> Vec<String> {
         let paths =

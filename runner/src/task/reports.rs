@@ -1,6 +1,7 @@
 //! The report folder. A rank claims its file names by creating its manifest, and nothing
 //! that exists is ever replaced.
 
+use super::scratch::has_ending;
 use crate::manifest::Manifest;
 use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 use std::fs::{self, File};
@@ -61,6 +62,17 @@ impl Reports {
             }
         }
         Err(io::Error::other(format!("it holds {MAX_RUNS} runs of this step")))
+    }
+
+    /// For after a kill: removes this rank's unfinished copies, and names the files that it had saved.
+    pub fn tidy(&self) -> Vec<String> {
+        let (own, unfinished) = (format!("{}.", self.stem), format!(".{}.", self.stem));
+        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+        let (copies, mut saved): (Vec<_>, Vec<_>) = names.partition(|name| name.starts_with(&unfinished));
+        copies.iter().for_each(|name| drop(fs::remove_file(self.folder.join(name))));
+        saved.retain(|name| name.starts_with(&own) && has_ending(name.as_ref(), &ENDINGS));
+        saved
     }
 
     fn temporary(&self) -> io::Result<NamedTempFile> {

@@ -14,7 +14,7 @@ use nix::unistd::{Gid, Uid, setgroups, setresgid, setresuid, setuid};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, BufRead, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 const MAX_TRAILS: u64 = 16 << 20;
@@ -93,7 +93,13 @@ fn sweep(trail: &Trail, record: Option<Record>) {
     let mut batches = scratch.map(scratch::unsaved).unwrap_or_default();
     batches.extend(scratch.map(remaining_files).filter(|files| !files.is_empty()));
     let mut is_empty = batches.is_empty();
+    let saved = record.as_ref().and_then(|record| record.reports.as_ref()).map(Reports::tidy).unwrap_or_default();
     if let Some(mut record) = record.filter(|record| record.manifest.outcome == Outcome::Running) {
+        // A runner saves a file, lists it, and removes it from scratch. The kill can fall between any two.
+        record.adopt(saved);
+        if let Some(last) = record.manifest.files.last().map(|name| Path::new(&trail.folder).join(name)) {
+            batches.iter_mut().for_each(|files| files.retain(|file| !has_same_content(file, &last).unwrap_or(false)));
+        }
         let note = record.manifest.warnings.len() - 1;
         let unsaved = batches.into_iter().filter(|files| !results::publish(files.clone(), &mut record, trail.renumber));
         is_empty = unsaved.count() == 0;
@@ -116,6 +122,21 @@ fn sweep(trail: &Trail, record: Option<Record>) {
     }
 }
 
+fn has_same_content(one: &Path, other: &Path) -> io::Result<bool> {
+    if one.metadata()?.len() != other.metadata()?.len() || !other.is_file() {
+        return Ok(false);
+    }
+    let (mut one, mut other) = (BufReader::new(File::open(one)?), File::open(other)?);
+    loop {
+        let mut theirs = vec![0; one.fill_buf()?.len()];
+        other.read_exact(&mut theirs)?;
+        if theirs.is_empty() || one.buffer() != theirs {
+            return Ok(theirs.is_empty());
+        }
+        one.consume(theirs.len());
+    }
+}
+
 /// The results and the raw captures. A report that may have been in the making is renamed to say so.
 fn remaining_files(scratch: &Path) -> Vec<PathBuf> {
     let results = scratch.join(scratch::RESULTS);
@@ -126,4 +147,59 @@ fn remaining_files(scratch: &Path) -> Vec<PathBuf> {
         let _ = fs::rename(&report, report.with_extension("nsys-rep.partial"));
     }
     [files_in(&results), raw_captures(scratch)].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::manifest::Manifest;
+
+    /// Sweeps up after a runner that had listed these files, and had made those. Gives what is then listed, and there.
+    fn swept(listed: &[&str], made: &[(&str, &str)]) -> (Vec<String>, Vec<String>) {
+        // Not in memory, where the sweeper copies nothing.
+        let top = tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap();
+        let (folder, scratch) = (top.path().join("out"), top.path().join("slurm-nsys-x"));
+        let manifest = Manifest { files: listed.iter().map(|name| name.to_string()).collect(), ..Manifest::default() };
+        let reports = Reports::claim(&folder, &manifest).unwrap();
+        reports.write_manifest(&manifest).unwrap();
+        for (path, text) in made.iter().map(|(name, text)| (top.path().join(name), text)) {
+            fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, text)).unwrap();
+        }
+        let trail = Trail {
+            folder: folder.clone().into(),
+            stem: reports.stem.clone(),
+            scratch: Some(scratch.clone()),
+            strays: Vec::new(),
+            renumber: true,
+            importer: None,
+        };
+        sweep(&trail, note_the_kill(&trail));
+        assert!(!scratch.exists());
+        let names = files_in(&folder).into_iter().map(|file| file.file_name().unwrap().to_string_lossy().into());
+        (reports.own_manifest().unwrap().files, names.collect())
+    }
+
+    const SET_ASIDE: &str = "slurm-nsys-x/saving/000000/report.nsys-rep";
+
+    #[test]
+    fn half_a_copy_is_removed_and_another_ranks_is_not() {
+        let made = [(SET_ASIDE, "whole"), ("out/.rank0000.aB3dE9", "who"), ("out/.rank0001.aB3dE9", "who")];
+        assert_eq!(swept(&[], &made).1, [".rank0001.aB3dE9", "rank0000.json", "rank0000.nsys-rep"]);
+    }
+
+    #[test]
+    fn a_file_that_was_saved_just_before_the_kill_is_listed_once() {
+        assert_eq!(swept(&[], &[("out/rank0000.log", "trouble"), ("out/rank0000.notes", "")]).0, ["rank0000.log"]);
+        for listed in [&[][..], &["rank0000.nsys-rep"]] {
+            let (listed, there) = swept(listed, &[(SET_ASIDE, "whole"), ("out/rank0000.nsys-rep", "whole")]);
+            assert_eq!(listed, ["rank0000.nsys-rep"]);
+            assert_eq!(there, ["rank0000.json", "rank0000.nsys-rep"]);
+        }
+    }
+
+    #[test]
+    fn a_later_capture_of_the_same_size_is_saved_too() {
+        let made = [(SET_ASIDE, "later"), ("out/rank0000.nsys-rep", "first")];
+        assert_eq!(swept(&["rank0000.nsys-rep"], &made).0, ["rank0000.nsys-rep", "rank0000.2.nsys-rep"]);
+    }
 }
