@@ -201,3 +201,33 @@ fn the_sweeper_does_not_fill_memory_that_the_job_no_longer_pays_for() {
     });
     user.sh("ls slurm-nsys-*/*.qdstrm").exits(0);
 }
+
+/// Waits until they are gone from n1. Each must be there before the step is cancelled.
+fn cancel_and_await_removal(user: &User, cancel: &str, paths: &[String]) {
+    let count = || {
+        let script = format!("nsenter -m -t $(cat /run/slurmd-n1.pid) sh -c 'ls -d {}'", paths.join(" "));
+        user.as_root(&script).stdout.lines().count()
+    };
+    assert_eq!(count(), paths.len(), "{paths:?}");
+    user.sh(cancel).exits(0);
+    let job = user.only_rank().manifest["job"].clone();
+    wait_until("the job has ended", || user.sh(&format!("squeue -h -j {job}")).stdout.is_empty());
+    assert_eq!(count(), 0, "{paths:?}");
+}
+
+#[test]
+fn the_semaphore_of_a_killed_nsys_is_removed() {
+    let user = User::new();
+    let job = user.start("srun -w n1 --nsys=nvtx sh -c 'echo $SLURM_JOB_ID $PPID >ready; exec sleep 1000'");
+    let ready = user.await_line("ready");
+    let (id, shim) = ready.split_once(' ').unwrap();
+    let named = user.as_root(&format!("ls /dev/shm/sem.NSys-process_waiter-{shim}-*")).stdout;
+    // Not every release has one.
+    assert!(!named.is_empty() || !user.sh("nsys --version").stdout.contains(" 2023."));
+    if let Some(path) = named.lines().next() {
+        cancel_and_await_removal(&user, &format!("scancel {id}.0"), &[path.into()]);
+    } else {
+        user.sh(&format!("scancel {id}.0")).exits(0);
+    }
+    job.finish().exits(137);
+}

@@ -27,6 +27,7 @@ mod shim;
 mod stand_in;
 mod startup;
 mod state;
+mod strays;
 mod supervisor;
 pub mod sweeper;
 mod trouble;

@@ -142,7 +142,7 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         self.kill_processes();
-        self.strays.iter().for_each(|path| drop(fs::remove_file(path)));
+        super::strays::remove(&self.strays);
     }
 }
 

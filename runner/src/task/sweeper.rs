@@ -6,6 +6,7 @@ use super::record::Record;
 use super::reports::Reports;
 use super::results::{self, RAW, REPORT};
 use super::scratch::{self, changed, files_in, has_ending, raw_captures};
+use super::strays;
 use super::trouble::conversion_command;
 use crate::manifest::{Exit, Outcome};
 use anyhow::{Result, ensure};
@@ -116,7 +117,7 @@ fn sweep(trail: &Trail, record: Option<Record>) {
         record.manifest.warnings.push(line);
         record.save();
     }
-    trail.strays.iter().for_each(|path| drop(fs::remove_file(path)));
+    strays::remove(&trail.strays);
     if let Some(scratch) = scratch.filter(|_| is_empty) {
         let _ = fs::remove_dir_all(scratch);
     }

@@ -1,0 +1,30 @@
+//! Files that nsys keeps outside its TMPDIR, and forgets if it is killed.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+/// Followed by the shim's pid, the inode of its pid namespace and nsys's version.
+const SEMAPHORE: &str = "sem.NSys-process_waiter-";
+
+/// Call it once nsys's processes are gone.
+pub fn remove(known: &[PathBuf]) {
+    known.iter().for_each(|path| drop(fs::remove_file(path)));
+    remove_orphaned_semaphores();
+}
+
+/// Each holds a page of memory until the node boots.
+fn remove_orphaned_semaphores() -> Option<()> {
+    let namespace = fs::metadata("/proc/self/ns/pid").ok()?.ino().to_string();
+    let is_orphan = |entry: &fs::DirEntry| {
+        let name = entry.file_name().into_string().ok()?;
+        let mut parts = name.strip_prefix(SEMAPHORE)?.split('-');
+        let pid: u32 = parts.next()?.parse().ok()?;
+        let is_ours = parts.next()? == namespace && entry.metadata().ok()?.uid() == nix::unistd::geteuid().as_raw();
+        // A process that has died but is not yet reaped has an empty one.
+        Some(is_ours && fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default().is_empty())
+    };
+    let orphans = fs::read_dir("/dev/shm").ok()?.flatten().filter(|entry| is_orphan(entry) == Some(true));
+    orphans.for_each(|entry| drop(fs::remove_file(entry.path())));
+    Some(())
+}
