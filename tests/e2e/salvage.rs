@@ -231,3 +231,19 @@ fn the_semaphore_of_a_killed_nsys_is_removed() {
     }
     job.finish().exits(137);
 }
+
+#[test]
+fn the_settings_of_an_nsys_that_is_stopped_as_it_starts_are_removed() {
+    for step in ["", ".0"] {
+        let user = User::new();
+        // The shim never starts, so the runner learns nothing from it.
+        let stall = r#"sh -c 'echo $SLURM_JOB_ID $(env | grep -o "/tmp/injection_config_.*") >seen; exec sleep 1000'"#;
+        let wrapper = format!("case $* in *--output=*) exec nsys \"${{@:1:$#-3}}\" {stall};; esac; exec nsys \"$@\"");
+        user.write("wrapper", format!("#!/bin/bash\n{wrapper}\n"));
+        let job = user.start("srun -w n1 --nsys=osrt --nsys-sample=none --nsys-use=./wrapper sleep 1000");
+        let seen: Vec<String> = user.await_line("seen").split(' ').map(String::from).collect();
+        assert!(seen.len() > 1, "{seen:?}");
+        cancel_and_await_removal(&user, &format!("scancel {}{step}", seen[0]), &seen[1..]);
+        job.finish();
+    }
+}

@@ -61,4 +61,7 @@ pub mod preload {
     pub const ATTACHED: &str = "attached";
     /// or has not answered.
     pub const LOST: &str = "lost";
+    /// How the paths of nsys's settings for the program start. Before nsys makes one, the library makes an empty
+    /// file of that name in TMPDIR.
+    pub const SETTINGS: &str = "/tmp/injection_config_";
 }

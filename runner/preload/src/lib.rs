@@ -1,6 +1,6 @@
 //! Preloaded into nsys, and never into the program. It shows nsys the granted perf level, and
 //! has the helper's broker open its perf events. With or without a broker, it closes a race in
-//! the start of nsys's sampler. It has no privilege, and nothing trusts it.
+//! the start of nsys's sampler, and notes nsys's files in /tmp. It has no privilege, and nothing trusts it.
 
 mod sys;
 
@@ -14,7 +14,7 @@ use slurm_nsys_policy::perf::{Request, preload};
 use std::ffi::CString;
 use std::io::IoSlice;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// For one request. After one that timed out, no process asks again.
 const PATIENCE: TimeVal = TimeVal::new(5, 0);
@@ -74,6 +74,13 @@ impl Broker {
         drop(theirs);
         retry(|| sys::receive_answer(&ours, request.flags))
     }
+}
+
+/// The shim tells the runner these names too, but much later, and nsys may be killed meanwhile.
+fn note_if_settings(path: &[u8]) -> Option<()> {
+    let path = str::from_utf8(path).ok().filter(|path| path.starts_with(preload::SETTINGS))?;
+    let mark = Path::new(&std::env::var_os("TMPDIR")?).join(Path::new(path).file_name()?);
+    std::fs::File::create_new(mark).ok().map(drop)
 }
 
 /// A socket with a timeout is not restarted after a signal. The count keeps a timer from renewing it for ever.

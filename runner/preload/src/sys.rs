@@ -77,7 +77,12 @@ unsafe fn read_attr(pointer: *const u8) -> Result<[u8; ATTR_SIZE], Errno> {
 /// `real` is libc's `fopen` or `fopen64`, and the arguments are fit for it.
 unsafe fn open_file(real: *mut c_void, path: *const c_char, mode: *const c_char) -> *mut FILE {
     // SAFETY: a path that is not null is a C string.
-    let is_level = !path.is_null() && unsafe { CStr::from_ptr(path) }.to_bytes() == ParanoidLevel::FILE.as_bytes();
+    let name = if path.is_null() { &[] } else { unsafe { CStr::from_ptr(path) }.to_bytes() };
+    // SAFETY: so is a mode.
+    if !mode.is_null() && unsafe { CStr::from_ptr(mode) }.to_bytes().starts_with(b"w") {
+        crate::note_if_settings(name);
+    }
+    let is_level = name == ParanoidLevel::FILE.as_bytes();
     let ours = is_level.then(|| Broker::find()?.level_file()).flatten();
     // SAFETY: both have this type.
     unsafe { std::mem::transmute::<*mut c_void, Fopen>(real)(ours.as_deref().map_or(path, CStr::as_ptr), mode) }

@@ -8,6 +8,7 @@ use super::profiler::Profiler;
 use super::record::Record;
 use super::stand_in;
 use slurm_nsys_policy::injection;
+use slurm_nsys_policy::perf::preload::SETTINGS;
 use slurm_nsys_policy::request::{Api, Capture, Request};
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -44,7 +45,7 @@ pub fn environment(
     let user: Variables = env::vars_os().collect();
     let mut changes = environment::injected(&user, &profiler.environment, &seen);
     profiler.fuse = Fuse::install(&scratch, &mut changes)?;
-    let is_stray = |value: &&str| value.starts_with("/tmp/injection_config_");
+    let is_stray = |value: &&str| value.starts_with(SETTINGS);
     profiler.scratch.strays =
         changes.iter().filter_map(|change| change.after.to_str()).filter(is_stray).map(PathBuf::from).collect();
     if let Some(container) = Apptainer::find(job.program.words()).filter(|container| container.obstacle().is_none()) {

@@ -85,10 +85,11 @@ impl Profiler {
     }
 
     /// Keeps the agent from crashing as sampling starts, which can take a new process of the program with it.
+    /// The library also notes nsys's files in /tmp, so an nsys that does not sample gets it too.
     /// With a broker the library is there already. `renew` drops it, in case nsys cannot load it.
     pub fn protect_sampler(&mut self) {
         let may_crash = !fit::is_before(&self.version, 2023, 0);
-        if may_crash && self.samples() && self.broker.is_none() && preload::library().is_file() {
+        if may_crash && self.broker.is_none() && preload::library().is_file() {
             self.environment.extend(preload::install(self.scratch.path()));
         }
     }

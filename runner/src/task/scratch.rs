@@ -142,7 +142,7 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         self.kill_processes();
-        super::strays::remove(&self.strays);
+        super::strays::remove(&self.strays, Some(self.path()));
     }
 }
 

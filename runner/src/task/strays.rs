@@ -1,15 +1,20 @@
 //! Files that nsys keeps outside its TMPDIR, and forgets if it is killed.
 
+use super::scratch::files_in;
+use slurm_nsys_policy::perf::preload::SETTINGS;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// Followed by the shim's pid, the inode of its pid namespace and nsys's version.
 const SEMAPHORE: &str = "sem.NSys-process_waiter-";
 
 /// Call it once nsys's processes are gone.
-pub fn remove(known: &[PathBuf]) {
-    known.iter().for_each(|path| drop(fs::remove_file(path)));
+pub fn remove(known: &[PathBuf], scratch: Option<&Path>) {
+    let marks = scratch.map(files_in).unwrap_or_default();
+    let noted = marks.iter().filter_map(|mark| Some(Path::new(SETTINGS).with_file_name(mark.file_name()?)));
+    let noted = noted.filter(|path| path.to_str().is_some_and(|path| path.starts_with(SETTINGS)));
+    noted.chain(known.iter().cloned()).for_each(|path| drop(fs::remove_file(path)));
     remove_orphaned_semaphores();
 }
 

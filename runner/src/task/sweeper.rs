@@ -117,7 +117,7 @@ fn sweep(trail: &Trail, record: Option<Record>) {
         record.manifest.warnings.push(line);
         record.save();
     }
-    strays::remove(&trail.strays);
+    strays::remove(&trail.strays, scratch);
     if let Some(scratch) = scratch.filter(|_| is_empty) {
         let _ = fs::remove_dir_all(scratch);
     }
