@@ -201,3 +201,49 @@ fn the_sweeper_does_not_fill_memory_that_the_job_no_longer_pays_for() {
     });
     user.sh("ls slurm-nsys-*/*.qdstrm").exits(0);
 }
+
+/// Waits until they are gone from n1. Each must be there before the step is cancelled.
+fn cancel_and_await_removal(user: &User, cancel: &str, paths: &[String]) {
+    let count = || {
+        let script = format!("nsenter -m -t $(cat /run/slurmd-n1.pid) sh -c 'ls -d {}'", paths.join(" "));
+        user.as_root(&script).stdout.lines().count()
+    };
+    assert_eq!(count(), paths.len(), "{paths:?}");
+    user.sh(cancel).exits(0);
+    let job = user.only_rank().manifest["job"].clone();
+    wait_until("the job has ended", || user.sh(&format!("squeue -h -j {job}")).stdout.is_empty());
+    assert_eq!(count(), 0, "{paths:?}");
+}
+
+#[test]
+fn the_semaphore_of_a_killed_nsys_is_removed() {
+    let user = User::new();
+    let job = user.start("srun -w n1 --nsys=nvtx sh -c 'echo $SLURM_JOB_ID $PPID >ready; exec sleep 1000'");
+    let ready = user.await_line("ready");
+    let (id, shim) = ready.split_once(' ').unwrap();
+    let named = user.as_root(&format!("ls /dev/shm/sem.NSys-process_waiter-{shim}-*")).stdout;
+    // Not every release has one.
+    assert!(!named.is_empty() || !user.sh("nsys --version").stdout.contains(" 2023."));
+    if let Some(path) = named.lines().next() {
+        cancel_and_await_removal(&user, &format!("scancel {id}.0"), &[path.into()]);
+    } else {
+        user.sh(&format!("scancel {id}.0")).exits(0);
+    }
+    job.finish().exits(137);
+}
+
+#[test]
+fn the_settings_of_an_nsys_that_is_stopped_as_it_starts_are_removed() {
+    for step in ["", ".0"] {
+        let user = User::new();
+        // The shim never starts, so the runner learns nothing from it.
+        let stall = r#"sh -c 'echo $SLURM_JOB_ID $(env | grep -o "/tmp/injection_config_.*") >seen; exec sleep 1000'"#;
+        let wrapper = format!("case $* in *--output=*) exec nsys \"${{@:1:$#-3}}\" {stall};; esac; exec nsys \"$@\"");
+        user.write("wrapper", format!("#!/bin/bash\n{wrapper}\n"));
+        let job = user.start("srun -w n1 --nsys=osrt --nsys-sample=none --nsys-use=./wrapper sleep 1000");
+        let seen: Vec<String> = user.await_line("seen").split(' ').map(String::from).collect();
+        assert!(seen.len() > 1, "{seen:?}");
+        cancel_and_await_removal(&user, &format!("scancel {}{step}", seen[0]), &seen[1..]);
+        job.finish();
+    }
+}

@@ -77,9 +77,14 @@ unsafe fn read_attr(pointer: *const u8) -> Result<[u8; ATTR_SIZE], Errno> {
 /// `real` is libc's `fopen` or `fopen64`, and the arguments are fit for it.
 unsafe fn open_file(real: *mut c_void, path: *const c_char, mode: *const c_char) -> *mut FILE {
     // SAFETY: a path that is not null is a C string.
-    let ours = match (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) }.to_str()) {
-        Some(Ok(ParanoidLevel::FILE)) => Broker::find().and_then(|broker| broker.level_file()),
-        Some(Ok(symbols::FILE)) if symbols::are_useless() => Some(c"/dev/null".into()),
+    let name = if path.is_null() { &[] } else { unsafe { CStr::from_ptr(path) }.to_bytes() };
+    // SAFETY: so is a mode.
+    if !mode.is_null() && unsafe { CStr::from_ptr(mode) }.to_bytes().starts_with(b"w") {
+        crate::note_if_settings(name);
+    }
+    let ours = match str::from_utf8(name) {
+        Ok(ParanoidLevel::FILE) => Broker::find().and_then(|broker| broker.level_file()),
+        Ok(symbols::FILE) if symbols::are_useless() => Some(c"/dev/null".into()),
         _ => None,
     };
     // SAFETY: both have this type.
