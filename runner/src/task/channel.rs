@@ -54,7 +54,8 @@ impl Channel {
     }
 
     pub fn send_descriptor(&self, fd: &impl AsRawFd) -> io::Result<()> {
-        let rights = [ControlMessage::ScmRights(&[fd.as_raw_fd()])];
+        let fds = [fd.as_raw_fd()];
+        let rights = [ControlMessage::ScmRights(&fds)];
         sendmsg::<()>(self.0.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_NOSIGNAL, None)?;
         Ok(())
     }

@@ -40,7 +40,8 @@ pub fn open_descriptors() -> Vec<RawFd> {
 pub fn inherited() -> Option<(Handoff, Vec<OwnedFd>)> {
     let mut numbers = open_descriptors();
     let name = format!("/memfd:{} (deleted)", handoff::MEMFD_NAME);
-    let is_handoff = |fd: &RawFd| fs::read_link(format!("/proc/self/fd/{fd}")).is_ok_and(|link| link == *name);
+    let is_handoff =
+        |fd: &RawFd| fs::read_link(format!("/proc/self/fd/{fd}")).is_ok_and(|link| link.as_os_str() == &*name);
     let fd = numbers.remove(numbers.iter().position(is_handoff)?);
     let _closed_on_return = sys::adopt(fd).ok()?;
     let handoff = Handoff::decode(&fs::read(format!("/proc/self/fd/{fd}")).ok()?);
