@@ -155,6 +155,7 @@ fn grant(caller: &Subject, claims: &Claims, step: &Step, who: &Who) -> Result<(R
     cgroup::leave()?;
     let entry = Entry { who: who.clone(), fact: Fact::Holder { resources, record: step.name.clone(), until } };
     let mut node = node::lock(node::LOCK_PATIENCE)?;
+    privilege::check_still_installed()?;
     let holding = Holding { _lock: node.hold(&entry)?, entry, freezer, broker };
     reply.leases = resources.names();
     reply.job_perf = resources.job_perf;

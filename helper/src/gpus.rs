@@ -12,7 +12,9 @@ use std::io::{Read, Write};
 /// Whether any is older than Hopper. Fails unless each is the step's: this or an earlier task's helper could open it.
 /// Must run while we are still in the job's cgroup, whose device filter hides other jobs' GPUs.
 pub fn check(step: &Step, policy: &Policy, uuids: &[String]) -> Result<bool> {
-    let file = File::options().read(true).append(true).create(true).open(step.file("gpus"));
+    // Tasks with a GPU each do not wait for one another.
+    let name = uuids.first().ok_or("no GPU was named")?;
+    let file = File::options().read(true).append(true).create(true).open(step.file(name));
     let mut file = file.map_err(because("gpus")).and_then(|file| node::lock_file(file, nvml::LIMIT)).ok();
     let mut known = String::new();
     file.iter_mut().for_each(|file| drop(file.read_to_string(&mut known)));

@@ -15,16 +15,26 @@ pub const OPEN_EVENTS: [Capability; 3] =
     [Capability::CAP_PERFMON, Capability::CAP_SYS_ADMIN, Capability::CAP_SYS_PTRACE];
 
 pub fn check_installation() -> Result {
-    let is_setuid_root = |file: std::fs::Metadata| file.uid() == 0 && file.mode() & 0o4000 != 0;
     if geteuid().is_root() {
         Ok(())
-    } else if !std::fs::metadata("/proc/self/exe").is_ok_and(is_setuid_root) {
+    } else if !is_setuid_root("/proc/self/exe") {
         Err("the helper is not setuid root (it needs chown root, then chmod 4755)".into())
     } else if prctl::get_no_new_privs() == Ok(true) {
         Err("no_new_privs is set, which disables the setuid helper (see NoNewPrivileges in slurmd.service)".into())
     } else {
         Err("the helper's setuid bit has no effect: its file system is mounted nosuid, or this is a container".into())
     }
+}
+
+fn is_setuid_root(path: &str) -> bool {
+    std::fs::metadata(path).is_ok_and(|file| file.uid() == 0 && file.mode() & 0o4000 != 0)
+}
+
+/// A removal clears the setuid bit, and then undoes all leases under the node's lock. So ask under that lock.
+/// It goes by the path, where an upgrade has put our successor.
+pub fn check_still_installed() -> Result {
+    let path = std::env::current_exe().unwrap_or_default().to_string_lossy().into_owned();
+    is_setuid_root(path.trim_end_matches(" (deleted)")).then_some(()).ok_or("it is being removed".into())
 }
 
 /// Also makes sure that no program we execute gains a capability for being root.

@@ -1,6 +1,7 @@
 //! Who the caller is, what it may claim, and what it can do to the helper.
 
 use crate::support::{ACQUIRE, GRANT_ALL, GpuNode, HELPER, LEASES, POLICY, Step, gpu};
+use nix::fcntl::{Flock, FlockArg};
 
 const AS_USER2: &str = "setpriv --reuid=user2 --regid=user2 --groups=2100";
 
@@ -190,4 +191,22 @@ fn the_helper_reads_no_variable() {
         node.user.folder.display()
     );
     step.call(0, &script.replace("exec ", "exec env \"$@\" ")).refused(&node, "does not let you");
+}
+
+#[test]
+fn a_helper_that_has_just_started_takes_leases_after_an_upgrade_and_none_after_a_removal() {
+    let mut node = GpuNode::new(GRANT_ALL);
+    node.site.remember(HELPER);
+    let step = Step::new(&node);
+    step.assert_grants(&node);
+    let call_during = |script: &str| {
+        let _lock = Flock::lock(std::fs::File::open(LEASES).unwrap(), FlockArg::LockExclusive).unwrap();
+        node.set("calls", "");
+        let call = step.call(0, ACQUIRE);
+        node.await_call("nvml init");
+        node.site.sh(script).exits(0);
+        call
+    };
+    call_during(&format!("cp -p {HELPER} {HELPER}.new; mv {HELPER}.new {HELPER}")).granted(&node).release(&node);
+    call_during(&format!("chmod u-s {HELPER}")).refused(&node, "it is being removed");
 }

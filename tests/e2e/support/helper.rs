@@ -60,7 +60,7 @@ impl Step {
 
     /// Lets the task have another answer, for which the helper asks NVML anew.
     pub fn forget(&self, task: u32) {
-        for name in [&format!("task-{task}"), &format!("persistent-{task}"), "gpus"] {
+        for name in [format!("task-{task}"), format!("persistent-{task}")].into_iter().chain((0..8).map(gpu)) {
             let _ = fs::remove_file(format!("{}/{name}", self.folder));
         }
     }
