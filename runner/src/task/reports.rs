@@ -6,6 +6,7 @@ use crate::manifest::Manifest;
 use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
@@ -13,6 +14,8 @@ use tempfile::NamedTempFile;
 const MAX_RUNS: u32 = 10_000;
 /// The largest manifest that is written to a tmpfs once the job no longer pays for memory.
 const MAX_UNPAID: usize = 64 << 10;
+/// The length of the random part in the name of an unfinished copy.
+const RANDOM: usize = 6;
 const ENDINGS: [&str; 4] = ["nsys-rep", "qdstrm", "sqlite", "log"];
 
 pub struct Reports {
@@ -64,19 +67,29 @@ impl Reports {
         Err(io::Error::other(format!("it holds {MAX_RUNS} runs of this step")))
     }
 
-    /// For after a kill: removes this rank's unfinished copies, and names the files that it had saved.
-    pub fn tidy(&self) -> Vec<String> {
-        let (own, unfinished) = (format!("{}.", self.stem), format!(".{}.", self.stem));
-        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
-        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
-        let (copies, mut saved): (Vec<_>, Vec<_>) = names.partition(|name| name.starts_with(&unfinished));
-        copies.iter().for_each(|name| drop(fs::remove_file(self.folder.join(name))));
-        saved.retain(|name| name.starts_with(&own) && has_ending(name.as_ref(), &ENDINGS));
-        saved
+    /// In seconds and nanoseconds, by the clock of the folder's file system.
+    pub fn last_change(&self, ending: &str) -> Option<(i64, i64)> {
+        let file = self.folder.join(format!("{}.{ending}", self.stem)).symlink_metadata().ok()?;
+        Some((file.ctime(), file.ctime_nsec()))
+    }
+
+    /// For after a kill: removes this rank's unfinished copies among the folder's `names`.
+    pub fn remove_copies(&self, names: &[String]) {
+        let start = format!(".{}.", self.stem);
+        let is_random = |rest: &str| rest.len() == RANDOM && rest.chars().all(|c| c.is_ascii_alphanumeric());
+        let copies = names.iter().filter(|name| name.strip_prefix(&start).is_some_and(is_random));
+        copies.for_each(|name| drop(fs::remove_file(self.folder.join(name))));
+    }
+
+    /// This rank's files among the folder's `names` that were saved at that [`Self::last_change`] or later.
+    pub fn saved_since(&self, time: (i64, i64), names: &[String]) -> Vec<String> {
+        let start = format!("{}.", self.stem);
+        let is_new = |name: &str| name.strip_prefix(&start).and_then(|ending| self.last_change(ending)) >= Some(time);
+        names.iter().filter(|name| has_ending(name.as_ref(), &ENDINGS) && is_new(name)).cloned().collect()
     }
 
     fn temporary(&self) -> io::Result<NamedTempFile> {
-        tempfile::Builder::new().prefix(&format!(".{}.", self.stem)).tempfile_in(&self.folder)
+        tempfile::Builder::new().prefix(&format!(".{}.", self.stem)).rand_bytes(RANDOM).tempfile_in(&self.folder)
     }
 
     fn ensure_may_fill(&self, file: &NamedTempFile) -> io::Result<()> {

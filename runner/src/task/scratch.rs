@@ -1,7 +1,7 @@
 //! The private folder in which nsys works, and the processes that work in it.
 
 use crate::diagnosis::Diagnosis;
-use nix::unistd::{Pid, getpid};
+use nix::unistd::{Pid, geteuid, getpid};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -199,9 +199,10 @@ pub fn unsaved(scratch: &Path) -> Vec<Vec<PathBuf>> {
     batches
 }
 
-/// Whether it exists, and has the name of a scratch folder.
+/// Whether it is a scratch folder of this user. Once one is removed, anybody can put something at its path.
 pub fn is_ours(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_bytes().starts_with(PREFIX.as_bytes())) && path.is_dir()
+    path.file_name().is_some_and(|name| name.as_bytes().starts_with(PREFIX.as_bytes()))
+        && path.symlink_metadata().is_ok_and(|file| file.is_dir() && file.uid() == geteuid().as_raw())
 }
 
 /// The numbered entries of a folder of /proc.

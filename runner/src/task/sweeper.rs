@@ -14,6 +14,7 @@ use nix::sys::resource::{Resource, setrlimit};
 use nix::unistd::{Gid, Uid, setgroups, setresgid, setresuid, setuid};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
@@ -25,7 +26,7 @@ const MAX_MEMORY: u64 = 256 << 20;
 /// Where one runner works. A later trail of the same rank replaces an earlier one.
 #[derive(Serialize, Deserialize)]
 pub struct Trail {
-    folder: std::ffi::OsString,
+    folder: OsString,
     stem: String,
     scratch: Option<PathBuf>,
     strays: Vec<PathBuf>,
@@ -56,7 +57,8 @@ pub fn main() -> Result<()> {
     let trails = lines.filter_map(|line| serde_json::from_slice::<Trail>(&line).ok());
     let trails: BTreeMap<_, _> = trails.map(|trail| ((trail.folder.clone(), trail.stem.clone()), trail)).collect();
     // Copying may outlast our time, so first all manifests say where the data is.
-    let records: Vec<Option<Record>> = trails.values().take(MAX_RANKS).map(note_the_kill).collect();
+    let mut listings = Listings::new();
+    let records: Vec<_> = trails.values().take(MAX_RANKS).map(|trail| note_the_kill(trail, &mut listings)).collect();
     trails.values().zip(records).for_each(|(trail, record)| sweep(trail, record));
     Ok(())
 }
@@ -77,8 +79,27 @@ fn become_user(ids: &[u32]) -> Result<()> {
     Ok(())
 }
 
-fn note_the_kill(trail: &Trail) -> Option<Record> {
+/// The names in each report folder. All nodes share it, so it is listed once, and only after a kill.
+type Listings = BTreeMap<OsString, Vec<String>>;
+
+fn tidy(trail: &Trail, record: &mut Record, listings: &mut Listings) {
+    let is_running = record.manifest.outcome == Outcome::Running;
+    let was_killed = is_running || trail.scratch.as_deref().is_some_and(scratch::is_ours);
+    let Some(reports) = record.reports.as_ref().filter(|_| was_killed) else { return };
+    let names = listings.entry(trail.folder.clone()).or_insert_with(|| {
+        let entries = fs::read_dir(&trail.folder).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+    });
+    reports.remove_copies(names);
+    // A runner saves a file, lists it, and removes it from scratch. The kill can fall between any two.
+    if let Some(listed) = reports.last_change("json").filter(|_| is_running) {
+        record.adopt(reports.saved_since(listed, names));
+    }
+}
+
+fn note_the_kill(trail: &Trail, listings: &mut Listings) -> Option<Record> {
     let mut record = Record::resume(Reports::at(trail.folder.clone().into(), trail.stem.clone()).on_disk_only())?;
+    tidy(trail, &mut record, listings);
     let manifest = &mut record.manifest;
     if manifest.outcome == Outcome::Running {
         manifest.exit.get_or_insert(Exit::Signal(libc::SIGKILL));
@@ -94,10 +115,7 @@ fn sweep(trail: &Trail, record: Option<Record>) {
     let mut batches = scratch.map(scratch::unsaved).unwrap_or_default();
     batches.extend(scratch.map(remaining_files).filter(|files| !files.is_empty()));
     let mut is_empty = batches.is_empty();
-    let saved = record.as_ref().and_then(|record| record.reports.as_ref()).map(Reports::tidy).unwrap_or_default();
     if let Some(mut record) = record.filter(|record| record.manifest.outcome == Outcome::Running) {
-        // A runner saves a file, lists it, and removes it from scratch. The kill can fall between any two.
-        record.adopt(saved);
         if let Some(last) = record.manifest.files.last().map(|name| Path::new(&trail.folder).join(name)) {
             batches.iter_mut().for_each(|files| files.retain(|file| !has_same_content(file, &last).unwrap_or(false)));
         }
@@ -162,6 +180,9 @@ mod tests {
         let (folder, scratch) = (top.path().join("out"), top.path().join("slurm-nsys-x"));
         let manifest = Manifest { files: listed.iter().map(|name| name.to_string()).collect(), ..Manifest::default() };
         let reports = Reports::claim(&folder, &manifest).unwrap();
+        fs::write(folder.join(EARLIER), "of an earlier run").unwrap();
+        // Longer than a tick of the kernel's clock.
+        std::thread::sleep(std::time::Duration::from_millis(20));
         reports.write_manifest(&manifest).unwrap();
         for (path, text) in made.iter().map(|(name, text)| (top.path().join(name), text)) {
             fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, text)).unwrap();
@@ -174,18 +195,29 @@ mod tests {
             renumber: true,
             importer: None,
         };
-        sweep(&trail, note_the_kill(&trail));
+        sweep(&trail, note_the_kill(&trail, &mut Listings::new()));
         assert!(!scratch.exists());
+        fs::remove_file(folder.join(EARLIER)).unwrap();
         let names = files_in(&folder).into_iter().map(|file| file.file_name().unwrap().to_string_lossy().into());
         (reports.own_manifest().unwrap().files, names.collect())
     }
 
+    const EARLIER: &str = "rank0000.7.nsys-rep";
     const SET_ASIDE: &str = "slurm-nsys-x/saving/000000/report.nsys-rep";
 
     #[test]
     fn half_a_copy_is_removed_and_another_ranks_is_not() {
         let made = [(SET_ASIDE, "whole"), ("out/.rank0000.aB3dE9", "who"), ("out/.rank0001.aB3dE9", "who")];
         assert_eq!(swept(&[], &made).1, [".rank0001.aB3dE9", "rank0000.json", "rank0000.nsys-rep"]);
+        assert_eq!(swept(&[], &[("out/.rank0000.json.swp", "an editor's")]).1, [".rank0000.json.swp", "rank0000.json"]);
+    }
+
+    #[test]
+    fn a_link_in_the_place_of_scratch_is_not_followed() {
+        let top = tempfile::tempdir().unwrap();
+        let [folder, link] = ["slurm-nsys-a", "slurm-nsys-b"].map(|name| top.path().join(name));
+        fs::create_dir(&folder).and_then(|()| std::os::unix::fs::symlink(&folder, &link)).unwrap();
+        assert_eq!([folder, link].map(|path| scratch::is_ours(&path)), [true, false]);
     }
 
     #[test]
