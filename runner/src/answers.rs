@@ -35,9 +35,10 @@ impl Answers {
         let mut hasher = DefaultHasher::new();
         question.hash(&mut hasher);
         let (line, deadline) = (Line { file, key: hasher.finish() }, Instant::now() + patience);
+        let mut seen = 0;
         loop {
             let is_ours = line.lock(libc::F_WRLCK);
-            if let Some(known) = line.read::<T>() {
+            if let Some(known) = line.read::<T>(&mut seen) {
                 line.lock(libc::F_UNLCK);
                 return known.map_or_else(ask, Ok);
             }
@@ -66,8 +67,10 @@ impl Line<'_> {
         fcntl(self.file, FcntlArg::F_SETLK(&byte)).is_ok()
     }
 
-    fn read<T: DeserializeOwned>(&self) -> Option<Option<T>> {
-        let mut bytes = vec![0; self.file.metadata().ok()?.len().min(MAX_BYTES) as usize];
+    /// Only if the file is longer than was `seen`.
+    fn read<T: DeserializeOwned>(&self, seen: &mut u64) -> Option<Option<T>> {
+        *seen = Some(self.file.metadata().ok()?.len().min(MAX_BYTES)).filter(|length| length > seen)?;
+        let mut bytes = vec![0; *seen as usize];
         self.file.read_exact_at(&mut bytes, 0).ok()?;
         let start = format!("{:x} ", self.key);
         String::from_utf8_lossy(&bytes).lines().find_map(|line| serde_json::from_str(line.strip_prefix(&start)?).ok())

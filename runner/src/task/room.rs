@@ -9,11 +9,15 @@ const RESERVE: u64 = 16 << 20;
 const LAG: f64 = 2.0;
 /// The most that is expected to be written in a second. It sets how often a tight disk is looked at.
 const TOP_SPEED: f64 = 1e9;
+/// The most that nsys is expected to claim at once.
+const LEAP: u64 = 1 << 30;
 
 pub struct Room {
     /// Those on this node, which all use one file system.
     ranks: u64,
+    /// The free bytes, and the captured ones, each with the time of the reading.
     last: Option<(Instant, u64)>,
+    used: (Instant, u64),
     pub next_look: Instant,
 }
 
@@ -24,7 +28,7 @@ fn is_tight(free: u64, used: u64, ranks: u64, bytes_a_second: f64) -> bool {
 
 impl Room {
     pub fn new(ranks: u32) -> Room {
-        Room { ranks: ranks.max(1).into(), last: None, next_look: Instant::now() }
+        Room { ranks: ranks.max(1).into(), last: None, used: (Instant::now(), 0), next_look: Instant::now() }
     }
 
     /// Whether collection must end now.
@@ -36,7 +40,13 @@ impl Room {
         let elapsed = (now - then).as_secs_f64();
         self.last = self.last.filter(|_| elapsed < 1.0).or(Some((now, free)));
         let speed = earlier.saturating_sub(free) as f64 / elapsed.max(1.0);
-        is_tight(free, scratch.captured_bytes(), self.ranks, speed)
+        // Measuring costs more than all else that a waiting runner does.
+        let at_most = self.used.1 + LEAP + ((now - self.used.0).as_secs_f64() * TOP_SPEED) as u64;
+        if !is_tight(free, at_most, self.ranks, speed) {
+            return false;
+        }
+        self.used = (now, scratch.captured_bytes());
+        is_tight(free, self.used.1, self.ranks, speed)
     }
 }
 

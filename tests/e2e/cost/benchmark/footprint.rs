@@ -27,7 +27,7 @@ fn cpu_times(names: &[&str]) -> BTreeMap<PathBuf, f64> {
     processes(names).iter().flat_map(|process| listing(&process.join("task"))).filter_map(time).collect()
 }
 
-fn pss_in_kib(process: &PathBuf) -> f64 {
+fn pss_in_kib(process: &Path) -> f64 {
     let text = fs::read_to_string(process.join("smaps_rollup")).unwrap();
     text.split_once("\nPss:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
 }
@@ -42,7 +42,7 @@ fn runner_and_shim_while_they_wait() {
     std::thread::sleep(Duration::from_secs(seconds));
     let (each_second, both) = ((total() - before) / seconds as f64, processes(&RUNNER_AND_SHIM));
     assert_eq!(both.len(), 2);
-    let memory = both.iter().map(pss_in_kib).sum::<f64>() / 1024.0;
+    let memory = both.iter().map(|process| pss_in_kib(process)).sum::<f64>() / 1024.0;
     println!("\nrunner and shim: {memory:.2} MiB PSS, {each_second:.2} ms of CPU a second");
     node.finish("waiting", step).exits(0);
 }
