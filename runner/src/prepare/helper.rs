@@ -13,10 +13,17 @@ use std::time::Duration;
 /// If it takes longer, the socket is closed, and the helper undoes what it gets to do.
 const PATIENCE: Duration = Duration::from_secs(120);
 
+const NOT_INSTALLED: &str = "the helper is not installed";
+
+/// A reply's error, as a reason for the user.
+pub fn reason(error: &str) -> String {
+    if error == NOT_INSTALLED { error.into() } else { format!("the helper refused: {error}") }
+}
+
 pub fn acquire(handoff: &Handoff, wanted: Resources, helpers_end: OwnedFd, lease: &UnixStream) -> Reply {
     call(handoff, wanted, helpers_end, lease).unwrap_or_else(|error| {
         Reply::failed(match error.kind() {
-            io::ErrorKind::NotFound => "it is not installed".into(),
+            io::ErrorKind::NotFound => NOT_INSTALLED.into(),
             io::ErrorKind::WouldBlock => "it did not answer in time".into(),
             io::ErrorKind::UnexpectedEof => "it ended without an answer".into(),
             _ => format!("it cannot be called: {error}"),

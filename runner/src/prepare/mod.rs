@@ -64,8 +64,7 @@ pub fn main() -> Result<()> {
 /// Without the helper nothing is granted, but `allow` and `max_ranks` hold as far as we can tell.
 fn decide_alone(policy: &Policy, wanted: Resources, helpers_error: Option<String>) -> Result<Reply> {
     let decision = decide(policy, &Subject::caller()?, &Err("the helper did not ask".into()), wanted);
-    let reason =
-        |own: Option<String>| helpers_error.as_ref().map(|error| format!("the helper refused: {error}")).or(own);
+    let reason = |own: Option<String>| helpers_error.as_deref().map(helper::reason).or(own);
     Ok(Reply {
         denied: decision.denied,
         max_ranks: decision.max_ranks,

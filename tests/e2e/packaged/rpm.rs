@@ -62,7 +62,10 @@ fn without_the_helper_jobs_are_profiled_and_only_a_compute_node_misses_it() {
     let on_login = doctor(user, DOCTOR).exits(0).has("ok", "plugin.version", "built for this Slurm");
     assert_eq!((on_login.state("helper"), on_login.state("timer")), ("", ""));
     doctor(user, IN_JOB).begins("problem", "helper", "Install the package slurm-nsys-helper");
-    user.sh(&format!("srun -w n1 {EVERYTHING} echo ran")).exits(0).prints("ran\n").complains("not installed");
+    user.sh(&format!("srun -w n1 {EVERYTHING} echo ran"))
+        .exits(0)
+        .prints("ran\n")
+        .complains(", and the helper is not installed");
     assert_eq!(user.reported(), [0]);
     host.0.assert_unchanged();
 }
