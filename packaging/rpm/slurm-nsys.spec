@@ -26,7 +26,6 @@ BuildRequires:  make
 # Slurm loads a plugin only if it was built for the same release.
 Requires:       (%{slurm_package} >= %{slurm_release} with %{slurm_package} < %{slurm_after})
 Requires(preun): coreutils
-Requires(preun): findutils
 Requires(preun): grep
 
 %description
@@ -37,7 +36,7 @@ the job's user. Nsight Systems is not included.
 This package is for login and compute nodes, and holds nothing setuid. To
 enable the plugin, add this line to Slurm's plugstack.conf:
 
-    include %{_datadir}/slurm-nsys/plugstack.conf
+    include %{_datadir}/slurm-nsys/*.conf
 
 %package helper
 Summary:        Setuid helper that prepares a node for profiling with slurm-nsys
@@ -45,7 +44,7 @@ License:        (MIT OR Apache-2.0) AND MIT AND Apache-2.0 AND ISC AND Unicode-3
 Group:          Development/Tools
 Requires:       %{name}%{?_isa} = %{version}-%{release}
 Requires(preun): coreutils
-Requires(preun): findutils
+OrderWithRequires(post): systemd
 
 %description helper
 Where the operators' policy grants it, the helper starts nvidia-persistenced,
@@ -75,6 +74,7 @@ if [ "$1" = 0 ]; then
 %include %{SOURCE1}
 # rpm goes on to this package even if the helper's removal has failed.
 %include %{SOURCE2}
+    [ ! -x $helper ] || chmod "$mode" $helper
 fi
 
 # Not by preset, which would leave the timer off: it is what undoes the leases of a helper that was killed.

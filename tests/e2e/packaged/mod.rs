@@ -90,3 +90,20 @@ impl Drop for Host {
 fn release(host: &Host) -> String {
     host.sh("sinfo --version | grep -oP ' \\K\\d+\\.\\d+'").stdout.trim().into()
 }
+
+#[test]
+fn a_configless_controller_without_the_package_does_not_wait_for_it() {
+    let host = Host::bare(GpuNode::new("version = 1"));
+    host.enable();
+    let log = host.sh(&format!(
+        "cd $(mktemp -d); cp {STACK} .; export SLURM_CONF=$PWD/slurm.conf
+        grep -v '^SlurmctldHost\\|File=\\|^StateSave' /etc/slurm/slurm.conf >slurm.conf
+        printf '%s\\n' SlurmctldHost=n1 SlurmctldPort=17100 SlurmctldParameters=enable_configless \\
+            ClusterName=other StateSaveLocation=$PWD SlurmctldPidFile=$PWD/pid >>slurm.conf
+        sed -i 's/Port=1700/Port=1710/' slurm.conf
+        timeout -k 5 120 slurmctld -D >log 2>&1 &
+        until scontrol ping >/dev/null || grep -q retrying log || ! kill -0 $!; do sleep 0.2; done
+        kill $!; wait; cat log"
+    ));
+    assert!(log.stdout.contains("Running as primary") && !log.stdout.contains("retrying"), "{}", log.stdout);
+}
