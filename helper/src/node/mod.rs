@@ -28,7 +28,7 @@ pub fn lock_file(mut file: File, patience: Duration) -> Result<Flock<File>> {
             Err(_) => return Err("another call of the helper kept the lock for too long".into()),
         };
         std::thread::sleep(pause);
-        pause = (pause * 2).min(Duration::from_millis(10));
+        pause = (pause * 2).min(Duration::from_millis(50));
     }
 }
 

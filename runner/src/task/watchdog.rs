@@ -9,6 +9,8 @@ const TICK: Duration = Duration::from_secs(1);
 /// Ticks without progress after which nsys has hung: if it sleeps, and if it runs or waits for a disk.
 const IDLE_TICKS: u32 = 15;
 const BUSY_TICKS: u32 = 60;
+/// A reading that finds nsys busy serves for this many ticks. A crowded node then pays less for being watched.
+const BUSY_STRIDE: u32 = 4;
 /// Ticks in which it may make progress before it must be done.
 pub const START_TICKS: u32 = 120;
 pub const FINISH_TICKS: u32 = 2 * 3600;
@@ -25,6 +27,7 @@ struct Reading {
 pub struct Watchdog {
     next: Instant,
     ticks_left: u32,
+    latest: Reading,
     at_last_progress: Reading,
     stalled: u32,
     files_grow_anyway: bool,
@@ -35,6 +38,7 @@ impl Watchdog {
         Watchdog {
             next: Instant::now() + TICK,
             ticks_left: ticks,
+            latest: Reading::default(),
             at_last_progress: Reading::default(),
             stalled: 0,
             files_grow_anyway: false,
@@ -55,7 +59,10 @@ impl Watchdog {
         if Instant::now() < self.next {
             return false;
         }
-        let hung = self.tick(read(scratch));
+        if !self.latest.busy || self.files_grow_anyway || self.ticks_left.is_multiple_of(BUSY_STRIDE) {
+            self.latest = read(scratch);
+        }
+        let hung = self.tick(self.latest);
         self.next = Instant::now() + TICK;
         hung
     }
