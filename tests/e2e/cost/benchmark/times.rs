@@ -50,13 +50,17 @@ fn srun_true_with_the_plugin_beside_none() {
     let mut node = node();
     let line = std::fs::read_to_string(PLUGSTACK).unwrap();
     node.site.remember(PLUGSTACK);
-    let pairs = interleaved::<_, 2>(400, |way| {
+    let pairs = interleaved::<_, 2>(1200, |way| {
         std::fs::write(PLUGSTACK, [&line, ""][way]).unwrap();
         time(&node, "srun -w n1 true").step
     });
-    // Single ratios of so short a step scatter enough to bias their mean.
-    let mean = |ten: &[[f64; 2]], way: usize| ten.iter().map(|pair| pair[way]).sum::<f64>() / 10.0;
-    let rounds = pairs.chunks(10).map(|ten| [0, 1].map(|way| Times { step: mean(ten, way), ..Times::default() }));
+    // Single ratios of so short a step scatter enough to bias their mean, so a round is the median of 20.
+    let median = |round: &[[f64; 2]], way: usize| {
+        let mut times: Vec<f64> = round.iter().map(|pair| pair[way]).collect();
+        times.sort_by(f64::total_cmp);
+        Times { step: times[times.len() / 2], ..Times::default() }
+    };
+    let rounds = pairs.chunks(20).map(|round| [0, 1].map(|way| median(round, way)));
     report("srun true, against no plugin", &rounds.collect::<Vec<_>>(), 1, |times| times.step);
 }
 
