@@ -54,5 +54,8 @@ pub fn mean_ratio(pairs: impl Iterator<Item = (f64, f64)>) -> String {
     let count = ratios.len() as f64;
     let mean = ratios.iter().sum::<f64>() / count;
     let variance = ratios.iter().map(|ratio| (ratio - mean).powi(2)).sum::<f64>() / (count - 1.0);
-    format!("{mean:.3} ± {:.3}", 1.96 * (variance / count).sqrt())
+    // Student's t, to within 1% from four rounds on.
+    let freedom = count - 1.0;
+    let t = 1.96 + 2.37 / freedom + 2.82 / freedom.powi(2) + 2.56 / freedom.powi(3);
+    format!("{mean:.3} ± {:.3}", t * (variance / count).sqrt())
 }
