@@ -25,5 +25,6 @@ for line; do
     zpty -wn shell $line$'\t'
     zpty -r shell _ '*OFFERED*'
 done
-zpty -d shell
+# First, as the terminal's shell runs the trap too.
 cat $work/offers
+zpty -d shell
