@@ -17,7 +17,7 @@ pub const OPEN_EVENTS: [Capability; 3] =
 pub fn check_installation() -> Result {
     if geteuid().is_root() {
         Ok(())
-    } else if !is_setuid_root("/proc/self/exe") {
+    } else if !is_setuid_root() {
         Err("the helper is not setuid root (it needs chown root, then chmod 4755)".into())
     } else if prctl::get_no_new_privs() == Ok(true) {
         Err("no_new_privs is set, which disables the setuid helper (see NoNewPrivileges in slurmd.service)".into())
@@ -26,15 +26,15 @@ pub fn check_installation() -> Result {
     }
 }
 
-fn is_setuid_root(path: &str) -> bool {
-    std::fs::metadata(path).is_ok_and(|file| file.uid() == 0 && file.mode() & 0o4000 != 0)
+/// Of the file that runs, and not of its path, which a hard link lets the caller choose.
+fn is_setuid_root() -> bool {
+    std::fs::metadata("/proc/self/exe").is_ok_and(|file| file.uid() == 0 && file.mode() & 0o4000 != 0)
 }
 
 /// A removal clears the setuid bit, and then undoes all leases under the node's lock. So ask under that lock.
-/// It goes by the path, where an upgrade has put our successor.
+/// dpkg and rpm also clear the bit of a file that they replace.
 pub fn check_still_installed() -> Result {
-    let path = std::env::current_exe().unwrap_or_default().to_string_lossy().into_owned();
-    is_setuid_root(path.trim_end_matches(" (deleted)")).then_some(()).ok_or("it is being removed".into())
+    is_setuid_root().then_some(()).ok_or("it is being removed or upgraded".into())
 }
 
 /// Also makes sure that no program we execute gains a capability for being root.

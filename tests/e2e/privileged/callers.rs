@@ -194,19 +194,16 @@ fn the_helper_reads_no_variable() {
 }
 
 #[test]
-fn a_helper_that_has_just_started_takes_leases_after_an_upgrade_and_none_after_a_removal() {
+fn a_helper_that_has_just_started_takes_no_lease_after_a_removal() {
     let mut node = GpuNode::new(GRANT_ALL);
     node.site.remember(HELPER);
     let step = Step::new(&node);
     step.assert_grants(&node);
-    let call_during = |script: &str| {
-        let _lock = Flock::lock(std::fs::File::open(LEASES).unwrap(), FlockArg::LockExclusive).unwrap();
-        node.set("calls", "");
-        let call = step.call(0, ACQUIRE);
-        node.await_call("nvml init");
-        node.site.sh(script).exits(0);
-        call
-    };
-    call_during(&format!("cp -p {HELPER} {HELPER}.new; mv {HELPER}.new {HELPER}")).granted(&node).release(&node);
-    call_during(&format!("chmod u-s {HELPER}")).refused(&node, "it is being removed");
+    let lock = Flock::lock(std::fs::File::open(LEASES).unwrap(), FlockArg::LockExclusive).unwrap();
+    node.set("calls", "");
+    let call = step.call(0, ACQUIRE);
+    node.await_call("nvml init");
+    node.site.sh(&format!("chmod u-s {HELPER}")).exits(0);
+    drop(lock);
+    call.refused(&node, "it is being removed");
 }
