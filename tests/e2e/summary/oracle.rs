@@ -137,8 +137,11 @@ fn cpu_samples_are_those_in_the_report_and_its_warning_is_found() {
     let run = || user.sh("rm -rf out; srun -w n1 --nsys=nvtx --nsys-output=out ./ranges").exits(0);
     assert!((0..3).any(|_| !run().stderr.contains("nsys hung")));
     let (all, rank) = (json(&user, "out", 0), user.only_rank());
-    let in_main =
-        rank.count("SAMPLING_CALLCHAINS c join StringIds s on s.id = symbol where stackDepth = 0 and value = 'main'");
+    // The shim has a main too.
+    let in_main = rank.count(
+        "SAMPLING_CALLCHAINS join StringIds s on s.id = symbol join StringIds m on m.id = module \
+         where stackDepth = 0 and s.value = 'main' and m.value like '%/ranges'",
+    );
     assert!(in_main > 0);
     assert_eq!(
         (&rows(&all, "cpu_functions")[0]["name"], &rows(&all, "cpu_functions")[0]["count"]),
