@@ -161,7 +161,7 @@ lint:
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
 	helper/check-size-and-crates
 	shellcheck .ci/run helper/check-size-and-crates tests/cluster tests/bed/*.sh tests/demo/run tests/demo/*.sh
-	shellcheck packaging/build packaging/source packaging/notices packaging/scripts/* packaging/*/*.bash tests/programs/*.bash
+	shellcheck packaging/build packaging/source packaging/notices packaging/scripts/* packaging/debian/*.postinst packaging/*/*.bash tests/programs/*.bash
 	mandoc -Tlint -Wwarning packaging/man/*
 
 clean:

@@ -25,7 +25,6 @@ BuildRequires:  glibc-static
 BuildRequires:  make
 # Slurm loads a plugin only if it was built for the same release.
 Requires:       (%{slurm_package} >= %{slurm_release} with %{slurm_package} < %{slurm_after})
-Requires(preun): coreutils
 Requires(preun): grep
 
 %description
@@ -72,9 +71,11 @@ find %{buildroot} -name '*.so' -exec chmod 755 {} +
 %preun
 if [ "$1" = 0 ]; then
 %include %{SOURCE1}
-# rpm goes on to this package even if the helper's removal has failed.
-%include %{SOURCE2}
-    [ ! -x $helper ] || chmod "$mode" $helper
+# rpm removes the helper first, and goes on to this package even if that has failed.
+    if [ -e %{_prefix}/libexec/slurm-nsys/helper ]; then
+        echo "slurm-nsys stays, as %{_prefix}/libexec/slurm-nsys/helper is still there. Remove slurm-nsys-helper first." >&2
+        exit 1
+    fi
 fi
 
 # Not by preset, which would leave the timer off: it is what undoes the leases of a helper that was killed.

@@ -52,3 +52,11 @@ fn the_helper_stays_while_a_lease_cannot_be_undone() {
     host.sh(&remove).exits(0);
     node.assert_unchanged();
 }
+
+#[test]
+fn a_killed_removal_leaves_a_working_helper() {
+    let host = over_source();
+    host.interrupt(&format!("{APT} remove slurm-nsys-helper"), "KILL").fails();
+    host.assert_helper_is_setuid();
+    host.0.await_unchanged();
+}

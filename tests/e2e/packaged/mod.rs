@@ -3,7 +3,7 @@
 mod deb;
 mod rpm;
 
-use crate::support::{GpuNode, HELPER, Output, PLUGSTACK, POLICY};
+use crate::support::{ACQUIRE, GpuNode, HELPER, Output, PLUGSTACK, POLICY, Step};
 use std::os::unix::fs::MetadataExt;
 
 pub const APT: &str = "DEBIAN_FRONTEND=noninteractive apt-get -qy -o Dpkg::Use-Pty=0 -o Dir::Cache::pkgcache=";
@@ -58,6 +58,20 @@ impl Host {
         assert_eq!(old.metadata().unwrap().nlink(), 0, "the helper was not replaced");
         assert_eq!(std::fs::read(POLICY).unwrap(), policy);
         self.assert_helper_is_setuid();
+    }
+
+    /// Runs a removal, and sends its script this signal while that undoes a lease.
+    pub fn interrupt(&self, removal: &str, signal: &str) -> Output {
+        let (node, step) = (&self.0, Step::new(&self.0));
+        let _call = step.call(0, ACQUIRE).granted(node);
+        node.set("faults/dcgmi-resume", "hold");
+        std::thread::scope(|scope| {
+            let removal = scope.spawn(|| self.sh(removal));
+            node.await_call("--resume");
+            self.sh(&format!("kill -{signal} $(ps -o ppid= $(pgrep -oxf '{HELPER} restore'))")).exits(0);
+            node.clear_faults();
+            removal.join().unwrap()
+        })
     }
 
     #[track_caller]

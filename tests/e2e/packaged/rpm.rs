@@ -89,6 +89,17 @@ fn both_packages_stay_while_a_lease_cannot_be_undone() {
 }
 
 #[test]
+fn both_packages_stay_after_an_interrupted_removal() {
+    let host = bare_host();
+    host.sh("rpm -i /opt/packages/rpm/1/*.rpm").exits(0);
+    host.enable();
+    host.write_policy(GRANT_ALL);
+    host.interrupt("rpm -e slurm-nsys slurm-nsys-helper", "TERM").fails().complains("Remove slurm-nsys-helper first");
+    host.assert_helper_is_setuid();
+    host.sh("slurm-nsys status").exits(0);
+}
+
+#[test]
 fn another_release_of_slurm_is_refused() {
     let host = Host::bare(GpuNode::new(GRANT_ALL));
     for other in ["21.08.8", "99.05.0"] {
