@@ -8,7 +8,7 @@ use super::results::{self, RAW, REPORT};
 use super::scratch::{self, changed, files_in, has_ending, raw_captures};
 use super::strays;
 use super::trouble::conversion_command;
-use crate::manifest::{Exit, Outcome};
+use crate::manifest::{Exit, Manifest, Outcome};
 use anyhow::{Result, ensure};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::unistd::{Gid, Uid, setgroups, setresgid, setresuid, setuid};
@@ -32,6 +32,17 @@ pub struct Trail {
     strays: Vec<PathBuf>,
     renumber: bool,
     importer: Option<PathBuf>,
+    /// The sweeper may be of a later release than the runner, whose trail then lacks these.
+    run: Option<Run>,
+    /// A time before the first result, by the folder's clock.
+    since: Option<(i64, i64)>,
+}
+
+/// The job, the step and the restart.
+type Run = (u32, String, u32);
+
+fn run_of(manifest: &Manifest) -> Run {
+    (manifest.job, manifest.step.clone(), manifest.restart)
 }
 
 impl Trail {
@@ -44,6 +55,8 @@ impl Trail {
             strays: profiler.map_or(Vec::new(), |profiler| profiler.scratch.strays.clone()),
             renumber,
             importer: profiler.and_then(Profiler::importer),
+            run: Some(run_of(&record.manifest)),
+            since: reports.last_change("json"),
         };
         // In one write, as all ranks append to this file.
         let _ = serde_json::to_string(&trail).map(|line| file.write_all(format!("{line}\n").as_bytes()));
@@ -56,10 +69,10 @@ pub fn main() -> Result<()> {
     let lines = io::stdin().lock().take(MAX_TRAILS).split(b'\n').map_while(Result::ok);
     let trails = lines.filter_map(|line| serde_json::from_slice::<Trail>(&line).ok());
     let trails: BTreeMap<_, _> = trails.map(|trail| ((trail.folder.clone(), trail.stem.clone()), trail)).collect();
-    // Copying may outlast our time, so first all manifests say where the data is.
+    // Listing and copying may outlast our time, so first all manifests say where the data is.
+    let records: Vec<_> = trails.values().take(MAX_RANKS).map(note_the_kill).collect();
     let mut listings = Listings::new();
-    let records: Vec<_> = trails.values().take(MAX_RANKS).map(|trail| note_the_kill(trail, &mut listings)).collect();
-    trails.values().zip(records).for_each(|(trail, record)| sweep(trail, record));
+    trails.values().zip(records).for_each(|(trail, record)| sweep(trail, record, &mut listings));
     Ok(())
 }
 
@@ -92,25 +105,32 @@ fn tidy(trail: &Trail, record: &mut Record, listings: &mut Listings) {
     });
     reports.remove_copies(names);
     // A runner saves a file, lists it, and removes it from scratch. The kill can fall between any two.
-    if let Some(listed) = reports.last_change("json").filter(|_| is_running) {
-        record.adopt(reports.saved_since(listed, names));
+    if let Some(since) = trail.since.filter(|_| is_running) {
+        record.adopt(reports.saved_since(since, names));
     }
 }
 
-fn note_the_kill(trail: &Trail, listings: &mut Listings) -> Option<Record> {
+fn note_the_kill(trail: &Trail) -> Option<Record> {
     let mut record = Record::resume(Reports::at(trail.folder.clone().into(), trail.stem.clone()).on_disk_only())?;
-    tidy(trail, &mut record, listings);
     let manifest = &mut record.manifest;
+    // The user may have moved the folder, and a later run taken its place.
+    if trail.run.as_ref().is_some_and(|run| *run != run_of(manifest)) {
+        return None;
+    }
     if manifest.outcome == Outcome::Running {
         manifest.exit.get_or_insert(Exit::Signal(libc::SIGKILL));
         let place = trail.scratch.as_ref().map(|scratch| format!(" Its data is in {}.", scratch.display()));
-        manifest.warnings.push(format!("the task on {} was killed.{}", manifest.node, place.unwrap_or_default()));
+        let note = format!("the task on {} was killed.{}", manifest.node, place.unwrap_or_default());
+        // A sweeper that was killed itself has left it already.
+        manifest.warnings.retain(|warning| *warning != note);
+        manifest.warnings.push(note);
         record.save();
     }
     Some(record)
 }
 
-fn sweep(trail: &Trail, record: Option<Record>) {
+fn sweep(trail: &Trail, mut record: Option<Record>, listings: &mut Listings) {
+    record.iter_mut().for_each(|record| tidy(trail, record, listings));
     let scratch = trail.scratch.as_deref().filter(|path| scratch::is_ours(path));
     let mut batches = scratch.map(scratch::unsaved).unwrap_or_default();
     batches.extend(scratch.map(remaining_files).filter(|files| !files.is_empty()));
@@ -171,7 +191,19 @@ fn remaining_files(scratch: &Path) -> Vec<PathBuf> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::manifest::Manifest;
+
+    fn trail(reports: &Reports, scratch: &Path) -> Trail {
+        Trail {
+            folder: reports.shown.clone().into(),
+            stem: reports.stem.clone(),
+            scratch: Some(scratch.into()),
+            strays: Vec::new(),
+            renumber: true,
+            importer: None,
+            run: Some(run_of(&Manifest::default())),
+            since: reports.last_change("json"),
+        }
+    }
 
     /// Sweeps up after a runner that had listed these files, and had made those. Gives what is then listed, and there.
     fn swept(listed: &[&str], made: &[(&str, &str)]) -> (Vec<String>, Vec<String>) {
@@ -184,19 +216,16 @@ mod tests {
         // Longer than a tick of the kernel's clock.
         std::thread::sleep(std::time::Duration::from_millis(20));
         reports.write_manifest(&manifest).unwrap();
+        let trail = trail(&reports, &scratch);
         for (path, text) in made.iter().map(|(name, text)| (top.path().join(name), text)) {
             fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, text)).unwrap();
         }
-        let trail = Trail {
-            folder: folder.clone().into(),
-            stem: reports.stem.clone(),
-            scratch: Some(scratch.clone()),
-            strays: Vec::new(),
-            renumber: true,
-            importer: None,
-        };
-        sweep(&trail, note_the_kill(&trail, &mut Listings::new()));
+        // The first sweeper is killed after its note.
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        note_the_kill(&trail);
+        sweep(&trail, note_the_kill(&trail), &mut Listings::new());
         assert!(!scratch.exists());
+        assert_eq!(reports.own_manifest().unwrap().warnings.len(), 1);
         fs::remove_file(folder.join(EARLIER)).unwrap();
         let names = files_in(&folder).into_iter().map(|file| file.file_name().unwrap().to_string_lossy().into());
         (reports.own_manifest().unwrap().files, names.collect())
@@ -210,6 +239,24 @@ mod tests {
         let made = [(SET_ASIDE, "whole"), ("out/.rank0000.aB3dE9", "who"), ("out/.rank0001.aB3dE9", "who")];
         assert_eq!(swept(&[], &made).1, [".rank0001.aB3dE9", "rank0000.json", "rank0000.nsys-rep"]);
         assert_eq!(swept(&[], &[("out/.rank0000.json.swp", "an editor's")]).1, [".rank0000.json.swp", "rank0000.json"]);
+    }
+
+    #[test]
+    fn a_later_run_in_the_same_place_is_left_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        let later = Manifest { job: 8, ..Manifest::default() };
+        let (reports, copy) = (Reports::claim(folder.path(), &later).unwrap(), folder.path().join(".rank0000.aB3dE9"));
+        reports.write_manifest(&later).and_then(|()| fs::write(&copy, "in the making")).unwrap();
+        let trail = trail(&reports, &folder.path().join("slurm-nsys-gone"));
+        sweep(&trail, note_the_kill(&trail), &mut Listings::new());
+        assert_eq!(reports.own_manifest().unwrap().outcome, Outcome::Running);
+        assert!(copy.exists());
+    }
+
+    #[test]
+    fn the_trail_of_an_earlier_release_is_read() {
+        let line = r#"{"folder":{"Unix":[47]},"stem":"rank0003","scratch":null,"strays":[],"renumber":false}"#;
+        assert_eq!(serde_json::from_str::<Trail>(line).unwrap().stem, "rank0003");
     }
 
     #[test]
