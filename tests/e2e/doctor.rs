@@ -154,7 +154,7 @@ fn the_plugstack_is_read_as_srun_reads_it() {
         ("mv plugstack.conf other; echo PlugStackConfig=$PWD/other >>slurm.conf", "ok", "other:1"),
         ("sed -i s/optional/required/ plugstack.conf", "warning", "Make it optional"),
         ("echo optional $SO >>plugstack.conf", "warning", "plugstack.conf:2"),
-        ("sed -i 's/^/#/' plugstack.conf", "problem", "Add the line in /usr/share/slurm-nsys/plugstack.conf"),
+        ("sed -i 's/^/#/' plugstack.conf", "problem", "to it: include /usr/share/slurm-nsys/*.conf"),
         (
             "mv plugstack.conf d/a.bak; echo 'include d/*.conf' >plugstack.conf",
             "problem",

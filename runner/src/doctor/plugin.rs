@@ -47,7 +47,7 @@ fn not_listed(stack: &Stack, prefix: &Path) -> Finding {
         (None, [why, ..]) => problem(why.clone(), "Make it a file that all users can read.".into()),
         (None, []) => problem(
             format!("neither {} nor a file that it includes lists spank_nsys.so", stack.path.display()),
-            format!("Add the line in {} to it.", prefix.join("share/slurm-nsys/plugstack.conf").display()),
+            format!("Add this line to it: include {}", prefix.join("share/slurm-nsys/*.conf").display()),
         ),
     }
 }
