@@ -17,7 +17,7 @@ RELEASE := --release --locked --target-dir target $(CARGO_FLAGS)
 SOURCES := Cargo.toml Cargo.lock $(shell find policy spank-plugin helper runner -path policy/fuzz -prune -o -type f -print)
 
 .PHONY: all built install install-base install-helper deb rpm dist demo lint clean
-.PHONY: test test-all test-gpu unit page e2e privileged vm packages test-debs soak bench fuzz smoke
+.PHONY: test test-all test-gpu unit page e2e privileged vm vm-smoke packages test-debs soak bench fuzz smoke
 .NOTPARALLEL:
 
 all:
@@ -118,6 +118,9 @@ packages: test-debs
 
 vm: test-debs
 	$(call in_cluster,--gpus=a100 --vm --packages=$(abspath $(PACKAGES)),--test-threads=1 $(or $(ONLY),vm:: broker::))
+
+vm-smoke:
+	$(MAKE) vm ONLY='vm::deb:: vm::beside_a_job_with_a_broker vm::the_timer_undoes'
 
 soak:
 	$(call in_cluster,--gpus=a100,--test-threads=1 --nocapture --ignored soak::full)
