@@ -119,8 +119,8 @@ packages: test-debs
 vm: test-debs
 	$(call in_cluster,--gpus=a100 --vm --packages=$(abspath $(PACKAGES)),--test-threads=1 $(or $(ONLY),vm:: broker::))
 
-vm-smoke:
-	$(MAKE) vm ONLY='vm::deb:: vm::beside_a_job_with_a_broker vm::the_timer_undoes'
+vm-smoke: ONLY = vm::deb:: vm::beside_a_job_with_a_broker vm::the_timer_undoes
+vm-smoke: vm
 
 soak:
 	$(call in_cluster,--gpus=a100,--test-threads=1 --nocapture --ignored soak::full)

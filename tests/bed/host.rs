@@ -75,9 +75,6 @@ pub fn run(options: &Options) -> Result<u8> {
     for part in [cache::root(options), cache::nsys(options)].into_iter().chain(optional) {
         part.fetch(&options.cache)?;
     }
-    if options.fetch {
-        return Ok(0);
-    }
     if options.vm {
         return vm::run(options);
     }

@@ -52,9 +52,6 @@ pub struct Options {
     /// Copy this folder to /opt/packages; outside a VM, add the rpm command
     #[arg(long, value_name = "DIR")]
     packages: Option<PathBuf>,
-    /// Download what this cluster needs, and do not start it
-    #[arg(long)]
-    fetch: bool,
     #[arg(long, hide = true, default_value = "build")]
     phase: Phase,
     /// The installed tree, from the first phase.
