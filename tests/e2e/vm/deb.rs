@@ -27,12 +27,16 @@ fn install_profile_upgrade_and_purge_lose_no_report_and_leave_no_lease() {
     host.enable();
     host.write_policy(GRANT_ALL);
 
-    let (_, step) = node.start("job", EVERYTHING);
+    // A program that polls under nsys would take the one CPU from apt.
+    let program = "mkfifo go; echo started >job; read line <go";
+    let step = node.user.start(&format!("srun -w n1 --nsys=nvtx {EVERYTHING} sh -c '{program}'"));
+    node.user.await_line("job");
     assert_all_three_are_taken(node);
     host.upgrade(&format!("{APT} install /opt/packages/deb/2/*.deb"));
     assert_all_three_are_taken(node);
     host.sh(&state).prints("enabled\nactive\n755\n");
-    node.finish("job", step).exits(0);
+    node.user.sh("echo >go").exits(0);
+    step.finish().exits(0);
     assert_eq!(node.user.reported(), [0]);
     node.await_unchanged();
 
