@@ -15,7 +15,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 use std::{env, fs};
 
-const BOOT_PATIENCE: Duration = Duration::from_secs(400);
+const BOOT_PATIENCE: Duration = Duration::from_secs(900);
 
 /// As the caller.
 pub fn stage(staged: &Path) -> Result<()> {
