@@ -2,11 +2,13 @@
 
 use crate::support::{User, wait_until};
 
-/// Waits for its own report, and tells how long that took.
+/// Waits for its own report, and tells how long that took. Then it waits for all, since a rank
+/// whose lower neighbours have ended must ask Slurm itself.
 const JOB: &str = r#"#!/bin/bash
 echo $SLURM_JOB_ID >ready
 until [ -e nsys-$SLURM_JOB_ID.*/rank000$SLURM_PROCID.nsys-rep ]; do sleep 1; done
 echo $SECONDS
+until set -- nsys-$SLURM_JOB_ID.*/*.nsys-rep; [ $# = $SLURM_STEP_NUM_TASKS ]; do sleep 1; done
 "#;
 
 #[test]
