@@ -1,4 +1,4 @@
-//! Downloads that outlive a run: root file systems, nsys, rpm, Julia and Apptainer.
+//! Downloads that outlive a run: root file systems, nsys, rpm, Julia, Apptainer and the CUDA libraries.
 
 use crate::{Options, process};
 use anyhow::{Context, Result};
@@ -32,12 +32,19 @@ pub fn nsys(options: &Options) -> Part {
     match options.nsys.as_str() {
         "2022.4" => Part("debs", "bookworm"),
         "2023.4" => Part("debs", "trixie"),
+        "2024.3" => Part("conda", "2024.3"),
+        "2025.1" => Part("conda", "2025.1"),
+        "2025.3" => Part("conda", "2025.3"),
         _ => Part("conda", "2026.1"),
     }
 }
 
 pub fn tools(options: &Options) -> Option<Part> {
-    (options.nsys == "2026.1").then_some(Part("tools", "all"))
+    (options.nsys == "2026.1" || options.cuda).then_some(Part("tools", "all"))
+}
+
+pub fn cuda(options: &Options) -> Option<Part> {
+    options.cuda.then_some(Part("cuda", "12.9"))
 }
 
 pub fn lock(path: &Path) -> Result<Flock<File>> {

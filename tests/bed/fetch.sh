@@ -6,6 +6,7 @@
 #   fetch.sh debs SUITE DEST     the nsys of that Debian suite
 #   fetch.sh conda VERSION DEST  the nsys inside conda-forge's nsight-compute
 #   fetch.sh tools all DEST      a conda environment with Julia, Python and Apptainer
+#   fetch.sh cuda VERSION DEST   the real libcuda, and the real cuBLAS of that CUDA release
 # Raise the revision when a recipe changes what it makes.
 # Revision: 1
 set -euo pipefail
@@ -25,7 +26,7 @@ bootstrap() {
 
 conda() {
     if ! command -v micromamba >/dev/null; then
-        echo "nsys 2026.1 and Julia come from conda-forge: put micromamba on PATH" >&2
+        echo "Newer releases of nsys, Julia and the CUDA libraries come from conda-forge: put micromamba on PATH" >&2
         exit 1
     fi
     micromamba create --yes --quiet --no-rc --root-prefix "$work/mamba" -c conda-forge "$@"
@@ -78,6 +79,11 @@ conda)
     mv "$work"/env/nsight-compute-*/host "$work/out"
     mkdir "$work/out/bin"
     ln -s ../target-linux-x64/nsys "$work/out/bin/nsys"
+    ;;
+cuda)
+    conda --prefix "$work/env" --no-deps cuda-compat-impl=595 "libcublas=$which"
+    mkdir "$work/out"
+    find "$work/env" \( -name 'libcuda.so*' -o -name 'libcublas*.so*' \) -not -path "$work/env/lib/*" -exec mv -t "$work/out" {} +
     ;;
 tools)
     conda --prefix "$work/out" --relocate-prefix /opt/conda julia=1.12 python apptainer

@@ -43,6 +43,10 @@ pub fn write_all(options: &Options) -> Result<()> {
         symlink("/opt/conda/bin/julia", "/usr/local/bin/julia")?;
         symlink("/opt/conda/bin/apptainer", "/usr/local/bin/apptainer")?;
     }
+    if options.cuda {
+        fs::write("/etc/ld.so.conf.d/cuda.conf", "/opt/cuda\n")?;
+        crate::process::run(&mut crate::daemons::command(&["ldconfig", "-X"]))?;
+    }
 
     let mut key = [0; 128];
     File::open("/dev/urandom")?.read_exact(&mut key)?;

@@ -71,7 +71,7 @@ pub fn dying_with_us(signal: &str) -> Command {
 /// As root: fetches what is missing, and starts the cluster in a cgroup and namespaces of its own.
 pub fn run(options: &Options) -> Result<u8> {
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
-    let optional = [cache::tools(options), cache::rpm(options)].into_iter().flatten();
+    let optional = [cache::tools(options), cache::cuda(options), cache::rpm(options)].into_iter().flatten();
     for part in [cache::root(options), cache::nsys(options)].into_iter().chain(optional) {
         part.fetch(&options.cache)?;
     }

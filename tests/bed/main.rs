@@ -28,8 +28,8 @@ use std::process::ExitCode;
 pub struct Options {
     #[arg(long, default_value = "24.11", value_parser = ["22.05", "24.11", "26.05"])]
     slurm: String,
-    /// 2026.1 needs micromamba, and adds julia
-    #[arg(long, default_value = "2023.4", value_parser = ["2022.4", "2023.4", "2026.1"])]
+    /// From 2024.3 on, this needs micromamba; 2026.1 adds julia
+    #[arg(long, default_value = "2023.4", value_parser = ["2022.4", "2023.4", "2024.3", "2025.1", "2025.3", "2026.1"])]
     nsys: String,
     /// Install this policy instead of the shipped one
     #[arg(long, value_name = "FILE")]
@@ -38,8 +38,11 @@ pub struct Options {
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     paranoid: Option<i32>,
     /// Give each node eight make-believe GPUs
-    #[arg(long, value_parser = ["a100", "h100", "mig"])]
+    #[arg(long, value_parser = ["a100", "h100", "mig"], default_value_if("cuda", "true", "a100"))]
     gpus: Option<String>,
+    /// Add julia and the real libcuda and cuBLAS, which find no GPU; implies --gpus, and needs micromamba
+    #[arg(long, conflicts_with = "vm")]
+    cuda: bool,
     /// One node in a virtual machine, with real systemd, cgroup v2 and sysctl
     #[arg(long)]
     vm: bool,

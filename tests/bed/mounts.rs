@@ -53,6 +53,9 @@ pub fn enter(options: &Options) -> Result<()> {
     if let Some(tools) = cache::tools(options) {
         bind_read_only(tools.path(&cache), "opt/conda")?;
     }
+    if let Some(cuda) = cache::cuda(options) {
+        bind_read_only(cuda.path(&cache), "opt/cuda")?;
+    }
     devices()?;
     kernel_views()?;
 
