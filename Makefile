@@ -1,6 +1,7 @@
 # make [SLURM_VERSION=24.11]          build, for the installed Slurm's header or for that release
 # make install [DESTDIR=] [PREFIX=]   install
 # make deb | rpm | dist               packages and a source tarball, in dist/
+# make gpu-kit | gpu-judge RESULTS=   see docs/gpu-kit.md
 # make demo | test | test-all | lint  see docs/testing.md
 
 PREFIX ?= /usr
@@ -17,13 +18,14 @@ RELEASE := --release --locked --target-dir target $(CARGO_FLAGS)
 SOURCES := Cargo.toml Cargo.lock $(shell find policy spank-plugin helper runner -path policy/fuzz -prune -o -type f -print)
 
 .PHONY: all built install install-base install-helper deb rpm dist demo lint clean
-.PHONY: test test-all test-gpu unit page e2e privileged vm vm-smoke packages test-debs soak bench fuzz smoke
+.PHONY: test test-all test-gpu unit page e2e privileged cuda vm vm-smoke packages test-debs soak bench fuzz smoke
+.PHONY: gpu-kit gpu-judge gpu-rehearsal
 .NOTPARALLEL:
 
 all:
 	$(CARGO) build $(RELEASE) -p slurm-nsys-plugin
 	$(CARGO) build $(RELEASE) -p slurm-nsys-preload
-	$(CARGO) build $(RELEASE) -p slurm-nsys-runner --bin slurm-nsys --bin prepare --bin sweeper
+	$(CARGO) build $(RELEASE) -p slurm-nsys-runner --bin slurm-nsys --bin prepare --bin sweeper --bin workload
 # Alone, so that it gets no feature that another crate asks of a library.
 	$(CARGO) build $(RELEASE) -p slurm-nsys-helper
 # The runner may start inside a container, with another libc or none.
@@ -49,6 +51,7 @@ install-base: built
 	install -D -m 755 $(OUT)/task '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/task'
 	install -D -m 755 $(OUT)/prepare '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/prepare'
 	install -D -m 755 $(OUT)/sweeper '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/sweeper'
+	install -D -m 755 $(OUT)/workload '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/workload'
 	install -D -m 644 $(OUT)/libnsys_perf.so '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/libnsys_perf.so'
 	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/share/slurm-nsys/examples' packaging/examples/*
 	install -D -m 755 $(OUT)/slurm-nsys '$(DESTDIR)$(PREFIX)/bin/slurm-nsys'
@@ -80,6 +83,7 @@ SLURM ?= 24.11
 NSYS ?= 2023.4
 ONLY ?=
 BROKER_SMOKE := every_rank_gets_kernel_samples
+NSYS_SMOKE := smoke:: summary::oracle:: selftest::what_can_be_tried convert::each_window
 
 test: unit page e2e privileged
 
@@ -96,10 +100,14 @@ in_cluster = $(CARGO) test --locked -p slurm-nsys-tests --features in-cluster --
     --config 'target."cfg(all())".runner = "tests/cluster --slurm=$(SLURM) --nsys=$(NSYS) $(1) --root --carry --"' -- $(2)
 
 e2e:
-	$(call in_cluster,,--test-threads=4 --skip privileged:: --skip broker:: --skip vm:: --skip packaged:: --skip soak:: --skip benchmark $(if $(filter 2026.1,$(NSYS)),,--skip conda::) $(ONLY))
+	$(call in_cluster,,--test-threads=4 --skip privileged:: --skip broker:: --skip vm:: --skip packaged:: --skip soak:: --skip cuda:: --skip kit:: --skip benchmark $(if $(filter 2026.1,$(NSYS)),,--skip conda::) $(ONLY))
 
 privileged:
 	$(call in_cluster,--gpus=a100,--test-threads=1 --skip benchmark $(or $(ONLY),privileged:: broker:: soak::short))
+
+# Needs micromamba.
+cuda:
+	$(call in_cluster,--cuda,--test-threads=2 $(or $(ONLY),cuda::))
 
 # Two revisions, so that the tests can upgrade.
 PACKAGES := target/packages-$(SLURM)
@@ -128,11 +136,25 @@ soak:
 bench:
 	$(call in_cluster,--gpus=a100,--test-threads=1 --nocapture $(or $(ONLY),benchmark::))
 
-# On this machine, with the nsys on PATH.
+KIT := $(DIST)/slurm-nsys-gpu-kit.run
+
+# Needs patchelf.
+gpu-kit:
+	tests/kit/build '$(KIT)'
+
+gpu-judge: gpu-kit
+	@tests/kit/judge '$(KIT)' '$(RESULTS)'
+
+gpu-rehearsal:
+	tests/kit/build target/gpu-kit/kit.run
+	$(call in_cluster,--nsys=2025.3 --cuda --packages=$(abspath target/gpu-kit),--test-threads=1 $(or $(ONLY),kit::))
+
+# The kit on this machine, judged by this machine's nsys.
 test-gpu:
 	@if ! nvidia-smi -L 2>/dev/null | grep -q ^GPU; then echo 'test-gpu: skipped, as this machine has no NVIDIA GPU'; exit; fi; \
-	$(MAKE) all SLURM_VERSION=$(or $(SLURM_VERSION),$(SLURM)) && SLURM_NSYS_PROGRAMS='$(abspath $(OUT))' \
-	    $(CARGO) test --locked -p slurm-nsys-tests --features in-cluster --test e2e -- --ignored --test-threads=1 gpu::
+	results=target/gpu-kit-$$(date +%s).tar.gz; $(MAKE) gpu-kit \
+	    && $$([ $$(id -u) = 0 ] || echo sudo) env PATH="$$PATH" LD_LIBRARY_PATH="$$LD_LIBRARY_PATH" '$(KIT)' $$results \
+	    && '$(KIT)' judge $$results
 
 # Needs cargo-fuzz.
 fuzz:
@@ -142,18 +164,25 @@ smoke:
 	$(MAKE) e2e SLURM=22.05 NSYS=2022.4 ONLY='smoke:: summary::oracle::'
 	$(MAKE) e2e SLURM=26.05 ONLY=smoke::
 	$(MAKE) e2e NSYS=2026.1 ONLY='smoke:: conda:: summary::oracle::'
+	$(MAKE) e2e NSYS=2024.3 ONLY='$(NSYS_SMOKE)'
+	$(MAKE) e2e NSYS=2025.1 ONLY='$(NSYS_SMOKE)'
+	$(MAKE) cuda NSYS=2024.3 ONLY=cuda::julia::
+	$(MAKE) cuda NSYS=2025.1 ONLY=cuda::julia::
+	$(MAKE) cuda NSYS=2026.1 ONLY=cuda::julia::
 	$(MAKE) privileged SLURM=22.05 ONLY=privileged::rules::
 	$(MAKE) privileged SLURM=26.05 ONLY=privileged::rules::
 	$(MAKE) privileged NSYS=2022.4 ONLY=$(BROKER_SMOKE)
 	$(MAKE) privileged NSYS=2026.1 ONLY=$(BROKER_SMOKE)
 
-test-all: test vm test-gpu
+test-all: test cuda gpu-rehearsal vm test-gpu
 	$(MAKE) packages ONLY='--include-ignored contents:: sources:: packaged::'
 	$(MAKE) e2e ONLY='--ignored window::'
 	$(MAKE) e2e privileged SLURM=22.05
 	$(MAKE) e2e privileged SLURM=26.05
 	$(MAKE) e2e NSYS=2022.4
-	$(MAKE) e2e NSYS=2026.1
+	$(MAKE) e2e cuda NSYS=2024.3
+	$(MAKE) e2e cuda NSYS=2025.1
+	$(MAKE) e2e cuda NSYS=2026.1
 	$(MAKE) privileged NSYS=2022.4 ONLY=$(BROKER_SMOKE)
 	$(MAKE) privileged NSYS=2026.1 ONLY='broker_life:: broker::'
 	$(MAKE) vm SLURM=26.05
@@ -164,6 +193,7 @@ lint:
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
 	helper/check-size-and-crates
 	shellcheck .ci/run helper/check-size-and-crates tests/cluster tests/bed/*.sh tests/demo/run tests/demo/*.sh
+	shellcheck tests/kit/build tests/kit/judge tests/kit/*.sh tests/programs/*.sh
 	shellcheck packaging/build packaging/source packaging/notices packaging/scripts/* packaging/debian/*.postinst packaging/*/*.bash tests/programs/*.bash
 	mandoc -Tlint -Wwarning packaging/man/*
 

@@ -10,7 +10,7 @@ _slurm_nsys() {
     [[ $command != policy ]] || ((COMP_CWORD == 2)) || command+=" ${COMP_WORDS[2]}"
 
     case $option in
-    --html | --nsys-use) kind=(-f) ;;
+    --html | --nsys-use | --keep | --judge) kind=(-f) ;;
     --user) kind=(-u) ;;
     --group) kind=(-g) ;;
     --node) words=$(timeout 2 sinfo -h -o %n 2>/dev/null) ;;
@@ -19,14 +19,16 @@ _slurm_nsys() {
     *)
         case $command:$word in
         :-*) words='--help --version' ;;
-        :*) words='doctor summary start stop policy status restore' ;;
+        :*) words='doctor selftest summary convert start stop policy status restore' ;;
         doctor:* | status:*) words='--help --json' ;;
         summary:-*) words='--help --json --csv --html --top --jobs --nsys-use --timeout' ;;
+        convert:-*) words='--help --jobs --nsys-use --timeout' ;;
+        selftest:*) words='--help --json --keep --judge' ;;
         'policy explain':-*) words='--help --user --group --account --partition --node --exclusive' ;;
         *:-*) words=--help ;;
         policy:*) words='check explain' ;;
         start:* | stop:*) words=$(timeout 2 squeue --me -h -t running -o %A 2>/dev/null) ;;
-        summary:* | 'policy '*) kind=(-f) ;;
+        summary:* | convert:* | 'policy '*) kind=(-f) ;;
         esac
         ;;
     esac

@@ -29,7 +29,9 @@ _slurm_nsys_policy() {
 local help='(- *)--help[print help]'
 local -a commands=(
     'doctor\:"say what would work on this node"'
+    'selftest\:"profile a built-in workload and check its reports"'
     'summary\:"show what the reports of all ranks hold"'
+    'convert\:"turn raw captures into reports"'
     'start\:"open a capture on all ranks"'
     'stop\:"close the capture on all ranks"'
     'policy\:"work with the policy file"'
@@ -45,7 +47,7 @@ shift words
 case $words[1] in
 doctor | status) _arguments $help '--json[print JSON]' ;;
 summary)
-    _arguments $help '*:reports:_files -g "*.(nsys-rep|sqlite)"' \
+    _arguments $help '*:reports:_files -g "*.(nsys-rep|qdstrm|sqlite)"' \
         '(--csv --html)--json[print everything as JSON]' \
         '(--json --html)--csv[print everything as CSV]' \
         '(--json --csv)--html=[also write a page with charts]:page:_files' \
@@ -53,6 +55,17 @@ summary)
         '--jobs=[reports to work on at once]:reports: ' \
         '--nsys-use=[the nsys that exports]:name or path:_files' \
         '--timeout=[give up on an export that makes no progress]:seconds: '
+    ;;
+convert)
+    _arguments $help '*:raw captures:_files -g "*.qdstrm"' \
+        '--jobs=[captures to convert at once]:captures: ' \
+        '--nsys-use=[the nsys whose importer converts]:name or path:_files' \
+        '--timeout=[give up on a conversion that makes no progress]:seconds: '
+    ;;
+selftest)
+    _arguments $help '--json[print JSON]' \
+        '(--judge)--keep=[work in this new folder, and keep it]:folder:_files -/' \
+        '(--keep)--judge=[judge a folder that was kept]:folder:_files -/'
     ;;
 start | stop) _arguments $help '1:job:{_slurm_nsys_ask squeue --me -h -t running -o %A}' ;;
 policy) _slurm_nsys_policy ;;

@@ -20,8 +20,12 @@ use std::process::ExitCode;
 enum Command {
     /// Say what would work on this node, what would not, and the fix; exit 1 if there is a problem
     Doctor(crate::doctor::Options),
+    /// Profile a built-in workload through Slurm, and check its reports; exit 1 if a check fails
+    Selftest(crate::selftest::Arguments),
     /// Show what the reports of all ranks hold, on one screen; exit 1 if one is missing or unreadable
     Summary(crate::summary::Arguments),
+    /// Turn raw captures (.qdstrm) into reports beside them; exit 1 if one cannot be converted
+    Convert(crate::convert::Arguments),
     /// Open a capture on all ranks of a job of yours that runs with --nsys-capture=manual
     Start {
         #[arg(value_name = "JOB[.STEP]")]
@@ -51,7 +55,11 @@ fn libexec() -> anyhow::Result<std::path::PathBuf> {
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Doctor(options) => crate::doctor::run(&options),
+        Command::Selftest(arguments) => {
+            libexec().and_then(|folder| crate::selftest::run(&arguments, folder.join("workload")))
+        }
         Command::Summary(arguments) => crate::summary::run(&arguments),
+        Command::Convert(arguments) => crate::convert::run(&arguments),
         Command::Start { target } => capture::run(Order::Start, &target),
         Command::Stop { target } => capture::run(Order::Stop, &target),
         Command::Policy(command) => policy::run(command),

@@ -1,15 +1,20 @@
 //! Chooses the nsys to run.
 
 use crate::diagnosis::Diagnosis;
+use crate::manifest::Manifest;
 use nix::unistd::{AccessFlags, access};
-use slurm_nsys_policy::file::{ComputeCapability, Install};
+use slurm_nsys_policy::file::{self, ComputeCapability, Install, Policy};
 use slurm_nsys_policy::request::Use;
-use slurm_nsys_policy::text::{quote, unknown};
+use slurm_nsys_policy::text::{clean, quote, unknown};
+use slurm_nsys_policy::trust;
+use std::collections::BTreeSet;
 use std::env;
 use std::path::{Path, PathBuf};
 
 /// Searched when the job has no PATH, as under `--export=NONE`.
 pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+pub const IMPORTER: &str = "QdstrmImporter";
 
 pub fn is_executable(path: &Path) -> bool {
     path.is_file() && access(path, AccessFlags::X_OK).is_ok()
@@ -98,6 +103,48 @@ pub fn importer(nsys: &Path) -> Option<PathBuf> {
             .is_some_and(|name| name.starts_with("host") || name.starts_with("linux-"))
     };
     let folders = roots.flat_map(|root| root.read_dir().into_iter().flatten().flatten()).map(|entry| entry.path());
-    let mut files = folders.filter(is_for_hosts).map(|folder| folder.join("QdstrmImporter"));
-    files.find(|path| is_executable(path)).or_else(|| on_path("QdstrmImporter"))
+    let mut files = folders.filter(is_for_hosts).map(|folder| folder.join(IMPORTER));
+    files.find(|path| is_executable(path)).or_else(|| on_path(IMPORTER))
+}
+
+/// The nsys of the install that this importer belongs to, where the two are laid out as NVIDIA does it.
+pub fn nsys_beside(importer: &Path) -> Option<PathBuf> {
+    let folders = importer.canonicalize().ok()?.ancestors().nth(2)?.read_dir().ok()?.flatten();
+    let is_for_targets = |folder: &std::fs::DirEntry| folder.file_name().as_encoded_bytes().starts_with(b"target-");
+    folders.filter(is_for_targets).map(|folder| folder.path().join("nsys")).find(|path| is_executable(path))
+}
+
+/// Keeps the first of the paths that lead to the same file.
+pub fn without_repeats(paths: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
+    let mut seen = BTreeSet::new();
+    paths.filter(|path| seen.insert(path.canonicalize().ok())).collect()
+}
+
+/// The site's policy, or the default one if there is none that can be used.
+pub fn site_policy() -> Policy {
+    file::read_installed().ok().flatten().and_then(|text| Policy::parse(&text).ok()).unwrap_or_default()
+}
+
+/// The installs that may convert and export reports after the job, most preferred first.
+///
+/// A manifest may come from anyone, so the nsys that it names counts only if root alone can have put it there.
+pub fn for_reading<'a>(
+    wanted: Option<&str>,
+    manifests: impl IntoIterator<Item = &'a Manifest>,
+) -> anyhow::Result<Vec<PathBuf>> {
+    let policy = site_policy();
+    let choose = |wanted: &Use, installs| choose(wanted, installs, None, "this host");
+    if let Some(text) = wanted {
+        let wanted = if text.contains('/') { Use::Path(text.into()) } else { Use::Name(text.into()) };
+        let chosen = choose(&wanted, &policy.installs).map_err(|reason| clean(&String::from(reason), 1000));
+        return Ok(vec![chosen.map_err(anyhow::Error::msg)?]);
+    }
+    let listed = policy.installs.chunks(1).filter_map(|one| choose(&Use::FirstThatFits, one).ok());
+    let named: BTreeSet<&Path> =
+        manifests.into_iter().filter_map(|manifest| Some(Path::new(&manifest.nsys.as_ref()?.path))).collect();
+    let trusted = named.into_iter().filter_map(|path| trust::check_program(path).ok());
+    let trusted = trusted.filter(|nsys| {
+        nsys.ends_with("nsys") && importer(nsys).is_none_or(|importer| trust::check_program(&importer).is_ok())
+    });
+    Ok(without_repeats(listed.chain(on_path("nsys")).chain(trusted)))
 }

@@ -2,21 +2,25 @@
 
 use super::model::{Absent, State, runs};
 use crate::manifest::{Manifest, Outcome};
+use crate::report_file;
 use slurm_nsys_policy::request::Ranks;
 use std::collections::BTreeMap;
+use std::path::Path;
 
 /// Slurm's own limits are far lower.
 const MAX_TASKS: u32 = 1 << 24;
 
 /// For a rank whose manifest names no report. The last warning is the one that tells of its end.
-pub fn reason(manifest: &Manifest) -> String {
+pub fn reason(manifest: &Manifest, folder: &Path) -> String {
     let file = |ending: &str| manifest.files.iter().find(|name| name.ends_with(ending));
     if let Some(partial) = file(".partial") {
         return format!("it was killed while nsys wrote {partial}. Drop that name's last ending to try it.");
     }
     let what = match manifest.outcome {
         Outcome::Running => return "it is still running, or was killed before it could say more.".into(),
-        Outcome::Raw if file(".qdstrm").is_some() => return file(".qdstrm").map(|name| raw(name)).unwrap_or_default(),
+        Outcome::Raw if file(".qdstrm").is_some() => {
+            return file(".qdstrm").map(|name| raw(name, &folder.join(name))).unwrap_or_default();
+        }
         Outcome::Report | Outcome::Raw => "its manifest names no report.",
         Outcome::NoReport => "nsys left nothing.",
         Outcome::Unprofiled => "the program ran without nsys.",
@@ -26,8 +30,12 @@ pub fn reason(manifest: &Manifest) -> String {
     last.unwrap_or(what).into()
 }
 
-pub fn raw(name: &str) -> String {
-    format!("there is only the raw capture {name}. Convert it with the QdstrmImporter of the nsys that made it.")
+/// For a raw capture that is not among those to read.
+pub fn raw(name: &str, path: &Path) -> String {
+    match report_file::check_raw(path) {
+        Ok(_) => format!("there is only the raw capture {name}. Name that file, or its folder."),
+        Err(reason) => format!("there is only the raw capture {name}, which cannot be converted: {reason}"),
+    }
 }
 
 /// Those ranks of a step that are not among `present`, which all left a manifest.

@@ -12,12 +12,12 @@ use std::time::{Duration, SystemTime};
 use tempfile::TempDir;
 
 /// Raise it when a digest of the same report would come out differently.
-const REVISION: u32 = 1;
+const REVISION: u32 = 2;
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const KEPT_DAYS: u32 = 30;
 
 pub struct Cache {
-    /// `None` if its name is taken by something that is not the user's alone.
+    /// `None` if no digest is to be kept, or if its name is taken by something that is not the user's alone.
     kept: Option<PathBuf>,
     /// For this run's exports.
     pub work: TempDir,
@@ -36,24 +36,18 @@ impl Key {
 
 impl Cache {
     /// In the first of TMPDIR, the site's folder and /tmp that works.
-    pub fn open(site: Option<&Path>) -> Result<Cache, String> {
+    pub fn open(site: Option<&Path>, keeps_digests: bool) -> Result<Cache, String> {
         let own = std::env::var_os("TMPDIR").filter(|path| !path.is_empty()).map(PathBuf::from);
         let mut bases = own.into_iter().chain(site.map(Path::to_owned)).chain(["/tmp".into()]);
-        let cache = bases.find_map(|base| Cache::open_in(&base).ok());
+        let cache = bases.find_map(|base| Cache::open_in(&base, keeps_digests).ok());
         cache.ok_or_else(|| "there is no scratch folder to export into. Set TMPDIR to one that you can write.".into())
     }
 
-    fn open_in(base: &Path) -> io::Result<Cache> {
-        let (base, uid) = (base.canonicalize()?, nix::unistd::geteuid().as_raw());
-        let folder = base.join(format!("nsys-summary-{uid}"));
-        let _may_exist = DirBuilder::new().mode(0o700).create(&folder);
-        let is_ours =
-            folder.symlink_metadata().is_ok_and(|own| own.is_dir() && own.uid() == uid && own.mode() & 0o77 == 0);
-        let kept = is_ours.then_some(folder);
+    fn open_in(base: &Path, keeps_digests: bool) -> io::Result<Cache> {
+        let base = base.canonicalize()?;
+        let kept = keeps_digests.then(|| users_folder(&base)).flatten();
         kept.iter().for_each(|folder| prune(folder));
-        let mut builder = tempfile::Builder::new();
-        builder.prefix("nsys-export-").permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        Ok(Cache { work: builder.tempdir_in(kept.as_ref().unwrap_or(&base))?, kept })
+        Ok(Cache { work: crate::children::private_folder(kept.as_ref().unwrap_or(&base), "nsys-export-")?, kept })
     }
 
     fn path(&self, key: &Key) -> Option<PathBuf> {
@@ -78,6 +72,14 @@ impl Cache {
         drop(out);
         draft.persist(self.path(key)?).ok().map(drop)
     }
+}
+
+fn users_folder(base: &Path) -> Option<PathBuf> {
+    let uid = nix::unistd::geteuid().as_raw();
+    let folder = base.join(format!("nsys-summary-{uid}"));
+    let _may_exist = DirBuilder::new().mode(0o700).create(&folder);
+    let is_ours = folder.symlink_metadata().is_ok_and(|own| own.is_dir() && own.uid() == uid && own.mode() & 0o77 == 0);
+    is_ours.then_some(folder)
 }
 
 /// Removes digests that nobody asks for, and the work of runs that were killed.

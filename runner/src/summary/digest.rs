@@ -87,6 +87,7 @@ pub struct Digest {
     pub node: Option<String>,
     pub elapsed: Option<i64>,
     pub busy: Option<Busy>,
+    pub has_gpu_metrics: bool,
     /// Only those with rows.
     pub tables: BTreeMap<Kind, Vec<(String, Stat)>>,
     /// The export's tables that hold events which are not summarised.

@@ -1,17 +1,16 @@
 //! Gets a digest from a capture: from its SQLite file, from the cache, or by `nsys export`.
+//! A raw capture is first converted in scratch.
 
 use super::cache::{Cache, Key};
 use super::digest::Digest;
 use super::inputs::Capture;
-use super::report_file::{self, Format};
-use super::{children, read};
+use super::read;
+use crate::children;
+use crate::convert::importer::{Converted, Failure, Importers};
+use crate::manifest::Manifest;
 use crate::nsys::install;
+use crate::report_file::{self, Format};
 use crate::task::scratch::free_bytes;
-use anyhow::anyhow;
-use slurm_nsys_policy::file::{self, Policy};
-use slurm_nsys_policy::request::Use;
-use slurm_nsys_policy::text::clean;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
@@ -23,46 +22,46 @@ const LEAST_ROOM: u64 = 4 << 20;
 const NO_NSYS: &str = "there is no nsys here to export it. Load its module, or pass --nsys-use=PATH.";
 
 pub struct Exporter {
-    /// Most preferred first. A manifest's own is never among them: it may come from anyone.
+    /// Most preferred first.
     installs: Vec<PathBuf>,
+    importers: Importers,
     site_scratch: Option<PathBuf>,
     /// Opened when first needed.
     cache: OnceLock<Result<Cache, String>>,
+    keeps_digests: bool,
     patience: Duration,
 }
 
 impl Exporter {
-    pub fn new(wanted: Option<&str>, patience: Duration) -> anyhow::Result<Exporter> {
-        let policy =
-            file::read_installed().ok().flatten().and_then(|text| Policy::parse(&text).ok()).unwrap_or_default();
-        let choose = |wanted: &Use, installs| install::choose(wanted, installs, None, "this host");
-        let mut installs = Vec::new();
-        if let Some(text) = wanted {
-            let wanted = if text.contains('/') { Use::Path(text.into()) } else { Use::Name(text.into()) };
-            installs
-                .push(choose(&wanted, &policy.installs).map_err(|reason| anyhow!(clean(&String::from(reason), 1000)))?);
-        } else {
-            let listed = policy.installs.chunks(1).filter_map(|one| choose(&Use::FirstThatFits, one).ok());
-            for path in listed.chain(install::on_path("nsys")) {
-                if installs.iter().all(|known| known.canonicalize().ok() != path.canonicalize().ok()) {
-                    installs.push(path);
-                }
-            }
-        }
-        crate::sys::heed_children();
-        children::clean_up_on_signal()?;
-        let site_scratch = policy.defaults.scratch.as_ref().map(|site| site.path().into());
-        Ok(Exporter { installs, site_scratch, cache: OnceLock::new(), patience })
+    /// `manifests` are those of the reports to read. Call [`children::clean_up_on_signal`] before any is read.
+    pub fn new<'a>(
+        wanted: Option<&str>,
+        manifests: impl IntoIterator<Item = &'a Manifest>,
+        patience: Duration,
+    ) -> anyhow::Result<Exporter> {
+        let installs = install::for_reading(wanted, manifests)?;
+        let importers = Importers::new(installs.clone(), wanted.is_some(), patience);
+        let site_scratch = install::site_policy().defaults.scratch.as_ref().map(|site| site.path().into());
+        Ok(Exporter { installs, importers, site_scratch, cache: OnceLock::new(), keeps_digests: true, patience })
+    }
+
+    /// For reports that are read only once. Nothing then stays in scratch.
+    pub fn without_cache(self) -> Exporter {
+        Exporter { keeps_digests: false, ..self }
     }
 
     fn cache(&self) -> Result<&Cache, String> {
-        let open =
-            || Cache::open(self.site_scratch.as_deref()).inspect(|own| children::remove_on_signal(own.work.path()));
-        self.cache.get_or_init(open).as_ref().map_err(String::clone)
+        self.cache
+            .get_or_init(|| Cache::open(self.site_scratch.as_deref(), self.keeps_digests))
+            .as_ref()
+            .map_err(String::clone)
     }
 
     /// Like `nsys stats`, it takes the SQLite file beside a report unless that is the older of the two.
     pub fn digest(&self, capture: &Capture) -> Result<Digest, String> {
+        if let Some(raw) = capture.to_convert() {
+            return self.converted(raw);
+        }
         let Some(report) = &capture.report else {
             return read::database(capture.path());
         };
@@ -85,6 +84,26 @@ impl Exporter {
                 Ok(diagnostics) => digest.diagnostics = Some(diagnostics),
                 Err(reason) => digest.caveats.push(format!("the report's own warnings were not read: {reason}")),
             }
+        }
+        Ok(digest)
+    }
+
+    /// The report is made in scratch, and goes with it.
+    fn converted(&self, raw: &Path) -> Result<Digest, String> {
+        let (cache, key) = (self.cache()?, Key::new("raw", raw).map_err(|error| format!("{error}."))?);
+        if let Some(known) = cache.get(&key) {
+            return Ok(known);
+        }
+        let folder = TempDir::new_in(cache.work.path()).map_err(|error| scratch_failed(cache.work.path(), &error))?;
+        let (report, doubt) = match self.importers.convert(raw, folder.path()) {
+            Ok(Converted { report, doubt }) => (report, doubt),
+            Err(Failure { reason, partial: Some(report) }) => (report, Some(reason)),
+            Err(Failure { reason, .. }) => return Err(format!("this raw capture cannot be converted here: {reason}")),
+        };
+        let mut digest = self.digest(&Capture { report: Some(report), ..Capture::default() })?;
+        match doubt {
+            Some(doubt) => digest.caveats.push(format!("events of a raw capture may be missing: {doubt}")),
+            None => drop(cache.put(&key, &digest)),
         }
         Ok(digest)
     }
@@ -136,7 +155,7 @@ impl Exporter {
             _ if free_bytes(folder) < LEAST_ROOM => Err(scratch_failed(folder, &"it is full")),
             Ok(Some(status)) if status.success() && output.is_file() => Ok(output),
             Ok(Some(status)) => {
-                let words = complaint(&fs::read(&log).unwrap_or_default()).unwrap_or(status.to_string());
+                let words = children::complaint(&log).unwrap_or(status.to_string());
                 Err(self.explain(nsys, report, folder, &words))
             }
             Ok(None) => Err(format!(
@@ -152,15 +171,9 @@ impl Exporter {
         if report_file::is_cut_short(report) {
             return "it is corrupt: its end is missing. Copy it again, or profile again.".into();
         }
-        let answer = folder.join("version");
-        let _ = children::run(Command::new(nsys).arg("--version"), folder, &answer, self.patience);
-        let own = report_file::version_in(&fs::read(answer).unwrap_or_default());
-        let short = |[year, number, patch, _]: [u32; 4]| format!("{year}.{number}.{patch}");
-        match (report_file::made_by(report), own) {
+        match (report_file::made_by(report), children::version_of(nsys, folder, self.patience)) {
             (Some(maker), Some(own)) if maker > own => format!(
-                "it was made by nsys {}, which is newer than the {} at {}. Pass --nsys-use with that release or a later one.",
-                short(maker),
-                short(own),
+                "it was made by nsys {maker}, which is newer than the {own} at {}. Pass --nsys-use with that release or a later one.",
                 nsys.display()
             ),
             (_, Some(_)) => format!("it seems corrupt: {} cannot export it (\"{words}\").", nsys.display()),
@@ -175,13 +188,4 @@ fn scratch_failed(folder: &Path, error: &dyn std::fmt::Display) -> String {
         .find(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"nsys-export-")));
     let base = base.and_then(Path::parent).unwrap_or(folder);
     format!("cannot export into {}: {error}. Set TMPDIR to a folder with room, or lower --jobs.", base.display())
-}
-
-/// The line of the log that says most.
-fn complaint(log: &[u8]) -> Option<String> {
-    let log = String::from_utf8_lossy(log);
-    let lines = || log.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty() && !line.ends_with(']'));
-    let after = |start: &str| lines().find_map(|line| Some(line.split_once(start)?.1));
-    let line = after("std::exception::what: ").or(after("Exportation error: ")).or(lines().next_back())?;
-    Some(clean(line, 200))
 }

@@ -2,30 +2,33 @@
 
 use super::absent;
 use super::model::Absent;
-use super::report_file::{self, Format};
-use crate::manifest::{FORMAT_VERSION, Manifest};
+use crate::manifest::{self, MIDDLES, Manifest, ending, is_manifest};
+use crate::report_file::{self, Format};
 use anyhow::{Context, Result, ensure};
 use slurm_nsys_policy::text::clean;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::{Path, PathBuf};
-
-const MAX_MANIFEST: u64 = 16 << 20;
-
-/// What can stand ahead of the last ending of a capture's file.
-const MIDDLES: [&str; 3] = ["export", "stats", "nsys-rep"];
 
 /// One window of one rank. It has at least one of the files.
 #[derive(Debug, Default)]
 pub struct Capture {
     pub report: Option<PathBuf>,
     pub database: Option<PathBuf>,
+    /// A whole raw capture, which is converted if there is no whole report.
+    pub raw: Option<PathBuf>,
 }
 
 impl Capture {
     pub fn path(&self) -> &Path {
-        self.report.as_deref().or(self.database.as_deref()).unwrap_or(Path::new(""))
+        let files = [self.to_convert(), self.report.as_deref(), self.database.as_deref()];
+        files.into_iter().flatten().next().unwrap_or(Path::new(""))
+    }
+
+    /// The raw capture, if nothing better is there to read.
+    pub fn to_convert(&self) -> Option<&Path> {
+        let has_better = || self.database.is_some() || self.report.as_deref().is_some_and(report_file::is_whole_report);
+        self.raw.as_deref().filter(|_| !has_better())
     }
 
     pub fn shown(&self) -> String {
@@ -66,38 +69,6 @@ fn name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into()
 }
 
-fn ending(path: &Path) -> String {
-    path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
-}
-
-/// Where the manifest of a rank's file may be. A second window's number, and the first part of some endings,
-/// stand between the rank's stem and the last ending.
-fn manifest_paths(file: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let is_ours = |path: &PathBuf| {
-        let middle = ending(path);
-        middle.parse::<u32>().is_ok() || MIDDLES.contains(&middle.as_str())
-    };
-    let stems = std::iter::successors(Some(file.to_owned()), move |path| Some(path.with_extension("")).filter(is_ours));
-    stems.map(|stem| stem.with_extension("json"))
-}
-
-fn is_manifest(path: &Path) -> bool {
-    let name = name(path);
-    let is_numbered = name.strip_prefix("rank").is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
-    is_numbered && name.ends_with(".json") && !name.ends_with(".export.json") && path.is_file()
-}
-
-/// `None` for a JSON file of someone else's.
-fn read_manifest(path: &Path) -> Result<Option<Manifest>> {
-    let mut text = String::new();
-    File::open(path)?.take(MAX_MANIFEST).read_to_string(&mut text)?;
-    ensure!(!text.is_empty(), "it is empty: the rank is starting, or its disk was full");
-    let fields: serde_json::Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
-    let Some(version) = fields["format_version"].as_u64() else { return Ok(None) };
-    ensure!(version <= FORMAT_VERSION.into(), "it has format version {version}, which takes a later slurm-nsys");
-    Ok(Some(serde_json::from_value(fields)?))
-}
-
 fn by_folder(paths: &[PathBuf]) -> Result<Vec<Folder>> {
     let mut folders: Vec<(PathBuf, Folder)> = Vec::new();
     for path in paths {
@@ -132,17 +103,21 @@ fn by_folder(paths: &[PathBuf]) -> Result<Vec<Folder>> {
 fn add_file(captures: &mut BTreeMap<PathBuf, Capture>, file: &Path) {
     let is_database = match &*ending(file) {
         "sqlite" => true,
-        "nsys-rep" | "qdrep" => false,
+        "nsys-rep" | "qdrep" | "qdstrm" => false,
         _ => report_file::format(file) == Some(Format::Sqlite),
     };
     // `x.qdrep`, `x.nsys-rep`, `x.sqlite` and `x.nsys-rep.sqlite` are one capture.
-    let is_known = ["nsys-rep", "qdrep", "sqlite", "db"].contains(&&*ending(file));
+    let is_known = ["nsys-rep", "qdrep", "qdstrm", "sqlite", "db"].contains(&&*ending(file));
     let mut key = if is_known { file.with_extension("") } else { file.into() };
     if MIDDLES.contains(&&*ending(&key)) {
         key.set_extension("");
     }
     let capture = captures.entry(key).or_default();
-    let place = if is_database { &mut capture.database } else { &mut capture.report };
+    let place = match &*ending(file) {
+        "qdstrm" => &mut capture.raw,
+        _ if is_database => &mut capture.database,
+        _ => &mut capture.report,
+    };
     if place.is_none() || ["nsys-rep", "sqlite"].contains(&&*ending(file)) {
         *place = Some(file.into());
     }
@@ -150,9 +125,9 @@ fn add_file(captures: &mut BTreeMap<PathBuf, Capture>, file: &Path) {
 
 fn ranks_in(folder: &Folder) -> Vec<Input> {
     let mut manifests = BTreeMap::new();
-    let wanted = folder.files.iter().flat_map(|file| manifest_paths(file)).filter(|path| is_manifest(path));
+    let wanted = folder.files.iter().flat_map(|file| manifest::paths_for(file)).filter(|path| is_manifest(path));
     for path in wanted.collect::<BTreeSet<_>>() {
-        let (manifest, trouble) = match read_manifest(&path) {
+        let (manifest, trouble) = match manifest::read(&path) {
             Ok(None) => continue,
             Ok(manifest) => (manifest, None),
             Err(error) => (None, Some(format!("cannot read the manifest {}: {error}.", shown(&path)))),
@@ -160,18 +135,21 @@ fn ranks_in(folder: &Folder) -> Vec<Input> {
         let label = name(&path.with_extension(""));
         manifests.insert(path, Input { label, manifest, trouble, ..Input::default() });
     }
-    let owner = |file: &Path| manifest_paths(file).find(|path| manifests.contains_key(path));
+    let owner = |file: &Path| manifest::paths_for(file).find(|path| manifests.contains_key(path));
 
     let (mut captures, mut others) = (BTreeMap::new(), Vec::new());
     for file in &folder.files {
         match &*ending(file) {
+            "qdstrm" if report_file::check_raw(file).is_ok() => add_file(&mut captures, file),
             // `summary DIR/*` also names a rank's other files.
             "json" | "log" | "txt" | "qdstrm" | "partial" if owner(file).is_some() => {}
             "html" | "csv" | "json" | "txt" if folder.files.len() > 1 => {}
             "qdstrm" if folder.files.contains(&file.with_extension("nsys-rep")) => {}
-            "qdstrm" => {
-                others.push(Input { label: name(file), trouble: Some(absent::raw(&shown(file))), ..Input::default() })
-            }
+            "qdstrm" => others.push(Input {
+                label: name(file),
+                trouble: Some(absent::raw(&shown(file), file)),
+                ..Input::default()
+            }),
             _ => add_file(&mut captures, file),
         }
     }
@@ -179,9 +157,9 @@ fn ranks_in(folder: &Folder) -> Vec<Input> {
     for (path, input) in manifests.iter().filter(|(path, _)| !folder.is_whole && folder.files.contains(*path)) {
         let files = input.manifest.iter().flat_map(|manifest| &manifest.files).map(|name| folder.path.join(name));
         let is_new = |file: &PathBuf| !folder.files.contains(file) && owner(file).as_ref() == Some(path);
-        files
-            .filter(|file| ending(file) == "nsys-rep" && file.exists() && is_new(file))
-            .for_each(|file| add_file(&mut captures, &file));
+        let is_readable =
+            |file: &PathBuf| (ending(file) == "nsys-rep" && file.exists()) || report_file::check_raw(file).is_ok();
+        files.filter(|file| is_readable(file) && is_new(file)).for_each(|file| add_file(&mut captures, &file));
     }
 
     let owned: Vec<_> = captures.into_values().map(|capture| (owner(capture.path()), capture)).collect();
@@ -199,7 +177,7 @@ fn ranks_in(folder: &Folder) -> Vec<Input> {
         };
         input.trouble = match manifest.files.iter().find(is_gone) {
             Some(gone) => Some(format!("{gone} is no longer in its folder.")),
-            None => input.captures.is_empty().then(|| absent::reason(manifest)),
+            None => input.captures.is_empty().then(|| absent::reason(manifest, &folder.path)),
         };
     }
     let mut ranks: Vec<Input> = manifests.into_values().chain(others).collect();
@@ -229,7 +207,7 @@ pub fn find(paths: &[PathBuf]) -> Result<Found> {
         let (mut ranks, path) = (ranks_in(folder), &folder.path);
         ensure!(
             !ranks.is_empty(),
-            "{} holds no .nsys-rep or .sqlite file, and no manifest. {}",
+            "{} holds no .nsys-rep, .qdstrm or .sqlite file, and no manifest. {}",
             shown(path),
             hint(path)
         );

@@ -154,9 +154,11 @@ impl<'a> Merger<'a> {
 /// Settles the rank's state, and gives its warnings in plain words.
 fn judge(rank: &mut Rank, notes: Notes, input: &Input) -> Vec<String> {
     let has_figures = notes.has_figures();
-    let own = input.manifest.iter().flat_map(|manifest| manifest.warnings.iter().cloned());
-    let mut plain: Vec<String> = own.collect();
+    let mut plain = input.manifest.as_ref().map_or(Vec::new(), |manifest| manifest.warnings.clone());
     rank.warnings = plain.iter().chain(&notes.diagnostics).chain(&notes.caveats).cloned().collect();
+    if let Some(manifest) = input.manifest.as_ref().filter(|_| rank.counted && notes.failures.is_empty()) {
+        plain = manifest.warnings_once_converted();
+    }
     rank.files.sort();
     plain.extend(notes.diagnostics.iter().filter_map(|text| warnings::in_plain_words(text, &notes.recorded)));
     plain.extend(notes.caveats);
@@ -171,7 +173,9 @@ fn judge(rank: &mut Rank, notes: Notes, input: &Input) -> Vec<String> {
             .push(format!("the report has only events that are not summarised ({tables}). Open it in Nsight Systems."));
     }
     let failures = Vec::from_iter(notes.failures).join(" ");
+    let is_raw_only = || input.captures.iter().all(|capture| capture.to_convert().is_some());
     (rank.state, rank.reason) = match &input.trouble {
+        _ if !failures.is_empty() && !rank.counted && is_raw_only() => (State::NoReport, Some(failures)),
         _ if !failures.is_empty() => (State::Unreadable, Some(failures)),
         Some(trouble) if rank.counted => (State::Unreadable, Some(trouble.clone())),
         _ if !rank.counted => (State::NoReport, input.trouble.clone()),

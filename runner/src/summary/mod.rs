@@ -2,19 +2,17 @@
 
 mod absent;
 mod cache;
-mod children;
-mod digest;
+pub mod digest;
 mod empty;
-mod export;
-mod gather;
-mod inputs;
+pub mod export;
+pub mod inputs;
 mod merge;
 mod model;
 mod read;
-mod report_file;
 mod show;
 mod warnings;
 
+use crate::{children, parallel};
 use anyhow::Result;
 use std::io::{self, BufWriter, Write};
 use std::num::NonZeroUsize;
@@ -24,7 +22,7 @@ use std::time::Duration;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Report folders, or .nsys-rep and .sqlite files
+    /// Report folders, or .nsys-rep, .qdstrm and .sqlite files
     #[arg(required = true, value_name = "DIR|FILE")]
     paths: Vec<PathBuf>,
     /// Print everything as JSON
@@ -42,7 +40,7 @@ pub struct Arguments {
     /// Reports to work on at once [default: one for each CPU, at most 8]
     #[arg(long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
-    /// The nsys that exports [default: those of the policy, then that on PATH, until one can]
+    /// The nsys that converts and exports [default: those of the policy, then that on PATH, until one can]
     #[arg(long, value_name = "NAME|PATH")]
     nsys_use: Option<String>,
     /// Give up on an export that makes no progress for this long
@@ -50,20 +48,26 @@ pub struct Arguments {
     timeout: u64,
 }
 
-/// A login node has many CPUs, and many users.
-const MOST_JOBS_UNASKED: usize = 8;
-
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     if let Some(page) = &arguments.html {
         show::html::check_target(page)?;
     }
     let found = inputs::find(&arguments.paths)?;
-    let exporter = export::Exporter::new(arguments.nsys_use.as_deref(), Duration::from_secs(arguments.timeout))?;
-    let cpus = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    let jobs = arguments.jobs.map_or(cpus.min(MOST_JOBS_UNASKED), NonZeroUsize::get);
+    let manifests = found.ranks.iter().filter_map(|rank| rank.manifest.as_ref());
+    let timeout = Duration::from_secs(arguments.timeout);
+    let exporter = export::Exporter::new(arguments.nsys_use.as_deref(), manifests, timeout)?;
+    children::clean_up_on_signal()?;
 
+    let ranks = found.ranks.iter().enumerate();
+    let captures: Vec<_> = ranks.flat_map(|(index, rank)| rank.captures.iter().map(move |one| (index, one))).collect();
     let mut merger = merge::Merger::new(&found);
-    gather::each_digest(&found.ranks, &exporter, jobs, |rank, capture, digest| merger.add(rank, capture, digest));
+    parallel::for_each(
+        "Reading reports",
+        &captures,
+        arguments.jobs,
+        |(_, capture)| exporter.digest(capture),
+        |(rank, capture), digest| merger.add(*rank, capture, digest),
+    );
     drop(exporter);
     let summary = merger.finish();
 

@@ -5,6 +5,7 @@ mod gpu_node;
 mod helper;
 mod output;
 mod rank;
+mod selftest;
 mod site;
 mod terminal;
 mod user;
@@ -13,9 +14,10 @@ pub use gpu_node::{GRANT_ALL, GpuNode, LEASES, changes_on, gpu, names_in};
 pub use helper::{ACQUIRE, Client, HELPER, Step};
 pub use output::Output;
 pub use rank::Rank;
+pub use selftest::Selftest;
 pub use site::{PLUGSTACK, POLICY, Site, assert_nodes_are_healthy, nsys_hangs_when_it_samples};
 pub use terminal::Terminal;
-pub use user::{Background, User};
+pub use user::{Background, IMPORTER, User};
 
 use std::time::{Duration, Instant};
 

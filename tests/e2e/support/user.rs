@@ -8,6 +8,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::RwLockReadGuard;
 
+/// The real importer, as a word of a script.
+pub const IMPORTER: &str = "$(ls /opt/nsys/*/QdstrmImporter)";
+
 /// Each is put into every test's folder.
 const PROGRAMS: [(&str, &str); 12] = [
     ("fill_export.py", include_str!("../../programs/fill_export.py")),
@@ -122,6 +125,16 @@ impl User {
 
     pub fn build(&self, name: &str) {
         self.sh(&format!("gcc -O1 -I/opt/nsys/target-linux-x64/nvtx/include -o {name} {name}.c -ldl")).exits(0);
+    }
+
+    /// Builds `./ranges` and `./own/target-linux-x64/nsys`, a real nsys with no importer beside it.
+    /// Gives the options that profile with that nsys.
+    pub fn nsys_without_importer(&self) -> &'static str {
+        let copy =
+            "cp -rs /opt/nsys/target-linux-x64 own; cp --remove-destination {/opt/nsys,own}/target-linux-x64/nsys";
+        self.sh(&format!("mkdir own; {copy}")).exits(0);
+        self.build_ranges();
+        "--nsys=nvtx --nsys-sample=none --nsys-use=own/target-linux-x64/nsys"
     }
 
     /// For what touches only this test's own jobs and files.

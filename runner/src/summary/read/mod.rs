@@ -9,7 +9,7 @@ mod nvtx;
 mod tally;
 
 use super::digest::{Digest, Kind};
-use super::report_file::{self, Format};
+use crate::report_file::{self, Format};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, Result, Row};
 use std::borrow::Cow;
@@ -136,6 +136,7 @@ impl Export {
             })?,
             elapsed: self.first("max(duration)", "ANALYSIS_DETAILS", "", |row| number(row, 0))?,
             busy: gpu.busy,
+            has_gpu_metrics: self.has_rows("GPU_METRICS", "")?,
             diagnostics: diagnostics::in_table(self)?,
             ..Digest::default()
         };

@@ -1,37 +1,52 @@
 //! Runs nsys so that neither a hang nor Ctrl-C leaves a process or an export behind.
 
+use crate::report_file::{self, Version};
 use crate::sys;
 use crate::task::scratch::measure;
 use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::unistd::Pid;
+use slurm_nsys_policy::text::clean;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
+use tempfile::TempDir;
 
 struct Running {
     groups: Vec<Pid>,
-    folder: Option<PathBuf>,
+    folders: Vec<PathBuf>,
 }
 
-static RUNNING: Mutex<Running> = Mutex::new(Running { groups: Vec::new(), folder: None });
+static RUNNING: Mutex<Running> = Mutex::new(Running { groups: Vec::new(), folders: Vec::new() });
 
 fn running() -> MutexGuard<'static, Running> {
     RUNNING.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub fn remove_on_signal(folder: &Path) {
-    running().folder = Some(folder.into());
+/// Makes a folder that only the user can enter. It is removed when it is dropped, and on a signal.
+pub fn private_folder(base: &Path, prefix: &str) -> io::Result<TempDir> {
+    let mut running = running();
+    let folder =
+        tempfile::Builder::new().prefix(prefix).permissions(PermissionsExt::from_mode(0o700)).tempdir_in(base)?;
+    running.folders.push(folder.path().into());
+    Ok(folder)
+}
+
+/// The signals by which a user ends a command, less those that this process ignores, as under `nohup`.
+pub fn ending_signals() -> SigSet {
+    let ignored = sys::ignored_signals();
+    let is_heeded = |signal: &Signal| ignored >> (*signal as i32 - 1) & 1 == 0;
+    [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP].into_iter().filter(is_heeded).collect()
 }
 
 /// Call it before any other thread starts, so that they all inherit the blocked signals.
 pub fn clean_up_on_signal() -> io::Result<()> {
-    let ignored = sys::ignored_signals();
-    let is_heeded = |signal: &Signal| ignored >> (*signal as i32 - 1) & 1 == 0;
-    let signals: SigSet = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP].into_iter().filter(is_heeded).collect();
+    sys::heed_children();
+    let signals = ending_signals();
     signals.thread_block()?;
     let wait = move || {
         let Ok(signal) = signals.wait() else { return };
@@ -41,8 +56,10 @@ pub fn clean_up_on_signal() -> io::Result<()> {
             let _ = killpg(*group, Signal::SIGKILL);
             let _ = nix::sys::wait::waitpid(*group, None);
         }
-        // Another thread may be adding a file.
-        let _ = running.folder.as_ref().map(|folder| (0..3).any(|_| fs::remove_dir_all(folder).is_ok()));
+        for folder in &running.folders {
+            // Another thread may be adding a file.
+            let _ = (0..3).any(|_| fs::remove_dir_all(folder).is_ok());
+        }
         let _ = signals.thread_unblock();
         sys::raise(signal as i32);
     };
@@ -77,4 +94,21 @@ pub fn run(command: &mut Command, folder: &Path, log: &Path, patience: Duration)
     let _ = killpg(group, Signal::SIGKILL);
     running().groups.retain(|other| *other != group);
     Ok(Some(child.wait()?).filter(|_| has_ended))
+}
+
+/// What `nsys --version` prints. `folder` takes a file for it.
+pub fn version_of(nsys: &Path, folder: &Path, patience: Duration) -> Option<Version> {
+    let answer = folder.join("version");
+    run(Command::new(nsys).arg("--version"), folder, &answer, patience).ok()?;
+    report_file::version_in(&fs::read(answer).ok()?)
+}
+
+/// The line of the log that says most.
+pub fn complaint(log: &Path) -> Option<String> {
+    let log = fs::read(log).ok()?;
+    let log = String::from_utf8_lossy(&log);
+    let lines = || log.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty() && !line.ends_with(']'));
+    let after = |start: &str| lines().find_map(|line| Some(line.split_once(start)?.1));
+    let line = after("std::exception::what: ").or(after("Exportation error: ")).or(lines().next_back())?;
+    Some(clean(line, 200))
 }

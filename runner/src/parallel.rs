@@ -1,0 +1,59 @@
+//! Works on many reports at once, behind a progress bar.
+
+use indicatif::{ProgressBar, ProgressStyle};
+use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+/// A login node has many CPUs, and many users.
+const MOST_JOBS_UNASKED: usize = 8;
+
+/// Runs `work` on each item, in `jobs` threads. Each result goes to `take` as it comes, on the
+/// calling thread, so that few are in memory at once. `take` may print.
+pub fn for_each<T: Sync, R: Send>(
+    title: &str,
+    items: &[T],
+    jobs: Option<NonZeroUsize>,
+    work: impl Fn(&T) -> R + Sync,
+    mut take: impl FnMut(&T, R),
+) {
+    let cpus = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    let jobs = jobs.map_or(cpus.min(MOST_JOBS_UNASKED), NonZeroUsize::get);
+    // It draws on stderr, and only if that is a terminal.
+    let bar = ProgressBar::new(items.len() as u64);
+    if let Ok(style) = ProgressStyle::with_template(&format!("{title} [{{wide_bar}}] {{pos}}/{{len}} {{elapsed}}")) {
+        bar.set_style(style.progress_chars("=> "));
+    }
+    if !bar.is_hidden() {
+        bar.tick();
+        bar.enable_steady_tick(Duration::from_millis(250));
+    }
+    let mut take = |item, result| {
+        bar.suspend(|| take(item, result));
+        bar.inc(1);
+    };
+    let (next, work, (sender, results)) = (&AtomicUsize::new(0), &work, mpsc::sync_channel(0));
+    thread::scope(|scope| {
+        let start = |sender: mpsc::SyncSender<_>| {
+            let worker = move || {
+                while let Some(item) = items.get(next.fetch_add(1, Ordering::Relaxed)) {
+                    let _ = sender.send((item, work(item)));
+                }
+            };
+            thread::Builder::new().spawn_scoped(scope, worker)
+        };
+        // A login node may limit a user's threads.
+        let _ = (0..jobs.min(items.len())).take_while(|_| start(sender.clone()).is_ok()).count();
+        drop(sender);
+        for (item, result) in results {
+            take(item, result);
+        }
+    });
+    // Anything is left only if no thread could start.
+    for item in items.iter().skip(next.load(Ordering::Relaxed)) {
+        take(item, work(item));
+    }
+    bar.finish_and_clear();
+}
