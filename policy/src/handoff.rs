@@ -98,6 +98,12 @@ pub struct Handoff {
     /// The memory file in which tasks leave the answers of nsys and NVML for each other.
     pub answers_fd: Option<i32>,
     pub host_folder: Option<HostFolder>,
+    /// An unbound socket in the host's network namespace, on which the runner listens for start and stop commands.
+    pub control_fd: Option<i32>,
+    /// The socket through which runners send their directories to the sweeper.
+    pub pins_fd: Option<i32>,
+    /// The sweeper's mount namespace. A runner in any other cannot rely on paths to name its directories.
+    pub sweeper_namespace: Option<u64>,
 }
 
 impl Handoff {
@@ -124,6 +130,9 @@ impl Handoff {
         out.text("unprofiled-here", self.unprofiled_here);
         out.each("trail-fd", self.trail_fd);
         out.each("answers-fd", self.answers_fd);
+        out.each("control-fd", self.control_fd);
+        out.each("pins-fd", self.pins_fd);
+        out.each("sweeper-namespace", self.sweeper_namespace);
         if let Some(folder) = &self.host_folder {
             out.text("folder-fd", folder.fd);
             out.bytes("folder", folder.path.as_os_str().as_bytes());
@@ -171,6 +180,9 @@ impl Handoff {
             trail_fd: fields.one("trail-fd"),
             answers_fd: fields.one("answers-fd"),
             host_folder: host_folder(),
+            control_fd: fields.one("control-fd"),
+            pins_fd: fields.one("pins-fd"),
+            sweeper_namespace: fields.one("sweeper-namespace"),
         }
     }
 }
@@ -204,6 +216,9 @@ mod tests {
             trail_fd: Some(13),
             answers_fd: Some(15),
             host_folder: Some(HostFolder { fd: 14, path: "/home".into(), depth: 2, namespace: 9 }),
+            control_fd: Some(16),
+            pins_fd: Some(17),
+            sweeper_namespace: Some(8),
             node_lead: 2,
             runner_fd: 11,
             program: Some(b"\xff =".to_vec()),

@@ -2,12 +2,12 @@
 //! job, step and rank. Unlike a signal, that touches no other rank, and unlike a file, it works
 //! across containers. Both ends accept only their own user.
 
-use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr, getsockopt, sockopt};
+use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr, getsockopt, sockopt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener, UnixStream};
 
@@ -47,10 +47,25 @@ fn prefix(node: &str) -> String {
     format!("slurm-nsys/{node:.32}")
 }
 
+/// Listens in the host's network namespace, where the relay looks, and in our own, where the other ranks look.
+///
+/// `on_host` is the plugin's unbound socket. Usually the two namespaces are the same, and it is the only listener.
 /// The name ends in a part that nobody can guess, so that nobody can take it first.
-pub fn listen(node: &str, job: u32, step: &str, rank: u32) -> io::Result<UnixListener> {
+pub fn listen(on_host: Option<OwnedFd>, node: &str, job: u32, step: &str, rank: u32) -> io::Result<Vec<UnixListener>> {
     let name = format!("{}/control/{job}/{step}/{rank}/{:x}", prefix(node), fastrand::u64(..));
-    UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)
+    let mut listeners = Vec::new();
+    if let Some(on_host) = on_host {
+        socket::bind(on_host.as_raw_fd(), &UnixAddr::new_abstract(name.as_bytes())?)?;
+        socket::listen(&on_host, Backlog::MAXALLOWABLE)?;
+        listeners.push(on_host.into());
+    }
+    match UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?) {
+        Ok(own) => listeners.push(own),
+        Err(error) if listeners.is_empty() => return Err(error),
+        // The name is taken if we are in the host's namespace.
+        Err(_) => {}
+    }
+    Ok(listeners)
 }
 
 pub fn is_own_user(peer: &UnixStream) -> bool {

@@ -1,8 +1,9 @@
-//! Keeps the report folder within the runner's reach. A container plugin may move the task into
-//! a container after this hook, and what is written there vanishes with it.
+//! Keeps the host within the runner's reach. A container plugin may move the task into a container after this hook.
+//! What is written there vanishes with the container, and a socket made there may be invisible from outside.
 
 use crate::sys::Spank;
 use nix::fcntl::{OFlag, open};
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use nix::sys::stat::Mode;
 use slurm_nsys_policy::handoff::{self, HostFolder};
 use slurm_nsys_policy::request::OutputPattern;
@@ -10,6 +11,13 @@ use std::ffi::OsString;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+
+/// Creates the runner's control socket, still without a name.
+///
+/// A socket stays in the network namespace in which it was created, wherever it is bound later.
+pub fn control_socket() -> Option<OwnedFd> {
+    socket(AddressFamily::Unix, SockType::Stream, SockFlag::SOCK_CLOEXEC, None).ok()
+}
 
 /// The deepest folder on the way to the reports that exists now.
 pub fn open_folder(spank: Spank, output: &OutputPattern) -> Option<(OwnedFd, HostFolder)> {

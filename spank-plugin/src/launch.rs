@@ -34,9 +34,7 @@ pub fn through_runner(spank: Spank, handoff: &mut Handoff, mut inherited: Vec<Ow
     }
     let path = libexec().join("task");
     let broken = |error: io::Error| {
-        let fix =
-            if handoff::is_in_user_namespace() { "list spank_nsys.so ahead of pyxis" } else { "reinstall slurm-nsys" };
-        format!("cannot start {}: {error}. Ask your operators to {fix}.", path.display())
+        format!("cannot start {}: {error}. Ask your operators to reinstall slurm-nsys.", path.display())
     };
     let runner = File::open(&path).map_err(broken)?;
     if runner.metadata().map_err(broken)?.permissions().mode() & 0o001 == 0 {

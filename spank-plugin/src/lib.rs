@@ -13,6 +13,7 @@ mod shared;
 mod sweep;
 mod sys;
 mod task;
+mod view;
 
 use slurm_nsys_policy::options::{Opt, RawOptions, SPECS};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -50,6 +51,7 @@ fn options_complete(spank: Spank) {
             if let Some((step, options)) = profiled {
                 record::write(spank, step, options);
                 shared::create();
+                view::remember();
             }
         }
         Context::Other => {}

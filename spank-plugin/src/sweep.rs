@@ -1,10 +1,12 @@
 //! After a task died of SIGKILL, starts the sweeper. Runners leave their trails in a memory file,
 //! which root passes on unread: only the sweeper opens the paths in it, once it is the user.
+//! The same goes for the socket that holds the runners' directories, which becomes the sweeper's stdout.
 
 use crate::launch::libexec;
-use crate::shared::TRAILS;
+use crate::shared::{PINS, TRAILS};
 use crate::sys::{Item, Spank};
 use std::io::{Seek, SeekFrom};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -30,7 +32,9 @@ pub fn run(spank: Spank) -> Option<()> {
     let trails = WAS_KILLED.load(Ordering::Relaxed).then(|| TRAILS.open())??;
     let ids = [spank.number(Item::JobUid)?, spank.number(Item::JobGid)?].into_iter().chain(spank.groups());
     let mut sweeper = Command::new(libexec().join("sweeper"));
-    sweeper.args(ids.map(|id| id.to_string())).env_clear().current_dir("/").stdout(Stdio::null()).stderr(Stdio::null());
+    let pins = PINS.get().and_then(|pins| pins.sweepers_end.try_clone().ok());
+    sweeper.args(ids.map(|id| id.to_string())).env_clear().current_dir("/").stderr(Stdio::null());
+    sweeper.stdout(pins.map_or(Stdio::null(), |socket| OwnedFd::from(socket).into()));
     let deadline = Instant::now() + PATIENCE;
     for _ in 0..TRIES {
         let mut input = trails.try_clone().ok()?;

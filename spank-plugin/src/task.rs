@@ -1,9 +1,9 @@
 //! Decides whether one task is profiled. This runs in Slurm's forked child, as the user,
 //! with the task's own stderr.
 
-use crate::shared::{ANSWERS, TRAILS};
+use crate::shared::{ANSWERS, PINS, TRAILS};
 use crate::sys::{self, Item, Spank};
-use crate::{host, launch, prepare};
+use crate::{host, launch, prepare, view};
 use slurm_nsys_policy::file::{self, Policy};
 use slurm_nsys_policy::gpu;
 use slurm_nsys_policy::handoff::{Handoff, StepId};
@@ -12,15 +12,23 @@ use slurm_nsys_policy::request::Request;
 use slurm_nsys_policy::text::say;
 use std::os::fd::AsRawFd;
 
+const SLURMS_CONTAINER: &str = "Slurm's own --container cannot be profiled, as Slurm would look for the profiler in \
+    the bundle. Start the container with Apptainer or pyxis, or run nsys from inside it.";
+const ALREADY_IN_CONTAINER: &str = "this task was in a container before Slurm called spank_nsys.so, so the node's \
+    policy and directories are out of reach. The likely cause is the order of plugstack.conf: ask your operators to \
+    list slurm-nsys on its first line, ahead of pyxis.";
+
 /// A task's place in its step, numbered across all components as `SLURM_PROCID` is.
 struct Place {
     rank: u32,
     on_node: Vec<u32>,
     tasks: u32,
+    /// The first rank of its component.
+    offset: u32,
 }
 
 impl Place {
-    const BATCH: fn() -> Place = || Place { rank: 0, on_node: vec![0], tasks: 1 };
+    const BATCH: fn() -> Place = || Place { rank: 0, on_node: vec![0], tasks: 1, offset: 0 };
 
     fn of(spank: Spank) -> Option<Place> {
         let own = spank.number(Item::TaskGlobalId)?;
@@ -33,7 +41,7 @@ impl Place {
             .map(|local| spank.global_id(local)?.checked_add(offset))
             .collect::<Option<_>>()?;
         let tasks = from_slurm("SLURM_NTASKS").unwrap_or(0).max(offset.checked_add(in_component)?);
-        Some(Place { rank, on_node, tasks })
+        Some(Place { rank, on_node, tasks, offset })
     }
 }
 
@@ -98,10 +106,11 @@ fn profile_if_selected(spank: Spank, request: &Request, place: &Place, mut hando
     if !selected.contains(&place.rank) {
         return;
     }
-    if spank.getenv("SLURM_CONTAINER").is_some_and(|bundle| !bundle.is_empty()) {
-        let reason = "Slurm's own --container cannot be profiled, as Slurm would look for the profiler in the \
-            bundle. Start the container with Apptainer or pyxis, or run nsys from inside it.";
-        return give_up(reason, place.rank == request.ranks.lowest(), request.strict);
+    if let Some(reason) = container_obstacle(spank) {
+        // The step's lowest rank cannot speak for a later component, which may be the only one with a container.
+        let lowest = request.ranks.lowest();
+        let speaker = if lowest < place.offset { selected[0] } else { lowest };
+        return give_up(reason, place.rank == speaker, request.strict);
     }
     if let Some(highest) = request.ranks.highest_named().filter(|highest| *highest > last) {
         let reason = format!("--nsys-ranks names rank {highest}, but this step has only ranks 0 to {last}.");
@@ -139,13 +148,27 @@ fn profile_if_selected(spank: Spank, request: &Request, place: &Place, mut hando
     }
     let trails = TRAILS.open();
     handoff.trail_fd = trails.as_ref().map(AsRawFd::as_raw_fd);
+    let pins = PINS.get().and_then(|pins| pins.runners_end.try_clone().ok());
+    handoff.pins_fd = pins.as_ref().map(AsRawFd::as_raw_fd);
+    handoff.sweeper_namespace = view::node_mount_namespace();
+    let control = host::control_socket();
+    handoff.control_fd = control.as_ref().map(AsRawFd::as_raw_fd);
     let (folder, host_folder) = host::open_folder(spank, &request.output).unzip();
     handoff.host_folder = host_folder;
-    let inherited = [lease.map(Into::into), trails.map(Into::into), answers.map(Into::into), folder];
+    let inherited =
+        [lease.map(Into::into), trails.map(Into::into), answers.map(Into::into), pins.map(Into::into), control, folder];
     match launch::through_runner(spank, &mut handoff, inherited.into_iter().flatten().collect()) {
         Ok(()) => {}
         Err(reason) => give_up(&reason, place.rank == handoff.node_lead, request.strict),
     }
+}
+
+/// Returns the reason why this task's container cannot be profiled, if there is one.
+fn container_obstacle(spank: Spank) -> Option<&'static str> {
+    if spank.getenv("SLURM_CONTAINER").is_some_and(|bundle| !bundle.is_empty()) {
+        return Some(SLURMS_CONTAINER);
+    }
+    view::is_in_container().then_some(ALREADY_IN_CONTAINER)
 }
 
 /// Tells whether it has any rule.

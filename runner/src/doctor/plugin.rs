@@ -47,7 +47,7 @@ fn not_listed(stack: &Stack, prefix: &Path) -> Finding {
         (None, [why, ..]) => problem(why.clone(), "Make it a file that all users can read.".into()),
         (None, []) => problem(
             format!("neither {} nor a file that it includes lists spank_nsys.so", stack.path.display()),
-            format!("Add this line to it: include {}", prefix.join("share/slurm-nsys/*.conf").display()),
+            format!("Add this as the first line to it: include {}", prefix.join("share/slurm-nsys/*.conf").display()),
         ),
     }
 }
@@ -95,6 +95,9 @@ fn order(stack: &Stack) -> Option<Finding> {
     }
     let evidence =
         format!("pyxis comes first, at {}, so tasks in its containers cannot be profiled.", stack.lines[pyxis].place);
-    let fix = "List spank_nsys.so ahead of pyxis. Included files are read in the order of their names.";
+    let fix = format!(
+        "List spank_nsys.so ahead of pyxis: move its line, or the include that names it, to the top of {}.",
+        stack.path.display()
+    );
     Some(Check::PluginOrder.is(State::Problem, evidence).fix(Who::Operator, fix))
 }

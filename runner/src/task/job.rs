@@ -1,8 +1,10 @@
 //! The task as Slurm handed it to the runner.
 
 use super::lease::Lease;
+use super::pins::Pins;
 use super::program::Program;
 use super::state::ProcessState;
+use super::sweeper::Trails;
 use crate::answers::Answers;
 use crate::sys;
 use slurm_nsys_policy::handoff::{self, Handoff};
@@ -20,8 +22,9 @@ pub struct Job {
     /// All that the program inherits, stdio too, each at its own number.
     pub descriptors: Vec<OwnedFd>,
     pub lease: Lease,
-    /// For the sweeper.
-    pub trails: Option<fs::File>,
+    pub trails: Option<Trails>,
+    /// The plugin's socket for start and stop commands, until the runner listens on it.
+    pub control: Option<OwnedFd>,
     pub answers: Answers,
     /// Kept only if the task has entered a container since the plugin opened it.
     pub host_folder: Option<OwnedFd>,
@@ -60,8 +63,15 @@ impl Job {
         };
         drop(take(Some(handoff.runner_fd)));
         let lease = Lease(take(handoff.lease_fd).map(Into::into));
-        let trails = take(handoff.trail_fd).map(Into::into);
-        let answers = Answers::new(take(handoff.answers_fd));
+        let (control, answers) = (take(handoff.control_fd), take(handoff.answers_fd));
+        // In the sweeper's own mount namespace, paths are enough.
+        let pins = take(handoff.pins_fd).filter(|_| handoff.sweeper_namespace != handoff::mount_namespace());
+        let pins = pins.map(|socket| {
+            let answers = Answers::new(answers.as_ref().and_then(|file| file.try_clone().ok()));
+            Pins { socket, answers }
+        });
+        let trails = take(handoff.trail_fd).map(|file| Trails { file: file.into(), pins });
+        let answers = Answers::new(answers);
         let host_folder = handoff.host_folder.as_ref().and_then(|folder| {
             take(Some(folder.fd)).filter(|_| handoff::mount_namespace().is_some_and(|own| own != folder.namespace))
         });
@@ -69,7 +79,7 @@ impl Job {
         let first = handoff.program.clone().map(OsString::from_vec);
         let broadcast = format!("slurm_bcast_{}.{}_{node}", handoff.job, handoff.step.0);
         let program = Program::resolve(first.into_iter().chain(arguments).collect(), &broadcast);
-        Job { handoff, node, program, state, descriptors, lease, trails, answers, host_folder }
+        Job { handoff, node, program, state, descriptors, lease, trails, control, answers, host_folder }
     }
 
     pub fn is_in_container(&self) -> bool {

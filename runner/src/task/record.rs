@@ -20,6 +20,34 @@ use std::time::{Duration, Instant};
 /// How long a rank that cannot tell its news later waits for its leads.
 const LEAD_PATIENCE: Duration = Duration::from_secs(2);
 
+/// Where the scratch directory is, which decides whether the user can fetch a file from it later.
+#[derive(Clone, Copy, Default)]
+pub enum ScratchPlace {
+    #[default]
+    Node,
+    /// In the task's container, where it may or may not be a mount of the node's.
+    Container,
+    /// In a mount namespace that has ended. Only the sweeper can still read it.
+    Gone,
+}
+
+impl ScratchPlace {
+    /// Says what becomes of a file there that could not be saved.
+    fn advice(self, file: &Path) -> String {
+        let file = file.display();
+        match self {
+            ScratchPlace::Node => format!("Fetch {file} and any file beside it from this node."),
+            ScratchPlace::Container => format!(
+                "{file} is in the container, and is lost with it unless the node's directory is mounted there. \
+                 Choose another directory with --nsys-output."
+            ),
+            ScratchPlace::Gone => "The capture was in a directory that only the task could reach. Choose another \
+                directory with --nsys-output."
+                .into(),
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Record {
     pub manifest: Manifest,
@@ -37,6 +65,7 @@ pub struct Record {
     claims: Vec<UnixDatagram>,
     /// Whether a file could not be saved.
     has_failed: bool,
+    pub scratch_place: ScratchPlace,
 }
 
 fn tells(lead: &Manifest, warning: &str, node: &str) -> bool {
@@ -64,7 +93,8 @@ impl Record {
             ..Manifest::default()
         };
         let is_node_lead = job.handoff.node_lead == rank;
-        Record { manifest, leads, is_node_lead, ..Record::default() }
+        let scratch_place = if job.is_in_container() { ScratchPlace::Container } else { ScratchPlace::Node };
+        Record { manifest, leads, is_node_lead, scratch_place, ..Record::default() }
     }
 
     /// That of a runner that has gone.
@@ -217,9 +247,8 @@ impl Record {
                 Some(path)
             }
             Err(error) => {
-                let (folder, source) = (reports.shown.display(), source.display());
-                let line =
-                    format!("cannot write to {folder}: {error}. Fetch {source} and any file beside it from this node.");
+                let advice = self.scratch_place.advice(source);
+                let line = format!("cannot write to {}: {error}. {advice}", reports.shown.display());
                 if std::mem::replace(&mut self.has_failed, true) {
                     self.manifest.warnings.push(line);
                 } else {

@@ -54,6 +54,11 @@ impl Reports {
         Reports { shown, ..self }
     }
 
+    /// Returns the path by which this process reaches the directory.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     /// The umask makes the folder and the files private.
     pub fn claim(folder: &Path, run: &Manifest) -> io::Result<Reports> {
         fs::create_dir_all(folder)?;

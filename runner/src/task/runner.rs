@@ -3,6 +3,7 @@
 
 use super::collect::Collector;
 use super::environment;
+use super::image;
 use super::job::Job;
 use super::limit::{Slurm, Timer};
 use super::listener;
@@ -44,7 +45,8 @@ pub fn run(mut job: Job) -> i32 {
     let mut record = Record::new(&job, request.ranks.lowest());
     let policy = job.handoff.policy.as_deref().and_then(|text| Policy::parse(text).ok()).unwrap_or_default();
     // Orders that come while nsys starts wait in it.
-    let socket = control::listen(&job.node, job.handoff.job, &record.manifest.step, job.handoff.rank);
+    let sockets =
+        control::listen(job.control.take(), &job.node, job.handoff.job, &record.manifest.step, job.handoff.rank);
     let started = catch_unwind(AssertUnwindSafe(|| start(&job, &request, &policy, &mut record)));
     let (profiler, supervisor, running) = match started.unwrap_or_else(|_| Err(BUG.into())) {
         Ok(started) => started,
@@ -57,7 +59,7 @@ pub fn run(mut job: Job) -> i32 {
     let (nsys, sender) = (running.nsys, supervisor.sender.clone());
     let events = supervisor.watch(running);
     let_go_of_descriptors(&mut job);
-    if let Err(error) = socket.and_then(|socket| start_listening(&job, &policy, socket, &sender)) {
+    if let Err(error) = sockets.and_then(|sockets| start_listening(&job, &policy, sockets, &sender)) {
         record.warn_now(format!("slurm-nsys stop and the time limit will go unnoticed: {error}. Raise ulimit -u."));
     }
     let (waiter, room) = (Waiter::new(profiler, record, events, nsys), Room::new(job.handoff.profiled_here));
@@ -92,6 +94,9 @@ fn start(
     record: &mut Record,
 ) -> Result<(Profiler, Supervisor, Running), String> {
     let mut profiler = startup::prepare(job, request, policy, record)?;
+    if let Some(warning) = image::importer_warning(job, &profiler) {
+        record.warn_once(warning);
+    }
     let supervisor = Supervisor::new().map_err(|error| format!("cannot start a thread: {error}. Raise ulimit -u."))?;
     match startup::launch(job, request, &mut profiler, record) {
         Ok(running) => Ok((profiler, supervisor, running)),
@@ -102,10 +107,12 @@ fn start(
     }
 }
 
-fn start_listening(job: &Job, policy: &Policy, socket: UnixListener, events: &Sender<Event>) -> io::Result<()> {
-    let (slurm, timer, orders, alarms) =
-        (Slurm::new(job, policy), Timer::new(job, policy), events.clone(), events.clone());
-    thread::Builder::new().spawn(move || listener::serve(&socket, slurm, &orders))?;
+fn start_listening(job: &Job, policy: &Policy, sockets: Vec<UnixListener>, events: &Sender<Event>) -> io::Result<()> {
+    for socket in sockets {
+        let (slurm, orders) = (Slurm::new(job, policy), events.clone());
+        thread::Builder::new().spawn(move || listener::serve(&socket, slurm, &orders))?;
+    }
+    let (timer, alarms) = (Timer::new(job, policy), events.clone());
     thread::Builder::new().spawn(move || timer.run(&alarms)).map(drop)
 }
 

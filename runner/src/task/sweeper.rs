@@ -1,8 +1,9 @@
 //! Tidies up after runners that were killed. The plugin starts it once a step has ended, with
-//! the runners' trails on stdin, and kills it when its time is up.
+//! the runners' trails on stdin and their pinned directories on stdout, and kills it when its time is up.
 
+use super::pins::{DirectoryId, Pinned, Pins};
 use super::profiler::Profiler;
-use super::record::Record;
+use super::record::{Record, ScratchPlace};
 use super::reports::Reports;
 use super::results::{self, RAW, REPORT};
 use super::scratch::{self, changed, files_in, has_ending, raw_captures};
@@ -36,6 +37,16 @@ pub struct Trail {
     run: Option<Run>,
     /// A time before the first result, by the folder's clock.
     since: Option<(i64, i64)>,
+    /// The report directory and the parent of scratch, if the runner has pinned them.
+    pinned_folder: Option<DirectoryId>,
+    pinned_base: Option<DirectoryId>,
+}
+
+/// Where a runner leaves its trails.
+pub struct Trails {
+    pub file: File,
+    /// Present if the sweeper may not find the runner's directories by their paths.
+    pub pins: Option<Pins>,
 }
 
 /// The job, the step and the restart.
@@ -46,8 +57,9 @@ fn run_of(manifest: &Manifest) -> Run {
 }
 
 impl Trail {
-    pub fn leave(file: Option<&File>, record: &Record, profiler: Option<&Profiler>, renumber: bool) {
-        let (Some(mut file), Some(reports)) = (file, &record.reports) else { return };
+    pub fn leave(trails: Option<&Trails>, record: &Record, profiler: Option<&Profiler>, renumber: bool) {
+        let (Some(trails), Some(reports)) = (trails, &record.reports) else { return };
+        let pin = |directory: &Path| trails.pins.as_ref()?.pin(directory).ok();
         let trail = Trail {
             folder: reports.shown.clone().into(),
             stem: reports.stem.clone(),
@@ -57,9 +69,24 @@ impl Trail {
             importer: profiler.and_then(Profiler::importer),
             run: Some(run_of(&record.manifest)),
             since: reports.last_change("json"),
+            pinned_folder: pin(reports.folder()),
+            pinned_base: profiler.and_then(|profiler| pin(profiler.scratch.path().parent()?)),
         };
         // In one write, as all ranks append to this file.
-        let _ = serde_json::to_string(&trail).map(|line| file.write_all(format!("{line}\n").as_bytes()));
+        let _ = serde_json::to_string(&trail).map(|line| (&trails.file).write_all(format!("{line}\n").as_bytes()));
+    }
+
+    /// Returns the report directory, through its pin if its path does not lead there.
+    fn reports(&self, pinned: &Pinned) -> Reports {
+        let shown = Path::new(&self.folder);
+        let folder = pinned.detour(self.pinned_folder, shown).unwrap_or(shown);
+        Reports::at(folder.into(), self.stem.clone()).shown_as(shown.into()).on_disk_only()
+    }
+
+    /// Returns the path of scratch through its pin, if its own path does not lead there.
+    fn scratch_detour(&self, pinned: &Pinned) -> Option<PathBuf> {
+        let scratch = self.scratch.as_ref()?;
+        Some(pinned.detour(self.pinned_base, scratch.parent()?)?.join(scratch.file_name()?))
     }
 }
 
@@ -69,10 +96,11 @@ pub fn main() -> Result<()> {
     let lines = io::stdin().lock().take(MAX_TRAILS).split(b'\n').map_while(Result::ok);
     let trails = lines.filter_map(|line| serde_json::from_slice::<Trail>(&line).ok());
     let trails: BTreeMap<_, _> = trails.map(|trail| ((trail.folder.clone(), trail.stem.clone()), trail)).collect();
+    let pinned = Pinned::fetch(&io::stdout());
     // Listing and copying may outlast our time, so first all manifests say where the data is.
-    let records: Vec<_> = trails.values().take(MAX_RANKS).map(note_the_kill).collect();
+    let records: Vec<_> = trails.values().take(MAX_RANKS).map(|trail| note_the_kill(trail, &pinned)).collect();
     let mut listings = Listings::new();
-    trails.values().zip(records).for_each(|(trail, record)| sweep(trail, record, &mut listings));
+    trails.values().zip(records).for_each(|(trail, record)| sweep(trail, record, &pinned, &mut listings));
     Ok(())
 }
 
@@ -95,12 +123,12 @@ fn become_user(ids: &[u32]) -> Result<()> {
 /// The names in each report folder. All nodes share it, so it is listed once, and only after a kill.
 type Listings = BTreeMap<OsString, Vec<String>>;
 
-fn tidy(trail: &Trail, record: &mut Record, listings: &mut Listings) {
+fn tidy(trail: &Trail, record: &mut Record, has_scratch: bool, listings: &mut Listings) {
     let is_running = record.manifest.outcome == Outcome::Running;
-    let was_killed = is_running || trail.scratch.as_deref().is_some_and(scratch::is_ours);
+    let was_killed = is_running || has_scratch;
     let Some(reports) = record.reports.as_ref().filter(|_| was_killed) else { return };
     let names = listings.entry(trail.folder.clone()).or_insert_with(|| {
-        let entries = fs::read_dir(&trail.folder).into_iter().flatten().flatten();
+        let entries = fs::read_dir(reports.folder()).into_iter().flatten().flatten();
         entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
     });
     reports.remove_copies(names);
@@ -110,8 +138,11 @@ fn tidy(trail: &Trail, record: &mut Record, listings: &mut Listings) {
     }
 }
 
-fn note_the_kill(trail: &Trail) -> Option<Record> {
-    let mut record = Record::resume(Reports::at(trail.folder.clone().into(), trail.stem.clone()).on_disk_only())?;
+fn note_the_kill(trail: &Trail, pinned: &Pinned) -> Option<Record> {
+    let mut record = Record::resume(trail.reports(pinned))?;
+    if trail.scratch_detour(pinned).is_some() {
+        record.scratch_place = ScratchPlace::Gone;
+    }
     let manifest = &mut record.manifest;
     // The user may have moved the folder, and a later run taken its place.
     if trail.run.as_ref().is_some_and(|run| *run != run_of(manifest)) {
@@ -119,7 +150,10 @@ fn note_the_kill(trail: &Trail) -> Option<Record> {
     }
     if manifest.outcome == Outcome::Running {
         manifest.exit.get_or_insert(Exit::Signal(libc::SIGKILL));
-        let place = trail.scratch.as_ref().map(|scratch| format!(" Its data is in {}.", scratch.display()));
+        let place = trail.scratch.as_ref().map(|scratch| match record.scratch_place {
+            ScratchPlace::Gone => format!(" Its data was in {}, which only the task could reach.", scratch.display()),
+            _ => format!(" Its data is in {}.", scratch.display()),
+        });
         let note = format!("the task on {} was killed.{}", manifest.node, place.unwrap_or_default());
         // A sweeper that was killed itself has left it already.
         manifest.warnings.retain(|warning| *warning != note);
@@ -129,14 +163,17 @@ fn note_the_kill(trail: &Trail) -> Option<Record> {
     Some(record)
 }
 
-fn sweep(trail: &Trail, mut record: Option<Record>, listings: &mut Listings) {
-    record.iter_mut().for_each(|record| tidy(trail, record, listings));
-    let scratch = trail.scratch.as_deref().filter(|path| scratch::is_ours(path));
+fn sweep(trail: &Trail, mut record: Option<Record>, pinned: &Pinned, listings: &mut Listings) {
+    let scratch = trail.scratch_detour(pinned).or_else(|| trail.scratch.clone());
+    let scratch = scratch.as_deref().filter(|path| scratch::is_ours(path));
+    if let Some(record) = &mut record {
+        tidy(trail, record, scratch.is_some(), listings);
+    }
     let mut batches = scratch.map(scratch::unsaved).unwrap_or_default();
     batches.extend(scratch.map(remaining_files).filter(|files| !files.is_empty()));
     let mut is_empty = batches.is_empty();
     if let Some(mut record) = record.filter(|record| record.manifest.outcome == Outcome::Running) {
-        if let Some(last) = record.manifest.files.last().map(|name| Path::new(&trail.folder).join(name)) {
+        if let Some(last) = record.manifest.files.last().map(|name| trail.reports(pinned).folder().join(name)) {
             batches.iter_mut().for_each(|files| files.retain(|file| !has_same_content(file, &last).unwrap_or(false)));
         }
         let note = record.manifest.warnings.len() - 1;
@@ -202,7 +239,14 @@ mod tests {
             importer: None,
             run: Some(run_of(&Manifest::default())),
             since: reports.last_change("json"),
+            pinned_folder: None,
+            pinned_base: None,
         }
+    }
+
+    fn note_and_sweep(trail: &Trail) {
+        let pinned = Pinned::default();
+        sweep(trail, note_the_kill(trail, &pinned), &pinned, &mut Listings::new());
     }
 
     /// Sweeps up after a runner that had listed these files, and had made those. Gives what is then listed, and there.
@@ -222,8 +266,8 @@ mod tests {
         }
         // The first sweeper is killed after its note.
         std::thread::sleep(std::time::Duration::from_millis(20));
-        note_the_kill(&trail);
-        sweep(&trail, note_the_kill(&trail), &mut Listings::new());
+        note_the_kill(&trail, &Pinned::default());
+        note_and_sweep(&trail);
         assert!(!scratch.exists());
         assert_eq!(reports.own_manifest().unwrap().warnings.len(), 1);
         fs::remove_file(folder.join(EARLIER)).unwrap();
@@ -248,7 +292,7 @@ mod tests {
         let (reports, copy) = (Reports::claim(folder.path(), &later).unwrap(), folder.path().join(".rank0000.aB3dE9"));
         reports.write_manifest(&later).and_then(|()| fs::write(&copy, "in the making")).unwrap();
         let trail = trail(&reports, &folder.path().join("slurm-nsys-gone"));
-        sweep(&trail, note_the_kill(&trail), &mut Listings::new());
+        note_and_sweep(&trail);
         assert_eq!(reports.own_manifest().unwrap().outcome, Outcome::Running);
         assert!(copy.exists());
     }

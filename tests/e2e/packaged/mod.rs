@@ -7,11 +7,20 @@ use crate::support::{ACQUIRE, GpuNode, HELPER, Output, PLUGSTACK, POLICY, Step};
 use std::os::unix::fs::MetadataExt;
 
 pub const APT: &str = "DEBIAN_FRONTEND=noninteractive apt-get -qy -o Dpkg::Use-Pty=0 -o Dir::Cache::pkgcache=";
-const STACK: &str = "/etc/slurm/plugstack.conf";
+pub const README: &str = include_str!("../../../README.md");
+pub const STACK: &str = "/etc/slurm/plugstack.conf";
 /// Prints the files of ours, whoever installed them.
 const FIND_OURS: &str = "find /etc/slurm-nsys /etc/systemd/system /usr/bin /usr/libexec/slurm-nsys /usr/lib/slurm-nsys \
     /usr/lib/systemd/system /usr/lib/tmpfiles.d /usr/share/{slurm-nsys,doc/slurm-nsys*,licenses,man,zsh,bash-completion} \
     ! -type d -path '*slurm-nsys*' 2>/dev/null";
+
+/// The commands with which a page of the manual enables the plugin, for a root shell.
+pub fn enabling_commands(page: &str) -> String {
+    let lines: Vec<&str> = page.lines().collect();
+    let is_command = |line: &&str| line.contains(STACK) && !line.contains('`');
+    let (first, last) = (lines.iter().position(is_command).unwrap(), lines.iter().rposition(is_command).unwrap());
+    lines[first..=last].join("\n").replace("sudo ", "")
+}
 
 /// Dropping it puts back the installation that the other tests use.
 pub struct Host(pub GpuNode);
@@ -40,10 +49,9 @@ impl Host {
         self.0.as_operator(&format!("bash -c '{}'", script.replace('\'', r"'\''")))
     }
 
-    /// By the README's own line.
+    /// Runs the README's own commands.
     pub fn enable(&self) {
-        let line = include_str!("../../../README.md").lines().find(|line| line.contains(STACK)).unwrap();
-        self.sh(&line.replace("sudo ", "")).exits(0);
+        self.sh(&enabling_commands(README)).exits(0);
     }
 
     pub fn write_policy(&self, text: &str) {
