@@ -203,7 +203,6 @@ fn start_and_stop_reach_ranks_in_a_network_namespace_of_their_own() {
     let user = with_stand_in(&mut site, First::Ours);
     let script = r#"#!/bin/sh
         cd "${0%/*}"
-        grep -c "slurm-nsys/n./control/$SLURM_JOB_ID/0/$SLURM_PROCID/" /proc/net/unix >inside$SLURM_PROCID
         echo $SLURM_JOB_ID >ready$SLURM_PROCID
         until [ -e open ]; do sleep 0.1; done
         ./ranges 2 >done$SLURM_PROCID
@@ -220,8 +219,21 @@ fn start_and_stop_reach_ranks_in_a_network_namespace_of_their_own() {
     start.prints("Collecting on 3 ranks.\n");
     assert_eq!(stop.stdout.matches(".nsys-rep\n").count(), 3, "{stop}");
     assert_eq!(user.ranks().iter().map(|rank| rank.ranges_named("compute")).collect::<Vec<_>>(), [2; 3]);
-    // The ranks ask each other for the time limit, so each must be found inside the container too.
-    assert_eq!(from_all("inside"), ["1"; 3]);
+}
+
+#[test]
+fn ranks_in_a_network_namespace_of_their_own_share_one_query_for_the_time_limit() {
+    let mut site = Site::alone();
+    let user = with_stand_in(&mut site, First::Ours);
+    // The real squeue could not reach the controller from there. This one leaves the step two seconds.
+    let squeue = r#"#!/bin/sh
+        case $* in *--steps=*) echo >>"${0%/*}/asked"; echo 1:00 0:58;; *) echo UNLIMITED 0:58;; esac"#;
+    user.write("app/squeue", squeue);
+    let program = "cd $PWD/app; until [ -e out/rank0000.nsys-rep -a -e out/rank0001.nsys-rep ]; do sleep 0.5; done";
+    let srun = format!("srun -N1 -n2 {NSYS} {NO_SAMPLES} --nsys-output=app/out timeout 60 sh -c \"{program}\"");
+    let run = user.sh(&format!("PATH=$PWD/app:$PATH CONTAINER_UNSHARE_NET=1 {CONTAINER} {srun}"));
+    run.exits(0).says("collection ended ahead of the step's time limit");
+    assert_eq!(user.read("app/asked"), "\n");
 }
 
 #[test]

@@ -181,6 +181,11 @@ fn sweep(trail: &Trail, mut record: Option<Record>, pinned: &Pinned, listings: &
         is_empty = unsaved.count() == 0;
         // Only now, as until here it tells where the data is.
         record.manifest.warnings.remove(note);
+        if let (Some(path), None) = (&trail.scratch, scratch) {
+            // pyxis deletes a container's root before the sweeper starts.
+            let line = format!("the scratch directory {} was gone, with any capture in it.", path.display());
+            record.manifest.warnings.push(line);
+        }
         record.manifest.outcome = results::outcome(&record);
         let mut line = "the task was killed by SIGKILL (scancel JOB.STEP, a double Ctrl-C, or the end of KillWait). \
             To get a report, use scancel JOB, scancel --signal=TERM or slurm-nsys stop."
@@ -261,6 +266,7 @@ mod tests {
         std::thread::sleep(std::time::Duration::from_millis(20));
         reports.write_manifest(&manifest).unwrap();
         let trail = trail(&reports, &scratch);
+        fs::create_dir(&scratch).unwrap();
         for (path, text) in made.iter().map(|(name, text)| (top.path().join(name), text)) {
             fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, text)).unwrap();
         }
@@ -295,6 +301,15 @@ mod tests {
         note_and_sweep(&trail);
         assert_eq!(reports.own_manifest().unwrap().outcome, Outcome::Running);
         assert!(copy.exists());
+    }
+
+    #[test]
+    fn a_scratch_directory_that_vanished_is_named_in_the_manifest() {
+        let folder = tempfile::tempdir().unwrap();
+        let reports = Reports::claim(folder.path(), &Manifest::default()).unwrap();
+        reports.write_manifest(&Manifest::default()).unwrap();
+        note_and_sweep(&trail(&reports, &folder.path().join("slurm-nsys-x")));
+        assert!(reports.own_manifest().unwrap().warnings[0].contains("slurm-nsys-x was gone"));
     }
 
     #[test]
