@@ -33,7 +33,7 @@ slurm-nsys, which checks a node and summarizes reports. The profile runs as
 the job's user. Nsight Systems is not included.
 
 This package is for login and compute nodes, and holds nothing setuid. To
-enable the plugin, add this line to Slurm's plugstack.conf:
+enable the plugin, make this the first line of Slurm's plugstack.conf:
 
     include %{_datadir}/slurm-nsys/*.conf
 
