@@ -195,6 +195,8 @@ lint:
 	shellcheck .ci/run helper/check-size-and-crates tests/cluster tests/bed/*.sh tests/demo/run tests/demo/*.sh
 	shellcheck tests/kit/build tests/kit/judge tests/kit/*.sh tests/programs/*.sh
 	shellcheck packaging/build packaging/source packaging/notices packaging/scripts/* packaging/debian/*.postinst packaging/*/*.bash tests/programs/*.bash
+	ruff check --no-cache tests
+	biome lint --error-on-warnings runner/src/summary/show/*.js tests/page/*.js
 	mandoc -Tlint -Wwarning packaging/man/*
 
 clean:

@@ -8,6 +8,7 @@ import select
 import socket
 import struct
 import subprocess
+import sys
 import time
 
 USER_ONLY = 1 << 5 | 1 << 6
@@ -18,7 +19,7 @@ subprocess.run([os.environ["HELPER"], "acquire", os.environ["TASK"], "0"], stdin
 theirs.close()
 reply = b""
 while not reply.endswith(b"\0end=\0"):
-    reply += lease.recv(1) or exit(1)
+    reply += lease.recv(1) or sys.exit(1)
 broker = socket.socket(fileno=socket.recv_fds(lease, 1, 1)[1][0])
 children: list[subprocess.Popen[bytes]] = []
 
@@ -103,7 +104,7 @@ def unread_answers() -> list[int]:
     return [answered, sum(ours.recv(4) == bytes(4) for ours, _ in pairs)]
 
 
-for line in open(0):
+for line in sys.stdin:
     try:
         answer = eval(line)
     except OSError as error:

@@ -1,3 +1,5 @@
+// biome-ignore-all lint/correctness/noUnusedVariables: page.js follows this file in one script, and uses its names.
+// biome-ignore lint/suspicious/noRedundantUseStrict: The page runs this as a classic script, not as a module.
 "use strict";
 // Elements, numbers, and the chart of one value by rank. All text goes in as text nodes.
 

@@ -17,7 +17,8 @@ function sortableTable(rows, columns, choose) {
       element.onclick = () => {
         body.querySelector(".chosen")?.classList.remove("chosen");
         element.classList.add("chosen");
-        choose((chosen = row));
+        chosen = row;
+        choose(row);
       };
       element.onkeydown = event => event.key === "Enter" && element.click();
     }
@@ -39,7 +40,7 @@ function sortableTable(rows, columns, choose) {
     heading.onclick = () => {
       const now = heading.getAttribute("aria-sort");
       const rises = now ? now === "descending" : Boolean(column.isText);
-      headings.forEach(other => other.removeAttribute("aria-sort"));
+      for (const other of headings) other.removeAttribute("aria-sort");
       heading.setAttribute("aria-sort", rises ? "ascending" : "descending");
       const collator = new Intl.Collator("en", { numeric: true });
       const compare = (a, b) => (typeof a === "string" ? collator.compare(a, b) : a - b) * (rises ? 1 : -1);
@@ -118,4 +119,4 @@ document.title = `${data.title}: slurm-nsys summary`;
 const links = [{ id: "ranks", title: "Ranks" }, ...data.tables].map(({ id, title }) => html("a", { href: `#${id}` }, title));
 document.body.append(html("main", {},
   html("h1", {}, data.headline), html("nav", {}, ...links), noticeList(), ranksSection(), ...data.tables.map(tableSection)));
-charts.forEach(own => own.draw());
+for (const own of charts) own.draw();
