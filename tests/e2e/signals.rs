@@ -1,6 +1,6 @@
 //! Signals from Slurm reach the program, and do not reach nsys.
 
-use crate::support::{User, wait_until};
+use crate::support::{Output, User, wait_until};
 use std::fs;
 
 /// Sends each signal to `signals.py`, and returns those that it got.
@@ -74,4 +74,108 @@ fn the_program_does_not_outlive_a_killed_runner() {
         while grep -qs '^State:.[^Z]' /proc/$(cat pid)/status; do sleep 0.1; done; echo gone";
     user.write("job", format!("#!/bin/sh\n{script}\n"));
     user.sh("TMPDIR=$PWD srun -N1 -n2 --nsys-ranks=0 ./job").exits(137).prints("gone\n");
+}
+
+/// Writes `./logged`, which is the real nsys but for `stop`. For that it notes in `order` whether the program
+/// is still alive after a pause, and then does `stop`.
+fn log_around_stop(user: &User, stop: &str) {
+    let note = "grep -qs '^State:.[^Z]' /proc/$(cat pid)/status && echo alive >>order || echo dead >>order";
+    let on_stop = format!("cd {}; sleep 1; {note}; {stop}", user.folder.display());
+    user.write("logged", format!("#!/bin/sh\n[ $1 = stop ] || exec nsys \"$@\"\n{on_stop}\n"));
+}
+
+const REAL_STOP: &str = "exec nsys \"$@\"";
+
+/// Profiles a script that marks two ranges and ends in `last`, which must run `./ready`. Then runs `signal`,
+/// in which `$job` is the job's id.
+fn signalled(user: &User, options: &str, last: &str, signal: &str) -> Output {
+    user.build_ranges();
+    user.write("ready", "#!/bin/sh\necho $SLURM_JOB_ID >id\n");
+    user.write("job", format!("#!/bin/bash\necho $$ >pid\n./ranges 2\n{last}\n"));
+    let job =
+        user.start(&format!("ulimit -c 0; srun --nsys=nvtx --nsys-sample=none --nsys-use=./logged {options} ./job"));
+    let id = user.await_line("id");
+    user.sh(&format!("job={id}; {signal}")).exits(0);
+    let run = job.finish();
+    wait_until("the job has gone", || user.sh(&format!("squeue -hj {id}")).stdout.is_empty());
+    run
+}
+
+fn python(setup: &str) -> String {
+    format!("exec python3 -c 'import os, signal, time; {setup}; os.system(\"./ready\"); time.sleep(1000)'")
+}
+
+#[test]
+fn a_signal_that_would_kill_the_program_waits_until_nsys_has_stopped() {
+    let cases = [
+        (python("pass"), "scancel $job", 15, "SIGTERM"),
+        ("sh -c './ready; exec sleep 1000'; echo survived".into(), "scancel -s HUP $job", 1, "SIGHUP"),
+        (python("signal.signal(2, signal.SIG_DFL)"), "scancel -s INT $job", 2, "SIGINT"),
+        // A SIGTERM that was sent right behind it would overtake a signal that dumps core.
+        (python("pass"), "scancel -s XCPU $job; scancel -s TERM $job", 24, "SIGXCPU"),
+    ];
+    for (last, signal, number, name) in cases {
+        let user = User::new();
+        log_around_stop(&user, REAL_STOP);
+        let run = signalled(&user, "", &last, signal).exits(128 + number).prints("2 steps done\n");
+        assert_eq!(fs::read_to_string(user.folder.join("order")).ok().as_deref(), Some("alive\n"), "{run}");
+        run.says(&format!("collection ended on {name}"));
+        let rank = user.only_rank();
+        assert_eq!((rank.manifest["exit"]["signal"].as_i64(), rank.ranges_named("compute")), (Some(number.into()), 2));
+    }
+}
+
+#[test]
+fn no_loss_is_told_if_nsys_has_the_events_and_only_its_conversion_is_slow() {
+    let user = User::new();
+    // This `stop` ends only after the program, so the signal cannot have waited for its end.
+    log_around_stop(&user, "nsys \"$@\"; while grep -qs '^State:.[^Z]' /proc/$(cat pid)/status; do sleep 0.1; done");
+    let run = signalled(&user, "", &python("pass"), "scancel -s TERM $job").exits(143);
+    run.says("collection ended on SIGTERM").never_says("may be missing");
+}
+
+#[test]
+fn a_hung_nsys_holds_a_signal_back_only_for_a_while_and_the_loss_is_told() {
+    let user = User::new();
+    log_around_stop(&user, "exec sleep 1000");
+    let run = signalled(&user, "", &python("pass"), "scancel -s USR1 $job").exits(138);
+    run.says("may be missing: SIGUSR1 was held back for 5 s");
+    assert_eq!((user.read("order").as_str(), user.only_rank().ranges_named("compute")), ("alive\n", 2));
+}
+
+#[test]
+fn a_signal_that_the_program_handles_is_not_held_back_and_a_possible_loss_is_told() {
+    let cases = [
+        ("trap 'kill $!; exit 3' TERM; sleep 1000 & ./ready; wait".to_owned(), "TERM", 3),
+        // Python turns it into an exception, and then kills itself with it.
+        (python("signal.signal(2, signal.default_int_handler)"), "INT", 130),
+    ];
+    for (last, name, status) in cases {
+        let user = User::new();
+        // A held signal would be overdue before this `stop` did anything.
+        log_around_stop(
+            &user,
+            "while grep -qs '^State:.[^Z]' /proc/$(cat pid)/status; do sleep 0.1; done; exec nsys \"$@\"",
+        );
+        // Python ignores SIGINT while it runs `./ready`.
+        let run = signalled(&user, "", &last, &format!("sleep 1; scancel -s {name} $job")).exits(status);
+        run.says(&format!("may be missing: the program handles SIG{name}")).never_says("held back");
+        assert_eq!(user.only_rank().ranges_named("compute"), 2);
+    }
+}
+
+#[test]
+fn a_signal_is_held_back_only_while_a_window_is_open() {
+    let term = "scancel -s TERM $job";
+    for capture in ["manual", "time:1h-", "nvtx:absent"] {
+        let user = User::new();
+        log_around_stop(&user, REAL_STOP);
+        signalled(&user, &format!("--nsys-capture={capture}"), &python("pass"), term).exits(143).says("never opened");
+        let order = fs::read_to_string(user.folder.join("order")).unwrap_or_default();
+        assert!(!order.contains("alive"), "{capture}");
+    }
+    let user = User::new();
+    log_around_stop(&user, REAL_STOP);
+    signalled(&user, "--nsys-capture=manual", &python("pass"), &format!("slurm-nsys start $job; {term}")).exits(143);
+    assert_eq!((user.read("order").as_str(), user.reported()), ("alive\n", vec![0]));
 }

@@ -79,7 +79,7 @@ fn ranges_beyond_the_limit_are_not_captured_and_the_user_is_told() {
 fn each_kind_of_window_that_never_opened_is_reported_once_with_its_likely_reason() {
     let cases = [
         ("nvtx:Compute", "no NVTX range named 'Compute'"),
-        ("manual", "nobody ran slurm-nsys start"),
+        ("manual", "reached this rank before the program ended"),
         ("cuda-api", "it takes CUDA tracing"),
     ];
     for (capture, reason) in cases {
@@ -88,4 +88,26 @@ fn each_kind_of_window_that_never_opened_is_reported_once_with_its_likely_reason
         user.sh(&format!("srun -N1 -n2 --nsys-capture={capture} ./ranges 1")).exits(0).says(reason);
         assert!(user.ranks().iter().all(|rank| rank.text("outcome") == "no-report" && !rank.scratch_exists()));
     }
+}
+
+#[test]
+fn a_program_that_crashed_before_its_window_is_not_said_to_lack_one() {
+    let cases = [
+        ("nvtx:compute", "'compute' before the program was killed by SIGSEGV. The program may not have got that far"),
+        ("manual", "reached this rank before the program was killed by SIGSEGV"),
+        ("time:1h-", "the program was killed by SIGSEGV first"),
+    ];
+    for (capture, reason) in cases {
+        let crash = format!("ulimit -c 0; srun --nsys=nvtx --nsys-capture={capture} sh -c 'kill -SEGV $$'");
+        User::new().sh(&crash).exits(139).says(reason).never_says("spelling");
+    }
+}
+
+#[test]
+fn a_start_that_nsys_refused_is_not_taken_for_no_start() {
+    let user = User::new();
+    user.write("wrapper", "#!/bin/sh\ncase $* in start*--session=*) echo busy; exit 1;; esac\nexec nsys \"$@\"\n");
+    let srun = "srun --nsys=nvtx --nsys-capture=manual --nsys-use=./wrapper";
+    let run = user.sh(&format!("{srun} sh -c '! slurm-nsys start $SLURM_JOB_ID'")).exits(0);
+    run.says("never opened: nsys did not carry out slurm-nsys start");
 }

@@ -10,6 +10,7 @@ use super::trouble;
 use super::waiter::{Reason, Waiter};
 use crate::control::{self, Answer, Order};
 use crate::manifest::Exit;
+use slurm_nsys_policy::duration::Seconds;
 use slurm_nsys_policy::request::{Capture, MAX_RANGES, Request};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -17,8 +18,6 @@ use std::time::{Duration, Instant};
 /// `nsys stop` is refused until a delayed capture has begun, which a busy node can hold up.
 const STOP_TRIES: u32 = 10;
 const STOP_PAUSE: Duration = Duration::from_millis(500);
-/// Most programs die of SIGTERM at once, and then nsys stops by itself.
-const TERM_GRACE: Duration = Duration::from_millis(50);
 /// How long nsys may take to tidy up after a report that is already saved.
 const LAST_GRACE: Duration = Duration::from_secs(2);
 const FOR_EVER: Duration = Duration::from_secs(86_400);
@@ -30,6 +29,8 @@ pub struct Collector<'a> {
     room: Room,
     /// Whether a manual window is open.
     is_open: bool,
+    /// Whether the latest `slurm-nsys start` opened a window. `None` if there was no such command.
+    was_started: Option<bool>,
     stop_tries: u32,
     /// Collection has ended for good, by our doing.
     has_stopped: bool,
@@ -39,12 +40,23 @@ pub struct Collector<'a> {
 
 impl<'a> Collector<'a> {
     pub fn new(request: &'a Request, waiter: Waiter, lease: Lease, room: Room) -> Self {
-        Collector { request, waiter, lease, room, is_open: false, stop_tries: 0, has_stopped: false, stop_hung: false }
+        Collector {
+            request,
+            waiter,
+            lease,
+            room,
+            is_open: false,
+            was_started: None,
+            stop_tries: 0,
+            has_stopped: false,
+            stop_hung: false,
+        }
     }
 
     /// Returns when the results are saved and the program has ended, in whichever order.
     pub fn follow(&mut self) {
         let nsys = self.collect();
+        self.waiter.profiler.unsaved.set(false);
         self.lease.let_go();
         self.waiter.await_late_command();
         self.convert_what_nsys_could_not();
@@ -54,7 +66,9 @@ impl<'a> Collector<'a> {
             waiter.profiler.scratch.kill_processes();
         }
         let reason = waiter.reason.filter(|_| self.has_stopped);
-        let end = End { nsys, ran_for: waiter.ran_for, reason, stop_hung: self.stop_hung };
+        let early_signal = trouble::costly_signal(&waiter.early_signals, waiter.record.manifest.exit);
+        let (ran_for, stop_hung, was_started) = (waiter.ran_for, self.stop_hung, self.was_started);
+        let end = End { nsys, ran_for, reason, stop_hung, was_started, early_signal };
         waiter.record.tell(true);
         results::save(self.request, &mut waiter.profiler, &mut waiter.record, end);
         waiter.record.save();
@@ -85,6 +99,12 @@ impl<'a> Collector<'a> {
     fn steer(&mut self) {
         let until_look = self.look_around();
         let waiter = &self.waiter;
+        let has_window = matches!(self.request.capture, Capture::Time { from: Seconds(1..), .. })
+            || self.request.capture.is_by_range();
+        if waiter.reason.is_some() && has_window {
+            // There is nothing to hold a signal back for until the first window opens.
+            waiter.profiler.unsaved.set(waiter.profiler.scratch.has_raw_capture());
+        }
         // A delayed window cannot be closed before it opens.
         let is_early = matches!(self.request.capture, Capture::Time { .. })
             && waiter.reason != Some(Reason::WindowClosed)
@@ -127,9 +147,8 @@ impl<'a> Collector<'a> {
 
     fn stop_for_good(&mut self) {
         let waiter = &mut self.waiter;
-        if waiter.reason == Some(Reason::Terminated) && self.stop_tries == 0 {
-            waiter.wait(TERM_GRACE);
-        }
+        // The program may have ended already, and then nsys stops by itself.
+        waiter.wait(Duration::ZERO);
         if waiter.program.is_some() {
             return;
         }
@@ -155,7 +174,7 @@ impl<'a> Collector<'a> {
 
     /// Whether nsys did. A refusal is worth another try, but after a hang it gets no more commands.
     fn close_window(&mut self) -> bool {
-        let exit = self.waiter.await_command(self.waiter.profiler.stop());
+        let exit = self.waiter.stop();
         if exit.is_none() {
             (self.stop_hung, self.stop_tries) = (true, STOP_TRIES);
         }
@@ -175,7 +194,10 @@ impl<'a> Collector<'a> {
                 return None;
             }
             (Order::Start, true) => {
+                waiter.profiler.unsaved.set(true);
                 self.is_open = self.is_open || waiter.succeeds(waiter.profiler.start());
+                waiter.profiler.unsaved.set(self.is_open);
+                self.was_started = Some(self.is_open);
                 if self.is_open { Ok(Vec::new()) } else { Err(refusal("start", waiter)) }
             }
             (Order::Stop, true) if !self.is_open => Err("it is not collecting. Run slurm-nsys start first.".into()),

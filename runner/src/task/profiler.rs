@@ -8,6 +8,7 @@ use super::perf::Broker;
 use super::preload;
 use super::results;
 use super::scratch::Scratch;
+use super::supervisor::forward::Unsaved;
 use super::watchdog::{START_TICKS, Watchdog};
 use crate::manifest::Exit;
 use crate::nsys::help::Help;
@@ -46,6 +47,7 @@ pub struct Profiler {
     /// On the GPUs whose metrics it collects.
     pub claims: Vec<UnixDatagram>,
     pub broker: Option<Broker>,
+    pub unsaved: Unsaved,
 }
 
 /// Why a wait for nsys ended.
@@ -70,6 +72,7 @@ impl Profiler {
             start_help: Help::default(),
             claims: Vec::new(),
             broker: None,
+            unsaved: Unsaved::default(),
         }
     }
 

@@ -4,6 +4,7 @@ use super::perf::Broker;
 use super::profiler::Profiler;
 use super::record::Record;
 use super::scratch::{Scratch, files_in, has_ending, raw_captures};
+use super::supervisor::forward::EarlySignal;
 use super::trouble;
 use super::waiter::Reason;
 use crate::manifest::{Exit, Outcome};
@@ -28,6 +29,10 @@ pub struct End {
     pub reason: Option<Reason>,
     /// Whether an `nsys stop` hung.
     pub stop_hung: bool,
+    /// Whether the latest `slurm-nsys start` opened a window. `None` if there was no such command.
+    pub was_started: Option<bool>,
+    /// A signal that may have cost the last events.
+    pub early_signal: Option<EarlySignal>,
 }
 
 /// The raw captures that nsys left because it found no importer.
@@ -125,8 +130,11 @@ pub fn save(request: &Request, profiler: &mut Profiler, record: &mut Record, end
     let is_at_limit = request.capture.is_by_range() && record.captures == MAX_RANGES;
     let reason = end.reason.or(is_at_limit.then_some(Reason::TooManyRanges));
     match (reason, reason.and_then(|reason| trouble::ended_early(reason, &node, &profiler.scratch))) {
-        (Some(Reason::Terminated | Reason::TimeIsUp(_)), Some(line)) => record.warn_for_all(line),
+        (Some(Reason::Signal(libc::SIGTERM) | Reason::TimeIsUp(_)), Some(line)) => record.warn_for_all(line),
         (_, line) => line.into_iter().for_each(|line| record.warn_once(line)),
+    }
+    if let Some(signal) = end.early_signal.filter(|_| record.captures > 0) {
+        record.warn_once(trouble::events_may_be_missing(signal, &node));
     }
     let has_samples = profiler.broker.is_some() && record.captures > 0;
     let samples = has_samples.then(|| Broker::trouble_at_end(profiler.scratch.path(), &node)).flatten();

@@ -11,6 +11,7 @@ use super::perf::Broker;
 use super::profiler::{Profiler, Wait};
 use super::record::Record;
 use super::scratch::Scratch;
+use super::supervisor::forward::Unsaved;
 use super::sweeper::Trail;
 use crate::manifest;
 use crate::nsys::help::Help;
@@ -42,6 +43,7 @@ pub struct Running {
     pub nsys: Pid,
     pub program: Pid,
     pub channel: Channel,
+    pub unsaved: Unsaved,
 }
 
 /// Finds nsys, and settles what it will be asked.
@@ -132,7 +134,10 @@ pub fn launch(job: &Job, request: &Request, profiler: &mut Profiler, record: &mu
         channel.receive().map_err(|_| error)
     });
     match started {
-        Ok(Started(program)) => Ok(Running { nsys, program: Pid::from_raw(program), channel }),
+        Ok(Started(program)) => {
+            profiler.unsaved.set(request.capture != Capture::Manual);
+            Ok(Running { nsys, program: Pid::from_raw(program), channel, unsaved: profiler.unsaved.clone() })
+        }
         Err(error) => {
             terminal.into_iter().for_each(sys::take_terminal);
             Err(format!("nsys on {} did not start the program: {error}. Try another with --nsys-use.", job.node))

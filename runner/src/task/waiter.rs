@@ -3,7 +3,9 @@
 use super::channel::Channel;
 use super::profiler::Profiler;
 use super::record::Record;
+use super::scratch::files_in;
 use super::supervisor::Event;
+use super::supervisor::forward::{EarlySignal, HOLD_POLL, MAX_HOLD};
 use super::watchdog::{FINISH_TICKS, Watchdog};
 use crate::control::{self, Limit, Order};
 use crate::manifest::Exit;
@@ -26,7 +28,7 @@ const COMMAND_ARRIVES: Duration = Duration::from_secs(10);
 pub enum Reason {
     WindowClosed,
     Ordered,
-    Terminated,
+    Signal(i32),
     TimeIsUp(Limit),
     ScratchIsFull,
     TooManyRanges,
@@ -50,6 +52,8 @@ pub struct Waiter {
     pub orders: VecDeque<(Order, UnixStream)>,
     /// The first that came.
     pub reason: Option<Reason>,
+    /// The signals that may have cost events, each once.
+    pub early_signals: Vec<EarlySignal>,
     /// Runs from the program's end.
     watchdog: Option<Watchdog>,
     pub has_hung: bool,
@@ -73,6 +77,7 @@ impl Waiter {
             shim: None,
             orders: VecDeque::new(),
             reason: None,
+            early_signals: Vec::new(),
             watchdog: None,
             has_hung: false,
             writing_since: None,
@@ -107,12 +112,15 @@ impl Waiter {
             }
             Event::Exited(pid, exit) if pid == self.nsys && self.nsys_exit.is_none() => {
                 self.profiler.fuse.blow();
+                self.profiler.unsaved.set(false);
                 self.nsys_exit = Some(exit);
             }
             Event::Exited(pid, exit) if self.command == Some((pid, None)) => self.command = Some((pid, Some(exit))),
             Event::Exited(..) => {}
             Event::Order(order, peer) => self.orders.push_back((order, peer)),
-            Event::Terminated => self.end_for(Reason::Terminated),
+            Event::StopForSignal(signal) => self.end_for(Reason::Signal(signal)),
+            Event::SentEarly(signal) if self.early_signals.contains(&signal) => {}
+            Event::SentEarly(signal) => self.early_signals.push(signal),
             Event::TimeIsUp(limit) => self.end_for(Reason::TimeIsUp(limit)),
         }
     }
@@ -121,8 +129,26 @@ impl Waiter {
         self.reason.get_or_insert(reason);
     }
 
+    /// Runs `nsys stop`, and gives its end as `await_command` does.
+    ///
+    /// The command also converts the capture, which can take minutes. A signal that is held back need
+    /// not wait for that: once nsys has created a result, it has all of the program's events.
+    pub fn stop(&mut self) -> Option<Exit> {
+        let results = |profiler: &Profiler| files_in(&profiler.scratch.results()).len();
+        let earlier = results(&self.profiler);
+        let exit = self.await_command(self.profiler.stop(), |profiler| {
+            if results(profiler) > earlier {
+                profiler.unsaved.set(false);
+            }
+        });
+        if exit == Some(Exit::Code(0)) {
+            self.profiler.unsaved.set(false);
+        }
+        exit
+    }
+
     /// How the command ended, with 127 for one that could not start. `None` if it hangs; it then runs on.
-    pub fn await_command(&mut self, started: std::io::Result<Pid>) -> Option<Exit> {
+    fn await_command(&mut self, started: std::io::Result<Pid>, meanwhile: impl Fn(&Profiler)) -> Option<Exit> {
         let Ok(pid) = started else { return Some(Exit::Code(127)) };
         let mut watchdog = Watchdog::beside_the_program();
         (self.command, self.command_started) = (Some((pid, None)), Instant::now());
@@ -131,7 +157,9 @@ impl Waiter {
             if self.program.is_none() && watchdog.has_hung(&self.profiler.scratch) {
                 break;
             }
-            self.wait(Duration::from_millis(500));
+            meanwhile(&self.profiler);
+            let may_hold_a_signal = self.profiler.unsaved.get() && self.command_started.elapsed() < MAX_HOLD;
+            self.wait(if may_hold_a_signal { HOLD_POLL } else { Duration::from_millis(500) });
         }
         self.writing_since.take_if(|_| self.program.is_none());
         self.command?.1
@@ -139,7 +167,7 @@ impl Waiter {
 
     /// One that hangs is killed.
     pub fn succeeds(&mut self, started: std::io::Result<Pid>) -> bool {
-        let exit = self.await_command(started);
+        let exit = self.await_command(started, |_| {});
         if let (None, Some((pid, _))) = (exit, self.command.take()) {
             crate::sys::send_signal(pid, libc::SIGKILL);
         }

@@ -1,11 +1,15 @@
 //! Forwards signals to the program and collects exit statuses. It has a thread of its own,
 //! so that a slow disk or a full stderr never delays a signal.
 
+mod disposition;
+pub mod forward;
+
 use super::channel::{Channel, Finished, readable};
 use super::startup::Running;
 use crate::control::{Limit, Order};
 use crate::manifest::Exit;
 use crate::sys::{self, Ended};
+use forward::{EarlySignal, Forwarder, HOLD_POLL};
 use nix::sys::signal::{SigSet, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use nix::unistd::{Pid, getpid};
@@ -24,8 +28,9 @@ pub enum Event {
     Exited(Pid, Exit),
     /// `None` if the shim was killed, and nsys took the status. A shim that lives waits for its channel to close.
     ProgramEnded(Option<Ended>, Option<Channel>),
-    /// SIGTERM, which the program has been sent.
-    Terminated,
+    /// Collection must end, because this signal is SIGTERM or is being held back from the program.
+    StopForSignal(i32),
+    SentEarly(EarlySignal),
     TimeIsUp(Limit),
     /// With the socket for its answer.
     Order(Order, UnixStream),
@@ -67,6 +72,7 @@ fn is_for_the_program(signal: &siginfo) -> bool {
 fn supervise(running: Running, signals: &SignalFd, report: &Sender<Event>) {
     let mut shim: Option<Channel> = Some(running.channel);
     let mut program: Option<Pid> = Some(running.program);
+    let mut forwarder = Forwarder::new(&running.unsaved, report);
     loop {
         let (mut ended, mut channel) = (None, None);
         // Looked at before reaping, so that a status which we can still get is not missed.
@@ -80,15 +86,19 @@ fn supervise(running: Running, signals: &SignalFd, report: &Sender<Event>) {
         }
         if ended.is_none() && !vanished {
             let fds: Vec<_> = [signals.as_fd()].into_iter().chain(shim.as_ref().map(AsFd::as_fd)).collect();
-            let limit = (shim.is_none() && program.is_some()).then_some(ORPHAN_POLL);
+            let limit = match program {
+                Some(_) if forwarder.is_waiting() => Some(HOLD_POLL),
+                Some(_) if shim.is_none() => Some(ORPHAN_POLL),
+                _ => None,
+            };
             let shim_spoke = readable(&fds, limit).get(1) == Some(&true);
             while let Ok(Some(signal)) = signals.read_signal() {
-                if let Some(pid) = program.filter(|_| is_for_the_program(&signal)) {
-                    sys::send_signal(pid, signal.ssi_signo as i32);
-                    if signal.ssi_signo == libc::SIGTERM as u32 {
-                        let _ = report.send(Event::Terminated);
-                    }
+                if program.is_some() && is_for_the_program(&signal) {
+                    forwarder.receive(signal.ssi_signo as i32);
                 }
+            }
+            if let Some(pid) = program {
+                forwarder.send_what_is_due(pid);
             }
             channel = shim.take_if(|_| shim_spoke);
             ended = channel.as_ref().and_then(|channel| channel.receive().ok()).map(|Finished(end)| end);
