@@ -13,7 +13,6 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use slurm_nsys_policy::decision::{Decision, Grant, Resources, Selected, Subject, decide};
 use slurm_nsys_policy::fields::Writer;
 use slurm_nsys_policy::file::{self, Policy};
-use slurm_nsys_policy::gpu;
 use slurm_nsys_policy::lease::{self, Entry, Fact, Who};
 use slurm_nsys_policy::reply::{self, Reply};
 use slurm_nsys_policy::request::{ParanoidLevel, Request};
@@ -106,7 +105,7 @@ fn wanted(request: &Request, claims: &Claims) -> (Resources, Option<ParanoidLeve
     let perf = request.sample.needs().filter(|needed| own_level > Some(*needed));
     let wanted = Resources {
         persistence: has_gpus && (claims.persistence || entries.iter().any(ledger::is_about_persistence)),
-        dcgm: has_gpus && claims.dcgm && request.gpu_metrics.is_some() && !gpu::driver_forbids_metrics(),
+        dcgm: has_gpus && claims.dcgm && request.gpu_metrics.is_some(),
         perf,
         job_perf: perf,
     };

@@ -8,6 +8,7 @@ use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, getpid, getppid, setsid};
+use slurm_nsys_policy::text::clean;
 use slurm_nsys_policy::trust;
 use std::fs::File;
 use std::io::{PipeReader, PipeWriter, Read, Write};
@@ -20,6 +21,8 @@ use std::time::{Duration, Instant};
 
 /// squeue prints a line for each task of an array.
 const MAX_OUTPUT: usize = 16 << 20;
+/// The most characters of a child's output that go into a message.
+const MAX_QUOTE: usize = 160;
 /// The status of a child that did not get to its work, or failed in it.
 pub const FAILED: i32 = 127;
 
@@ -31,10 +34,18 @@ pub struct Output {
 }
 
 impl Output {
+    /// The start of the output, as one line that is safe to show and to log.
+    fn excerpt(&self) -> String {
+        let words: Vec<&str> = self.text.split_whitespace().take(MAX_QUOTE).collect();
+        clean(&words.join(" "), MAX_QUOTE)
+    }
+
+    /// Says how the child failed, and quotes what it printed.
     pub fn describe(&self, name: &str) -> String {
-        match self.code {
-            Some(code) => format!("{name} failed with status {code}"),
-            None => format!("{name} hung or was killed"),
+        let how = self.code.map_or("hung or was killed".into(), |code| format!("failed with status {code}"));
+        match self.excerpt().as_str() {
+            "" => format!("{name} {how}"),
+            excerpt => format!("{name} {how} (\"{excerpt}\")"),
         }
     }
 }
@@ -57,7 +68,7 @@ pub fn function(
     let output = run(capabilities, limit, work)?;
     match output.code {
         Some(0) => Ok(output.text),
-        Some(FAILED) => Err(format!("{name}: {}", output.text)),
+        Some(FAILED) => Err(format!("{name}: {}", output.excerpt())),
         _ => Err(output.describe(name)),
     }
 }

@@ -19,7 +19,9 @@ pub fn has_driver() -> bool {
 }
 
 /// Whether the driver keeps the GPUs' counters from ordinary users, as it does by default.
-pub fn driver_forbids_metrics() -> bool {
+///
+/// This is no refusal: it stays true for a user to whom the site has granted the counters.
+pub fn driver_restricts_counters() -> bool {
     let parameters = fs::read_to_string("/proc/driver/nvidia/params").unwrap_or_default();
     parameters.lines().any(|line| line.strip_prefix("RmProfilingAdminOnly:").is_some_and(|value| value.trim() != "0"))
 }

@@ -17,8 +17,9 @@ use std::time::Duration;
 
 /// More than its own limits on NVML and on the helper add up to.
 const PATIENCE: Duration = Duration::from_secs(190);
-const DEVICES: [&str; 5] = [
+const DEVICES: [&str; 6] = [
     "CUDA_VISIBLE_DEVICES",
+    "CUDA_DEVICE_ORDER",
     "SLURM_STEP_GPUS",
     "SLURM_JOB_GPUS",
     "SLURM_SHARDS_ON_NODE",

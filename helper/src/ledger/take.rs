@@ -8,8 +8,8 @@ use slurm_nsys_policy::lease::{Entry, Fact};
 use slurm_nsys_policy::reply::Reply;
 use slurm_nsys_policy::request::ParanoidLevel;
 
-/// A failure is kept in a file's name.
-const MAX_TROUBLE: usize = 110;
+/// The most bytes in a file's name, and so in an entry.
+const MAX_NAME: usize = 255;
 
 /// The holder's entry exists already. Each failure goes into the reply, and stops nothing else.
 /// perf comes last, so that it is never open while a slow command outlasts the job.
@@ -63,7 +63,12 @@ impl<N: Node> Taker<'_, N> {
             _ => None,
         });
         let trouble = earlier.unwrap_or_else(|| {
-            let trouble: String = work(self).err().unwrap_or_default().chars().take(MAX_TROUBLE).collect();
+            let mut trouble = work(self).err().unwrap_or_default();
+            // The failure is kept in the entry's name, where some characters are escaped.
+            let entry = |trouble: &str| Entry { who: self.holder.who.clone(), fact: tried(trouble.into()) };
+            while entry(&trouble).name().len() > MAX_NAME && trouble.chars().count() > 1 {
+                trouble.pop();
+            }
             let _ = self.note(tried(trouble.clone()));
             trouble
         });

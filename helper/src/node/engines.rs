@@ -47,7 +47,7 @@ fn scan() -> String {
 pub fn describe_others(who: &Who) -> Option<String> {
     let names =
         child::function("the search", &[FIND_ENGINES], LIMIT, || Ok(scan())).ok().filter(|names| !names.is_empty())?;
-    let clause = format!("{names} holds the counters with a DCGM engine of its own");
+    let clause = format!("{names} has a DCGM engine of its own, which may hold the counters");
     audit::log("failure", who, "dcgm", &clause);
     Some(clause)
 }

@@ -65,7 +65,7 @@ fn of_a_job(context: &Context, facts: &Facts, standing: &Standing) -> Vec<Findin
     if gpus.is_some() || facts.survey.is_err() {
         let metrics = metrics::Metrics {
             node,
-            forbids_metrics: facts.forbids_metrics,
+            restricts_counters: facts.restricts_counters,
             engines: &facts.engines,
             listing: nsys.and_then(|nsys| nsys.install()?.metrics.as_ref()),
             standing,

@@ -21,7 +21,7 @@ pub struct Facts {
     pub nsys: Answer<nsys::Nsys>,
     pub survey: Answer<gpus::Survey>,
     pub engines: Answer<engines::Engines>,
-    pub forbids_metrics: bool,
+    pub restricts_counters: bool,
     pub level: Option<ParanoidLevel>,
     /// These need nothing of the others, so their probes judge them too.
     pub leases: Answer<Finding>,
@@ -83,7 +83,7 @@ pub fn examine(context: &'static Context) -> Facts {
         nsys: flat(nsys.get()),
         survey: flat(survey.get()),
         engines: engines.get(),
-        forbids_metrics: gpu::driver_forbids_metrics(),
+        restricts_counters: gpu::driver_restricts_counters(),
         level: ParanoidLevel::read(),
         leases: leases.get(),
         scratch: scratch.get(),

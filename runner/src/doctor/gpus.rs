@@ -20,7 +20,9 @@ pub struct Gpus {
     pub driver: Driver,
     /// CUDA_VISIBLE_DEVICES
     variable: Option<String>,
-    /// Those that it names.
+    /// CUDA_DEVICE_ORDER
+    order: Option<String>,
+    /// Those that CUDA_VISIBLE_DEVICES names.
     pub own: Vec<Gpu>,
     /// Why this step may not have the metrics of one of those.
     pub not_its_own: Option<Diagnosis>,
@@ -63,7 +65,8 @@ pub fn gather(context: &Context) -> Answer<Survey> {
     let (own, of_step) = (visible::select(&driver.gpus, variable.as_deref()), survey::of_step(&driver.gpus));
     let mut of_a_task = own.iter().filter(|_| context.caller.is_in_step);
     let not_its_own = of_a_task.find_map(|gpu| survey::not_the_steps_alone(gpu, of_step.as_deref()));
-    Ok(Survey::Found(Gpus { driver, variable, own, not_its_own }))
+    let order = survey::variable("CUDA_DEVICE_ORDER");
+    Ok(Survey::Found(Gpus { driver, variable, order, own, not_its_own }))
 }
 
 impl Survey {
@@ -119,8 +122,11 @@ pub fn count(gpus: usize) -> String {
 
 pub fn visible(gpus: &Gpus, node: &str) -> Option<Finding> {
     let variable = gpus.variable.as_deref().filter(|_| !gpus.driver.gpus.is_empty())?;
-    Some(match visible::ambiguity(&gpus.driver.gpus, variable, node) {
-        Some(diagnosis) => Check::GpuVisible.diagnosed(State::Problem, Who::User, diagnosis),
+    if let Some(diagnosis) = visible::ambiguity(&gpus.driver.gpus, variable, node) {
+        return Some(Check::GpuVisible.diagnosed(State::Problem, Who::User, diagnosis));
+    }
+    Some(match visible::unknown_order(&gpus.driver.gpus, variable, gpus.order.as_deref(), node) {
+        Some(diagnosis) => Check::GpuVisible.diagnosed(State::Warning, Who::User, diagnosis),
         None if gpus.own.is_empty() => {
             Check::GpuVisible.diagnosed(State::Warning, Who::User, survey::has_none(Some(variable)))
         }

@@ -6,7 +6,7 @@ use super::gpus::{Gpus, count};
 use super::grants::Standing;
 use super::probe::Answer;
 use crate::diagnosis::Diagnosis;
-use crate::nsys::metrics;
+use crate::nsys::metrics::{self, Refusal};
 use crate::prepare::gpus::Gpu;
 use crate::prepare::{self, survey};
 use slurm_nsys_policy::decision::Resources;
@@ -18,7 +18,8 @@ const COMPARE: &str = "See whether nvidia-smi lists these GPUs, and whether this
 
 pub struct Metrics<'a> {
     pub node: &'a str,
-    pub forbids_metrics: bool,
+    /// `RmProfilingAdminOnly` is set. The site may have granted the counters all the same.
+    pub restricts_counters: bool,
     pub engines: &'a Answer<Engines>,
     /// See `nsys::Install::metrics`.
     pub listing: Option<&'a Option<Answer<String>>>,
@@ -26,6 +27,13 @@ pub struct Metrics<'a> {
     pub stop_units: &'a [Unit],
     /// Some rule grants `dcgm_pause` here, so the site means metrics to work.
     pub is_promised: bool,
+}
+
+/// What nsys says of those GPUs that it does not offer. `None` if it offers them all.
+fn refusal_in(listing: &str, gpus: &[&Gpu]) -> Option<String> {
+    let addresses = gpus.iter().map(|gpu| gpu.pci.as_str());
+    let refused: Vec<&str> = addresses.filter(|pci| metrics::number_of(listing, pci).is_none()).collect();
+    (!refused.is_empty()).then(|| metrics::refusal_of(listing, &refused))
 }
 
 impl Metrics<'_> {
@@ -36,33 +44,36 @@ impl Metrics<'_> {
             let too_old = own.iter().find_map(survey::too_old_for_metrics);
             return too_old.map(|why| self.lost(Check::GpuMetrics, State::Note, Who::User, why)).into_iter().collect();
         }
-        let mut findings = vec![self.counters()];
         let listing = self.listing.and_then(|listing| listing.as_ref()?.as_deref().ok());
-        let is_offered = listing.map(|listing| able.iter().all(|gpu| metrics::number_of(listing, &gpu.pci).is_some()));
+        let refusal = listing.and_then(|listing| refusal_in(listing, &able));
+        let (is_offered, kind) = (listing.is_some() && refusal.is_none(), refusal.as_deref().map(Refusal::of));
+        let why = refusal.map(|words| metrics::explain(&words, &[], self.restricts_counters));
+        let mut findings = vec![match &why {
+            Some(why) if kind == Some(Refusal::Privilege) => {
+                self.lost(Check::GpuCounters, State::Warning, Who::Operator, why.clone())
+            }
+            None if is_offered => Check::GpuCounters.ok("nsys can read them"),
+            _ => self.counters_by_the_driver(),
+        }];
         // From Hopper on, DCGM and a profiler share the counters.
-        let may_clash = is_offered != Some(true) && able.iter().any(|gpu| gpu.capability < HOPPER);
-        let is_refused = is_offered == Some(false) && !self.forbids_metrics;
-        findings.extend(may_clash.then(|| self.dcgm(is_refused)).into_iter().flatten());
+        let may_clash = !is_offered && able.iter().any(|gpu| gpu.capability < HOPPER);
+        let fits_dcgm = kind.is_some_and(Refusal::may_be_due_to_dcgm);
+        let points_to_dcgm = kind == Some(Refusal::Busy) || (fits_dcgm && !self.restricts_counters);
+        findings.extend(may_clash.then(|| self.dcgm(points_to_dcgm)).into_iter().flatten());
 
         let has_engines = self.engines.as_ref().is_ok_and(|engines| !engines.all.is_empty());
-        let is_explained = self.forbids_metrics || (may_clash && has_engines);
+        let is_explained = kind == Some(Refusal::Privilege) || (points_to_dcgm && may_clash && has_engines);
         let warning = |who, why| Some(self.lost(Check::GpuMetrics, State::Warning, who, why));
-        findings.extend(match (&gpus.not_its_own, self.listing) {
-            (Some(why), _) => warning(Who::User, why.clone()),
-            (_, Some(None)) => warning(Who::User, metrics::none_in_this_nsys()),
-            _ if is_offered == Some(true) => {
-                Some(Check::GpuMetrics.ok(format!("nsys offers them for {}", count(able.len()))))
-            }
-            _ if is_explained => None,
-            (_, Some(Some(Ok(listing)))) => {
-                let why = metrics::explain(&metrics::last_words(listing, able.len()), &[]);
-                match why.fix.as_str() {
-                    metrics::NO_KNOWN_FIX => warning(Who::Operator, Diagnosis { fix: COMPARE.into(), ..why }),
-                    _ => warning(if why == metrics::admin_only() { Who::Operator } else { Who::User }, why),
-                }
-            }
-            (_, Some(Some(Err(why)))) => Some(Check::GpuMetrics.unanswered(why)),
-            (_, None) => None,
+        findings.extend(match (&gpus.not_its_own, self.listing, why) {
+            (Some(why), ..) => warning(Who::User, why.clone()),
+            (_, Some(None), _) => warning(Who::User, metrics::none_in_this_nsys()),
+            (_, Some(Some(Err(why))), _) => Some(Check::GpuMetrics.unanswered(why)),
+            (.., Some(why)) if !is_explained => match why.fix.as_str() {
+                metrics::NO_KNOWN_FIX => warning(Who::Operator, Diagnosis { fix: COMPARE.into(), ..why }),
+                metrics::OPEN_THE_COUNTERS => warning(Who::Operator, why),
+                _ => warning(Who::User, why),
+            },
+            _ => is_offered.then(|| Check::GpuMetrics.ok(format!("nsys offers them for {}", count(able.len())))),
         });
         findings
     }
@@ -73,14 +84,19 @@ impl Metrics<'_> {
             evidence: finding.evidence + " This matters only if the GPUs are older than Hopper.",
             ..finding
         });
-        doubted.chain([self.counters()]).collect()
+        doubted.chain([self.counters_by_the_driver()]).collect()
     }
 
-    fn counters(&self) -> Finding {
-        match self.forbids_metrics {
-            true => self.lost(Check::GpuCounters, State::Warning, Who::Operator, metrics::admin_only()),
-            false => Check::GpuCounters.ok("the driver lets users read them"),
+    /// For when nsys has not said whether the caller may read the counters.
+    fn counters_by_the_driver(&self) -> Finding {
+        if !self.restricts_counters {
+            return Check::GpuCounters.ok("the driver lets users read them");
         }
+        let evidence = format!(
+            "GPU metrics may fail on {}: RmProfilingAdminOnly is set, so only users with a grant can read the counters.",
+            self.node
+        );
+        Check::GpuCounters.is(State::Warning, evidence).fix(Who::Operator, metrics::OPEN_THE_COUNTERS)
     }
 
     fn lost(&self, check: Check, state: State, who: Who, why: Diagnosis) -> Finding {
@@ -120,7 +136,7 @@ impl Metrics<'_> {
         let service = if host_engine_runs {
             "pausing DCGM does not free them"
         } else {
-            "it holds them with the DCGM service stopped"
+            "it can hold them with the DCGM service stopped"
         };
         let held = metrics::held_by(std::slice::from_ref(&engine.name));
         let unit = engine.unit.as_deref().unwrap_or("its unit");

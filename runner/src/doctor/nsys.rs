@@ -7,7 +7,7 @@ use super::probe::{Answer, Failure};
 use crate::diagnosis::Diagnosis;
 use crate::nsys::help::Help;
 use crate::nsys::metrics::devices_flag;
-use crate::nsys::{fit, install, plan};
+use crate::nsys::{fit, install, julia, libcuda, plan};
 use crate::task::environment::for_nsys;
 use slurm_nsys_policy::file::ComputeCapability;
 use slurm_nsys_policy::request::{Sample, Use};
@@ -36,6 +36,8 @@ pub struct Install {
     /// The widest sampling that it has, or why it is of no use.
     flags: Result<Result<Sample, Diagnosis>, Failure>,
     newest_cuda: Option<(u32, u32)>,
+    /// Set if the caller's environment has a `libcuda` that is newer than that.
+    newer_libcuda: Option<Diagnosis>,
     /// With the loader's words, if it does not start.
     importer: Option<(PathBuf, Option<String>)>,
     /// Its list of GPUs for metrics, if it was asked. The inner `None`: it has no metrics.
@@ -122,7 +124,13 @@ pub fn gather(context: &Context, oldest_gpu: impl FnOnce() -> Answer<Option<Comp
     let metrics =
         help.as_ref().ok().filter(|_| gpu::has_driver() && !caller.is_root).map(|help| devices_flag(help).map(list));
     let flags = help.map(|help| fit::lacks_a_flag(&path, &help, node).map_or(Ok(plan::widest_sample(&help)), Err));
-    Ok(Nsys::Found(Box::new(Install { newest_cuda: fit::newest_cuda(&path), path, version, flags, importer, metrics })))
+    let newest_cuda = fit::newest_cuda(&path);
+    // Root's working directory and variables may be a user's, and say nothing of the node's health.
+    let newer_libcuda = newest_cuda.filter(|_| !caller.is_root).and_then(|own| {
+        let project = super::julia::chosen_project().or_else(|| julia::project(&[]));
+        libcuda::newer_than_nsys(own, version.as_ref().ok()?, project.as_deref())
+    });
+    Ok(Nsys::Found(Box::new(Install { newest_cuda, newer_libcuda, path, version, flags, importer, metrics })))
 }
 
 impl Nsys {
@@ -189,15 +197,12 @@ fn judge(install: &Install, node: &str, gpus: Option<&Gpus>) -> Vec<Finding> {
     };
     let too_new = fit::too_new(version, oldest, node)
         .map(|diagnosis| Check::NsysVersion.diagnosed(State::Problem, Who::User, diagnosis));
-    let driver =
-        install.newest_cuda.zip(gpus.and_then(|gpus| gpus.driver.cuda)).map(
-            |(own, driver)| match fit::older_than_driver(own, version, driver, node) {
-                Some(diagnosis) => Check::NsysDriver.diagnosed(State::Warning, Who::User, diagnosis),
-                None => {
-                    Check::NsysDriver.ok(format!("it knows CUDA up to {}.{}, which covers the driver", own.0, own.1))
-                }
-            },
-        );
+    let driver = install.newest_cuda.zip(gpus.and_then(|gpus| gpus.driver.cuda)).map(|(own, driver)| {
+        match fit::older_than_driver(own, version, driver, node).or(install.newer_libcuda.clone()) {
+            Some(diagnosis) => Check::NsysDriver.diagnosed(State::Warning, Who::User, diagnosis),
+            None => Check::NsysDriver.ok(format!("it knows CUDA up to {}.{}, which covers the driver", own.0, own.1)),
+        }
+    });
     [Some(found), too_new, driver, Some(importer(install))].into_iter().flatten().collect()
 }
 

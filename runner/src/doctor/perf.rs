@@ -44,7 +44,7 @@ impl Perf<'_> {
         let values = format!("--nsys-sample can be {now}{also}");
         let level = self
             .level
-            .map_or("the kernel has no perf events".into(), |level| format!("perf_event_paranoid is {level}"));
+            .map_or("perf_event_paranoid cannot be read".into(), |level| format!("perf_event_paranoid is {level}"));
         match self.shortfall(Sample::default(), false) {
             None => Check::Perf.ok(format!("{level}; {values}")),
             Some(_) if !runs_jobs => Check::Perf.is(State::Note, format!("{level} here, where {values}")),

@@ -47,7 +47,7 @@ pub fn last_for(oldest: Option<ComputeCapability>) -> Option<&'static str> {
 pub fn too_new(version: &str, oldest: Option<ComputeCapability>, node: &str) -> Option<Diagnosis> {
     let advice = last_for(oldest).filter(|_| release(version) >= Some((2025, 4)))?;
     Some(Diagnosis::new(
-        format!("nsys {version} has dropped GPUs older than Turing, which {node} has."),
+        format!("nsys {version} is reported to have dropped GPUs older than Turing, which {node} has."),
         format!("{advice} Choose one with --nsys-use, or ask your operators about min_compute_capability."),
     ))
 }

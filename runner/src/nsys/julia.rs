@@ -1,11 +1,13 @@
-//! Finds the release of CUDA.jl in a Julia program's project.
+//! Finds the releases of CUDA.jl and of its driver library in a Julia program's project.
 
 use crate::diagnosis::Diagnosis;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-const MAX_MANIFEST: u64 = 16 << 20;
+const MAX_FILE: u64 = 16 << 20;
+/// The package in which CUDA.jl ships a `libcuda` of its own.
+const DRIVER_PACKAGE: &str = "CUDA_Driver_jll";
 
 /// As Julia chooses it: by `--project`, else by `JULIA_PROJECT`, else the default environment.
 /// `julia` is Julia's own arguments.
@@ -37,11 +39,19 @@ fn newest(folder: &Path, starts: &[&str]) -> Option<PathBuf> {
     entries.max_by_key(|entry| entry.metadata().and_then(|file| file.modified()).ok()).map(|entry| entry.path())
 }
 
-fn cuda_release(manifest: &str) -> Option<Vec<u32>> {
-    let manifest: toml::Table = manifest.trim_start_matches('\u{feff}').parse().ok()?;
+fn parse(text: &str) -> Option<toml::Table> {
+    text.trim_start_matches('\u{feff}').parse().ok()
+}
+
+fn read(file: &Path) -> Option<toml::Table> {
+    file.metadata().ok().filter(|file| file.is_file() && file.len() <= MAX_FILE)?;
+    parse(&fs::read_to_string(file).ok()?)
+}
+
+fn release_of(package: &str, manifest: &toml::Table) -> Option<Vec<u32>> {
     // Before Julia 1.7 the packages are at the top.
-    let cuda = manifest.get("deps").and_then(|packages| packages.get("CUDA")).or(manifest.get("CUDA"))?;
-    let version = cuda.get(0)?.get("version")?.as_str()?;
+    let entry = manifest.get("deps").and_then(|packages| packages.get(package)).or(manifest.get(package))?;
+    let version = entry.get(0)?.get("version")?.as_str()?;
     version.split(['.', '-', '+']).take(3).map(|part| part.parse().ok()).collect()
 }
 
@@ -49,24 +59,36 @@ fn needs_external(release: &[u32]) -> bool {
     (&[5, 0, 0][..]..=&[5, 3, 1][..]).contains(&release)
 }
 
-pub fn warning(command: &[OsString]) -> Option<Diagnosis> {
+/// The project that a command would use, if it starts Julia or `JULIA_PROJECT` is set.
+pub fn project_of(command: &[OsString]) -> Option<PathBuf> {
     let words: Vec<String> = command.iter().map(|word| word.to_string_lossy().into()).collect();
     let is_julia =
         |word: &String| word.rsplit('/').next().is_some_and(|name| name == "julia" || name.starts_with("julia-"));
-    let project = match words.iter().position(is_julia) {
+    match words.iter().position(is_julia) {
         Some(at) => project(&words[at + 1..]),
         None => env::var_os("JULIA_PROJECT").and_then(|_| project(&[])),
-    };
-    let (manifest, release) = cuda_of(&project?)?;
-    clash(&manifest, &release)
+    }
 }
 
 /// The project's manifest, and the release of CUDA.jl in it.
 pub fn cuda_of(project: &Path) -> Option<(PathBuf, Vec<u32>)> {
-    let manifest = newest(project, &["Manifest"])
-        .filter(|file| file.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_MANIFEST))?;
-    let release = cuda_release(&fs::read_to_string(&manifest).ok()?)?;
+    let manifest = newest(project, &["Manifest"])?;
+    let release = release_of("CUDA", &read(&manifest)?)?;
     Some((manifest, release))
+}
+
+/// The version of the project's `CUDA_Driver_jll`, unless the user has told it to keep to the node's driver.
+pub fn own_driver(project: &Path) -> Option<Vec<u32>> {
+    let version = release_of(DRIVER_PACKAGE, &read(&newest(project, &["Manifest"])?)?)?;
+    let preference = |preferences: &toml::Table| {
+        let value = preferences.get(DRIVER_PACKAGE)?.get("compat")?;
+        value.as_str().map(String::from).or_else(|| Some(value.as_bool()?.to_string()))
+    };
+    // This is the package's own order: a preference overrides the variable.
+    let setting = (newest(project, &["LocalPreferences"]).and_then(|file| preference(&read(&file)?)))
+        .or_else(|| preference(read(&newest(project, &["Project"])?)?.get("preferences")?.as_table()?))
+        .or_else(|| env::var("JULIA_CUDA_USE_COMPAT").ok());
+    (!matches!(setting.as_deref().map(str::trim), Some("false" | "0"))).then_some(version)
 }
 
 pub fn describe(manifest: &Path, release: &[u32]) -> String {
@@ -96,7 +118,7 @@ mod tests {
                 let text = format!(
                     "\u{feff}[[{table}_Driver_jll]]\r\nversion = '5.1.0'\r\n[[{table}]]\r\nversion = '{version}'\r\n"
                 );
-                assert_eq!(needs_external(&cuda_release(&text).unwrap()), needs, "{version}");
+                assert_eq!(needs_external(&release_of("CUDA", &parse(&text).unwrap()).unwrap()), needs, "{version}");
             }
         }
     }

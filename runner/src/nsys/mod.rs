@@ -4,6 +4,7 @@ pub mod fit;
 pub mod help;
 pub mod install;
 pub mod julia;
+pub mod libcuda;
 pub mod metrics;
 pub mod mpi;
 pub mod plan;

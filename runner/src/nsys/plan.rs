@@ -183,7 +183,10 @@ pub fn sampling(wanted: Sample, able: Sample, node: &Node) -> (Sample, Option<Di
             (Some(_), _) => {
                 ("this nsys cannot sample the whole system".into(), "Choose another with --nsys-use".into())
             }
-            (None, _) => ("its kernel has no perf events".into(), "Use another node".into()),
+            (None, _) => (
+                "perf_event_paranoid cannot be read, so its kernel probably has no perf events".into(),
+                "Use another node".into(),
+            ),
         };
         let (lost, instead) = fallback(wanted, best, node);
         Diagnosis::new(format!("{lost}: {cause}."), format!("{fix}, {instead}"))

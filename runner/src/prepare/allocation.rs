@@ -27,10 +27,12 @@ fn job_of(pid: &str) -> Option<String> {
 }
 
 /// Slurm gives one GPU to several jobs as shards, by MPS, or as MIG instances, or does not manage it at all.
-pub fn is_shared(gpu: &Gpu) -> bool {
-    let is_a_share = ["SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"]
-        .iter()
-        .any(|name| std::env::var(name).is_ok_and(|value| !["", "0"].contains(&value.as_str())));
+pub fn sign_of_sharing(gpu: &Gpu) -> Option<String> {
+    let is_set = |name: &&str| std::env::var(name).is_ok_and(|value| !["", "0"].contains(&value.as_str()));
+    if let Some(name) = ["SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"].into_iter().find(is_set) {
+        return Some(format!("{name} is set"));
+    }
     let own = job_of("self");
-    is_a_share || gpu.processes.iter().filter_map(|pid| job_of(&pid.to_string())).any(|job| Some(job) != own)
+    let mut jobs = gpu.processes.iter().filter_map(|pid| job_of(&pid.to_string()));
+    jobs.any(|job| Some(job) != own).then(|| "another job's process runs on it".into())
 }

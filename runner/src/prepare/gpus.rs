@@ -18,6 +18,9 @@ const PATIENCE: Duration = Duration::from_secs(30);
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Gpu {
     pub uuid: String,
+    /// The product's name, such as `NVIDIA A100-SXM4-80GB`.
+    #[serde(default)]
+    pub model: String,
     /// As nsys writes it: `0000:65:00.0`.
     pub pci: String,
     #[serde(serialize_with = "as_text")]
@@ -84,6 +87,7 @@ fn describe(device: &Device) -> Result<Gpu, NvmlError> {
     let slots = if device.mig_mode().is_ok_and(|mode| mode.current != 0) { device.mig_device_count()? } else { 0 };
     Ok(Gpu {
         uuid: device.uuid()?,
+        model: device.name().unwrap_or_default(),
         pci: format!("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device),
         capability: ComputeCapability(generation.major.unsigned_abs(), generation.minor.unsigned_abs()),
         // A GPU that has no such mode needs none.

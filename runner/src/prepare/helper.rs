@@ -14,19 +14,21 @@ use std::time::Duration;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 const NOT_INSTALLED: &str = "the helper is not installed";
+const NO_ANSWER: &str = "the helper gave no answer";
 
 /// A reply's error, as a reason for the user.
 pub fn reason(error: &str) -> String {
-    if error == NOT_INSTALLED { error.into() } else { format!("the helper refused: {error}") }
+    let is_a_refusal = error != NOT_INSTALLED && !error.starts_with(NO_ANSWER);
+    if is_a_refusal { format!("the helper refused: {error}") } else { error.into() }
 }
 
 pub fn acquire(handoff: &Handoff, wanted: Resources, helpers_end: OwnedFd, lease: &UnixStream) -> Reply {
     call(handoff, wanted, helpers_end, lease).unwrap_or_else(|error| {
         Reply::failed(match error.kind() {
             io::ErrorKind::NotFound => NOT_INSTALLED.into(),
-            io::ErrorKind::WouldBlock => "it did not answer in time".into(),
-            io::ErrorKind::UnexpectedEof => "it ended without an answer".into(),
-            _ => format!("it cannot be called: {error}"),
+            io::ErrorKind::WouldBlock => format!("{NO_ANSWER} in time"),
+            io::ErrorKind::UnexpectedEof => format!("{NO_ANSWER} before it ended"),
+            _ => format!("{NO_ANSWER}: {error}"),
         })
     })
 }

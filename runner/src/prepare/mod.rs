@@ -5,6 +5,7 @@
 //! helper's end of the lease socket.
 
 mod allocation;
+mod counters;
 pub mod gpus;
 mod helper;
 pub mod survey;
@@ -39,9 +40,10 @@ pub fn main() -> Result<()> {
     let policy = handoff.policy.as_deref().map(Policy::parse).transpose()?.unwrap_or_default();
 
     let gpus = survey::run(&policy, &request, &answers, &mut handoff);
+    let may_clash_with_dcgm = !handoff.metrics_gpus.is_empty() && gpus.iter().any(|gpu| gpu.capability < HOPPER);
     let wanted = Resources {
         persistence: gpus.iter().any(|gpu| !gpu.persistent) && survey::grants_persistence(&policy),
-        dcgm: !handoff.metrics_gpus.is_empty() && gpus.iter().any(|gpu| gpu.capability < HOPPER),
+        dcgm: may_clash_with_dcgm && !counters::are_closed(),
         perf: request.sample.needs(),
         job_perf: request.sample.needs(),
     };
@@ -86,11 +88,10 @@ pub fn without_dcgm_pause(node: &str, reason: &str) -> Diagnosis {
     Diagnosis::new(format!("GPU metrics may fail on {node}: {reason}."), "Ask your operators about dcgm_pause.")
 }
 
-/// The runner explains the perf level, once it has seen what that allows.
+/// The runner explains the perf level and DCGM, once it has seen what nsys can do.
 fn explain(reply: &Reply, handoff: &mut Handoff) {
     let node = &handoff.node;
     let persistence = reply.no_persistence.iter().map(|reason| without_persistence(node, reason));
-    let dcgm = reply.no_dcgm.iter().map(|reason| without_dcgm_pause(node, reason));
-    handoff.unmet.extend(persistence.chain(dcgm).map(String::from));
+    handoff.unmet.extend(persistence.map(String::from));
     handoff.notes.extend(reply.notes.iter().map(|note| format!("on {node}, {note}. Tell your operators.")));
 }

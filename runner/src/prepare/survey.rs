@@ -4,7 +4,6 @@ use super::gpus::{self, Driver, Gpu};
 use super::{allocation, visible};
 use crate::answers::Answers;
 use crate::diagnosis::Diagnosis;
-use crate::nsys::metrics::admin_only;
 use slurm_nsys_policy::file::Policy;
 use slurm_nsys_policy::gpu::{self, MAX_GPUS, TURING};
 use slurm_nsys_policy::handoff::Handoff;
@@ -39,8 +38,12 @@ pub fn run(policy: &Policy, request: &Request, answers: &Answers, handoff: &mut 
     let failure = probed.as_ref().err().map(|error| Diagnosis::new(format!("{error}."), "Tell your operators."));
     let Driver { gpus: all, cuda } = probed.unwrap_or_default();
     (handoff.capability, handoff.driver_cuda) = (all.iter().map(|gpu| gpu.capability).min(), cuda);
-    let ambiguity = devices.as_ref().and_then(|devices| visible::ambiguity(&all, devices, &handoff.node));
-    handoff.notes.extend(ambiguity.map(String::from));
+    if let Some(devices) = &devices {
+        let order = variable("CUDA_DEVICE_ORDER");
+        let doubt = visible::ambiguity(&all, devices, &handoff.node)
+            .or_else(|| visible::unknown_order(&all, devices, order.as_deref(), &handoff.node));
+        handoff.notes.extend(doubt.map(String::from));
+    }
     let mut own = visible::select(&all, devices.as_deref());
 
     if request.gpu_metrics.is_some() {
@@ -49,8 +52,7 @@ pub fn run(policy: &Policy, request: &Request, answers: &Answers, handoff: &mut 
         let of_others = of_step.iter().flatten().filter(|gpu| !own.contains(gpu));
         let stands_in = handoff.unprofiled_here > 0 && handoff.rank == handoff.node_lead;
         own.extend(of_others.filter(|_| stands_in).cloned().collect::<Vec<_>>());
-        let forbidden = (gpu::driver_forbids_metrics() && !nix::unistd::geteuid().is_root()).then(admin_only);
-        match forbidden.or(failure).or_else(|| own.is_empty().then(|| has_none(devices.as_deref()))) {
+        match failure.or_else(|| own.is_empty().then(|| has_none(devices.as_deref()))) {
             Some(obstacle) => handoff.unmet.push(format!("no GPU metrics on {}: {obstacle}", handoff.node)),
             None => choose_for_metrics(&own, of_step.as_deref(), handoff),
         }
@@ -82,8 +84,11 @@ pub fn not_the_steps_alone(gpu: &Gpu, of_step: Option<&[Gpu]>) -> Option<Diagnos
     if of_step.is_some_and(|of_step| !of_step.contains(gpu)) {
         return Some(Diagnosis::new("Slurm did not give this step that GPU.", "Leave CUDA_VISIBLE_DEVICES to Slurm."));
     }
-    allocation::is_shared(gpu)
-        .then(|| Diagnosis::new("that GPU is shared with other jobs.", "Ask Slurm for whole GPUs with --gpus."))
+    let sign = allocation::sign_of_sharing(gpu)?;
+    Some(Diagnosis::new(
+        format!("that GPU may be shared with other jobs: {sign}."),
+        "Ask Slurm for whole GPUs with --gpus.",
+    ))
 }
 
 fn choose_for_metrics(own: &[Gpu], of_step: Option<&[Gpu]>, handoff: &mut Handoff) {

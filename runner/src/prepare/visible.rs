@@ -51,6 +51,21 @@ pub fn ambiguity(all: &[Gpu], variable: &str, node: &str) -> Option<Diagnosis> {
     })
 }
 
+/// Slurm, NVML and [`select`] count GPUs in the order of the PCI bus. CUDA by default puts the fastest
+/// first, which gives the same order only if all are of one model. `order` is `CUDA_DEVICE_ORDER`.
+pub fn unknown_order(all: &[Gpu], variable: &str, order: Option<&str>, node: &str) -> Option<Diagnosis> {
+    let is_mixed = all.iter().any(|gpu| gpu.model != all[0].model);
+    let has_index = variable.split(',').any(|name| name.trim().parse().is_ok_and(|index: usize| index < all.len()));
+    let names_all = select(all, Some(variable)).len() == all.len();
+    (is_mixed && has_index && !names_all && order != Some("PCI_BUS_ID")).then(|| {
+        let cause = format!(
+            "GPUs of different models are mixed on {node}, and CUDA counts the fastest first. So \
+             CUDA_VISIBLE_DEVICES may name other GPUs for CUDA than for Slurm and for GPU metrics."
+        );
+        Diagnosis::new(cause, "Set CUDA_DEVICE_ORDER=PCI_BUS_ID.")
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -60,6 +75,7 @@ mod tests {
     fn indices_uuids_prefixes_and_instances_name_physical_gpus() {
         let gpu = |pci: &str, uuid: &str, instances: &[&str]| Gpu {
             uuid: uuid.into(),
+            model: String::new(),
             pci: pci.into(),
             capability: ComputeCapability(8, 0),
             persistent: true,

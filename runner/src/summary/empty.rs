@@ -12,7 +12,8 @@ pub fn cause(manifest: Option<&Manifest>, warnings: &[String]) -> String {
         return cause.into();
     }
     let Some(manifest) = manifest else {
-        let unknown = "the program made no call of the kinds that were traced, while nsys collected. Check --trace.";
+        let unknown =
+            "the program may have made no call of the kinds that were traced, while nsys collected. Check --trace.";
         return Some(NO_CUDA).filter(warned).unwrap_or(unknown).into();
     };
     let is_window = |flag: &String| WINDOWS.iter().any(|start| flag.starts_with(start));
@@ -21,13 +22,15 @@ pub fn cause(manifest: Option<&Manifest>, warnings: &[String]) -> String {
     let dropped = manifest.warnings.iter().find(|warning| warning.starts_with("not tracing"));
     match (manifest.exit, dropped) {
         (Some(exit), _) if exit != Exit::Code(0) => {
-            format!("the program {exit} before it did anything that is traced. See the job's output.")
+            format!("the program {exit}, perhaps before it did anything that is traced. See the job's output.")
         }
         (_, Some(dropped)) => dropped.clone(),
-        _ if has_window => "nothing that is traced happened inside the window. Widen --nsys-capture.".into(),
+        _ if has_window => {
+            "nothing was recorded inside the window, which may have missed the work. Widen --nsys-capture.".into()
+        }
         _ if traced.iter().any(|api| api == "cuda") => NO_CUDA.into(),
         _ => format!(
-            "only {} was traced, and the program made no such call. Name more with --nsys=API,...",
+            "only {} was traced, and no such call was recorded. Name more with --nsys=API,...",
             traced.join(",")
         ),
     }

@@ -4,15 +4,16 @@ use super::digest::Kind;
 use super::model::Rank;
 use std::collections::BTreeSet;
 
-pub const OLD_NSYS: &str =
-    "nsys is older than the CUDA driver, so kernels may be missing. Choose a later one with --nsys-use.";
-pub const TWO_PROFILERS: &str = "another profiler inside the program, such as that of CUDA.jl or PyTorch, kept nsys from \
-    tracing CUDA. Switch it off; in Julia, write CUDA.@profile external=true.";
+pub const OLD_NSYS: &str = "nsys is older than the CUDA driver that the program loaded, so kernels may be missing. \
+    Choose a later one with --nsys-use. In Julia, JULIA_CUDA_USE_COMPAT=false may be enough.";
+pub const TWO_PROFILERS: &str = "another profiler inside the program kept nsys from tracing CUDA. It may be that of CUDA.jl \
+    or PyTorch. Switch it off; in Julia, write CUDA.@profile external=true.";
 const QUOTED: &str = "nsys says: ";
 const NO_SAMPLES: &str =
     "nsys could not sample the CPU. 'srun slurm-nsys doctor' tells which --nsys-sample would work.";
-pub const NO_CUDA: &str = "CUDA was traced, but none was recorded. Either the program used no GPU, or it did so in a \
-    process that it forked (in Python, use the 'spawn' start method), or it was killed before CUDA's buffers were saved.";
+pub const NO_CUDA: &str = "CUDA was traced, but none was recorded. The program may have used no GPU, or only in a \
+    process that it forked (in Python, use the 'spawn' start method). It may also have been killed before CUDA's \
+    buffers were saved, or nsys's tracing may have failed.";
 
 /// Part of a text of nsys, and ours for it.
 const PLAIN: [(&str, &str); 17] = [
@@ -26,7 +27,7 @@ const PLAIN: [(&str, &str); 17] = [
     ),
     ("Unable to configure the collection of CPU IP", NO_SAMPLES),
     ("Unable to configure the system to collect backtraces", "CPU samples have no call stacks on this node."),
-    ("Scheduling information is absent", "thread states in the timeline are guesses, as the CPU was not sampled."),
+    ("Scheduling information is absent", "thread states in the timeline are guesses, as nsys had no scheduling data."),
     (
         "throttled the collection of sampling",
         "Linux dropped CPU samples, as they came too fast. Lower the rate with --nsys-args.",
@@ -41,22 +42,25 @@ const PLAIN: [(&str, &str); 17] = [
     ),
     (
         "Not all NVTX events might have been",
-        "the last NVTX ranges may be missing, as a process did not end normally while nsys collected.",
+        "the last NVTX ranges may be missing. A process may have been killed, or have outlived the capture.",
     ),
     (
         "Not all OS runtime libraries events might",
-        "the last OS calls may be missing, as a process did not end normally while nsys collected.",
+        "the last OS calls may be missing. A process may have been killed, or have outlived the capture.",
     ),
     (
         "ERR_NVGPUCTRPERM",
-        "the driver keeps GPU metrics for root. Ask your operators about NVreg_RestrictProfilingToAdminUsers.",
+        "the driver denied nsys the GPU's counters. Ask your operators about NVreg_RestrictProfilingToAdminUsers.",
     ),
     (
         "Already under profiling",
-        "another program, often DCGM, held the GPU's counters. 'srun slurm-nsys doctor' names it.",
+        "another program held the GPU's counters. If it is DCGM, 'srun slurm-nsys doctor' names it.",
     ),
-    ("No OS runtime libraries events collected", "OS calls were traced, but none took long enough to be recorded."),
-    ("No NVTX events collected", "the program marks no NVTX ranges."),
+    (
+        "No OS runtime libraries events collected",
+        "OS calls were traced, but none was recorded. nsys leaves out short ones.",
+    ),
+    ("No NVTX events collected", "no NVTX range was recorded."),
 ];
 
 /// `None` for a warning that the report itself belies: nsys gives some for each process that it saw.

@@ -5,55 +5,82 @@ use super::profiler::Profiler;
 use super::record::Record;
 use crate::control::claim;
 use crate::nsys::help::Help;
-use crate::nsys::metrics::{devices_flag, last_words, none_in_this_nsys, number_of, obstacle};
+use crate::nsys::metrics::{Refusal, devices_flag, none_in_this_nsys, number_of, obstacle, refusal_of, split_flags};
 use crate::nsys::plan::Plan;
 use crate::prepare::gpus::devices_in_reach;
-use slurm_nsys_policy::request::GpuMetrics;
+use crate::prepare::without_dcgm_pause;
+use slurm_nsys_policy::request::{GpuMetrics, flag_of};
+
+const FREQUENCY: &str = "--gpu-metrics-frequency";
 
 pub fn add(wanted: GpuMetrics, job: &Job, help: &Help, profiler: &mut Profiler, plan: &mut Plan) {
-    let (gpus, node) = (&job.handoff.metrics_gpus, &job.node);
-    if gpus.is_empty() {
+    // nsys refuses the user's own metrics flags, such as --gpu-metrics-set, unless it is given a GPU.
+    let (own_flags, other_flags) = split_flags(&plan.flags);
+    plan.flags = other_flags;
+    if job.handoff.metrics_gpus.is_empty() {
         return;
     }
     let Some(flag) = devices_flag(help) else {
-        return plan.unmet.push(format!("no GPU metrics on {node}: {}", none_in_this_nsys()));
+        return plan.unmet.push(format!("no GPU metrics on {}: {}", job.node, none_in_this_nsys()));
     };
-    let view = (devices_in_reach(), std::env::var_os("CUDA_VISIBLE_DEVICES"), is_paused(&job.handoff.reply.leases));
-    let listing = profiler.ask_once(&["profile", &format!("{flag}=help")], view, job).unwrap_or_default();
-    let offered: Vec<(&String, u32)> = gpus.iter().filter_map(|pci| Some((pci, number_of(&listing, pci)?))).collect();
-    // A line about DCGM has given the likely reason already.
-    if offered.len() < gpus.len() && job.handoff.reply.no_dcgm.is_none() {
-        let words = last_words(&listing, gpus.len());
-        let which = if offered.is_empty() { "" } else { " of some GPUs" };
-        plan.unmet.push(format!(
-            "no GPU metrics{which} on {node}: {}",
-            obstacle(&words, is_paused(&job.handoff.reply.leases))
-        ));
-    }
     let (step, mut numbers) = (format!("{}.{}", job.id(), job.handoff.step), Vec::new());
     // A GPU takes one collector, and the first rank to ask becomes it.
-    for (pci, number) in offered {
-        if let Some(claim) = claim(node, &step, pci) {
+    for (pci, number) in offered_gpus(flag, job, profiler, &mut plan.unmet) {
+        if let Some(claim) = claim(&job.node, &step, pci) {
             profiler.claims.push(claim);
-            plan.granted.gpu_metrics.push(pci.clone());
+            plan.granted.gpu_metrics.push(pci.into());
             numbers.push(number.to_string());
         }
     }
-    if !numbers.is_empty() {
-        plan.flags.push(format!("{flag}={}", numbers.join(",")));
-        plan.flags.extend(wanted.hertz.map(|hertz| format!("--gpu-metrics-frequency={hertz}")));
+    if numbers.is_empty() {
+        return;
     }
+    // As with all flags, the user's own wins, and nsys refuses to get one twice.
+    let has_own = |start: &str| own_flags.iter().any(|word| flag_of(word).starts_with(start));
+    let devices = (!has_own("--gpu-metrics-device")).then(|| format!("{flag}={}", numbers.join(",")));
+    let frequency = wanted.hertz.filter(|_| !has_own(FREQUENCY)).map(|hertz| format!("{FREQUENCY}={hertz}"));
+    plan.flags.extend(own_flags.into_iter().chain(devices).chain(frequency));
 }
 
-/// nsys has failed to start with metrics. A trace without them is better than none.
-pub fn give_up(profiler: &mut Profiler, record: &mut Record) {
-    let Some(granted) = record.manifest.granted.as_mut().filter(|granted| !granted.gpu_metrics.is_empty()) else {
-        return;
+/// Asks nsys which of the task's GPUs it can sample. Gives their addresses and nsys's numbers for them.
+fn offered_gpus<'a>(flag: &str, job: &'a Job, profiler: &Profiler, unmet: &mut Vec<String>) -> Vec<(&'a str, u32)> {
+    let (node, reply) = (&job.node, &job.handoff.reply);
+    let view = (devices_in_reach(), std::env::var_os("CUDA_VISIBLE_DEVICES"), is_paused(&reply.leases));
+    let listing = match profiler.ask_once(&["profile", &format!("{flag}=help")], view, job) {
+        Ok(listing) => listing,
+        Err(failure) => {
+            unmet.push(format!("no GPU metrics on {node}: when asked for its list of GPUs, {failure}"));
+            return Vec::new();
+        }
     };
+    let (mut offered, mut refused) = (Vec::new(), Vec::new());
+    for pci in &job.handoff.metrics_gpus {
+        match number_of(&listing, pci) {
+            Some(number) => offered.push((pci.as_str(), number)),
+            None => refused.push(pci.as_str()),
+        }
+    }
+    let words = (!refused.is_empty()).then(|| refusal_of(&listing, &refused));
+    if let Some(words) = &words {
+        let which = if offered.is_empty() { "" } else { " of some GPUs" };
+        unmet.push(format!("no GPU metrics{which} on {node}: {}", obstacle(words, is_paused(&reply.leases))));
+    }
+    // DCGM does not matter to a user who may not read the counters at all.
+    if words.as_deref().map(Refusal::of) != Some(Refusal::Privilege) {
+        unmet.extend(reply.no_dcgm.iter().map(|reason| without_dcgm_pause(node, reason).into()));
+    }
+    offered
+}
+
+/// Takes all metrics flags away from an nsys that has failed to start: a trace without metrics is
+/// better than none. Gives the warning to print if nsys then starts, which shows that they were the cause.
+pub fn give_up(profiler: &mut Profiler, record: &mut Record) -> Option<String> {
+    let (metrics_flags, other_flags) = split_flags(&profiler.flags);
+    let granted = record.manifest.granted.as_mut().filter(|_| !metrics_flags.is_empty())?;
     granted.gpu_metrics.clear();
+    profiler.flags = other_flags;
     let why = obstacle(&profiler.last_lines(), is_paused(&granted.leases));
-    profiler.flags.retain(|flag| !flag.starts_with("--gpu-metrics-"));
-    record.warn_once(format!("no GPU metrics on {}: nsys would not start with them; {why}", record.manifest.node));
+    Some(format!("no GPU metrics on {}: nsys would not start with them; {why}", record.manifest.node))
 }
 
 fn is_paused(leases: &[String]) -> bool {

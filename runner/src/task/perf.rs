@@ -60,7 +60,9 @@ impl Broker {
     /// After a capture.
     pub fn trouble_at_end(scratch: &Path, node: &str) -> Option<String> {
         let why = match [preload::ATTACHED, preload::LOST].map(|mark| folder(scratch).join(mark).exists()) {
-            [_, true] => format!("the perf broker had ended, or had served its {MAX_REQUESTS} requests"),
+            [_, true] => format!(
+                "nsys got no answer from the perf broker, which may have ended or served its {MAX_REQUESTS} requests"
+            ),
             [false, _] => "the perf broker opened no event on the program".into(),
             _ => return None,
         };

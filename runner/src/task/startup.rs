@@ -13,10 +13,11 @@ use super::record::Record;
 use super::scratch::Scratch;
 use super::supervisor::forward::Unsaved;
 use super::sweeper::Trail;
+use crate::diagnosis::Diagnosis;
 use crate::manifest;
 use crate::nsys::help::Help;
 use crate::nsys::plan::{self, Node};
-use crate::nsys::{fit, install, julia, mpi, secrets};
+use crate::nsys::{fit, install, julia, libcuda, mpi, secrets};
 use crate::sys;
 use nix::fcntl::{OFlag, open};
 use nix::sys::signal::{SigSet, Signal};
@@ -29,6 +30,7 @@ use slurm_nsys_policy::request::{Api, Capture, ParanoidLevel, Request, Sample};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::time::Duration;
 use std::{env, io};
 
@@ -90,17 +92,24 @@ pub fn prepare(job: &Job, request: &Request, policy: &Policy, record: &mut Recor
          For one report for each rank, start the program with srun."
             .to_owned()
     });
-    let driver = job.handoff.driver_cuda.filter(|_| plan.granted.trace.iter().any(|api| api == Api::CUDA.name()));
-    let age = driver.and_then(|driver| {
-        fit::older_than_driver(fit::newest_cuda(&profiler.path)?, &profiler.version, driver, &job.node)
-    });
-    let warnings = [secrets, daemon, age.map(String::from), julia::warning(job.program.words()).map(String::from)];
+    let project = julia::project_of(job.program.words());
+    let traces_cuda = plan.granted.trace.iter().any(|api| api == Api::CUDA.name());
+    let age = traces_cuda.then(|| older_than_cuda(job, &profiler, project.as_deref())).flatten();
+    let clash = project.as_deref().and_then(julia::cuda_of).and_then(|(file, release)| julia::clash(&file, &release));
+    let warnings = [secrets, daemon, age.map(String::from), clash.map(String::from)];
     unmet.into_iter().chain(warnings.into_iter().flatten()).for_each(|warning| record.warn_once(warning));
 
     profiler.flags = plan.flags;
     profiler.preload();
     record.manifest.granted = Some(plan.granted);
     Ok(profiler)
+}
+
+/// Compares nsys with the node's driver, and with any newer `libcuda` that the program brings along.
+fn older_than_cuda(job: &Job, profiler: &Profiler, julia_project: Option<&Path>) -> Option<Diagnosis> {
+    let (own, version) = (fit::newest_cuda(&profiler.path)?, &profiler.version);
+    let driver = job.handoff.driver_cuda.and_then(|driver| fit::older_than_driver(own, version, driver, &job.node));
+    driver.or_else(|| libcuda::newer_than_nsys(own, version, julia_project))
 }
 
 fn leave_trail(job: &Job, request: &Request, record: &Record, profiler: Option<&Profiler>) {
@@ -111,12 +120,13 @@ fn leave_trail(job: &Job, request: &Request, record: &Record, profiler: Option<&
 pub fn launch(job: &Job, request: &Request, profiler: &mut Profiler, record: &mut Record) -> Result<Running, String> {
     let strict = request.strict;
     let mut started = start_nsys(profiler, record);
+    let mut lost_metrics = None;
     for attempt in 2..=START_TRIES {
         if !matches!(started, Err(Ok(Wait::Exited(_)))) {
             break;
         }
         if attempt == START_TRIES && !strict {
-            metrics::give_up(profiler, record);
+            lost_metrics = metrics::give_up(profiler, record);
         }
         if profiler.renew(&env::vars_os().collect()).is_ok() {
             leave_trail(job, request, record, Some(profiler));
@@ -124,6 +134,10 @@ pub fn launch(job: &Job, request: &Request, profiler: &mut Profiler, record: &mu
         }
     }
     let (nsys, channel) = started.map_err(|wait| profiler.explain(wait, &job.node))?;
+    if let Some(warning) = lost_metrics {
+        record.warn_once(warning);
+        record.save();
+    }
     check_broker(strict, profiler, record)?;
     record.tell(false);
     let terminal = job.descriptors.iter().find(|fd| tcgetsid(fd) == Ok(getpid())).map(AsRawFd::as_raw_fd);

@@ -20,6 +20,14 @@ fn uuid(handle: usize) -> String {
     format!("{kind}-{gpu}{slot}c0ffee-1111-2222-3333-444444444444")
 }
 
+/// With `mixed`, the last GPU is an H100 and the others are A100s.
+fn model(handle: usize) -> String {
+    match read("model") {
+        model if model == "mixed" && handle == GPUS => "h100".into(),
+        model => model,
+    }
+}
+
 fn is_split(gpu: usize) -> bool {
     read("model") == "mig" && gpu >= 6
 }
@@ -86,16 +94,16 @@ export! {
         give(out, counted().into_iter().find(|gpu| uuid(gpu + 1) == name).ok_or(NOT_FOUND).and_then(open))
     }
     fn nvmlDeviceGetUUID(handle: usize, out: &mut [u8; 41], _length: u32) { copy(&uuid(handle), out) }
-    fn nvmlDeviceGetName(_handle: usize, out: &mut [u8; 32], _length: u32) {
-        copy(if read("model") == "h100" { "NVIDIA H100 80GB HBM3" } else { "NVIDIA A100-SXM4-80GB" }, out)
+    fn nvmlDeviceGetName(handle: usize, out: &mut [u8; 32], _length: u32) {
+        copy(if model(handle) == "h100" { "NVIDIA H100 80GB HBM3" } else { "NVIDIA A100-SXM4-80GB" }, out)
     }
     fn nvmlDeviceGetPciInfo_v3(handle: usize, out: &mut PciInfo) {
         let bus = BUSES[handle % 100 - 1];
         (out.domain_bus_device, out.ids) = ([0, bus, 0], [0x20b2_10de, 0]);
         copy(&format!("0000:{bus:02X}:00.0"), &mut out.legacy) | copy(&format!("00000000:{bus:02X}:00.0"), &mut out.bus_id)
     }
-    fn nvmlDeviceGetCudaComputeCapability(_handle: usize, major: &mut i32, minor: &mut i32) {
-        let generation = [("v100", 7), ("h100", 9)].into_iter().find(|(model, _)| read("model") == *model);
+    fn nvmlDeviceGetCudaComputeCapability(handle: usize, major: &mut i32, minor: &mut i32) {
+        let generation = [("v100", 7), ("h100", 9)].into_iter().find(|(name, _)| model(handle) == *name);
         give(major, Ok(generation.map_or(8, |(_, major)| major))) | give(minor, Ok(0))
     }
     fn nvmlSystemGetCudaDriverVersion_v2(out: &mut i32) { give(out, Ok(12080)) }

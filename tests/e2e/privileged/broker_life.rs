@@ -42,7 +42,11 @@ fn a_killed_or_stopped_broker_costs_only_samples() {
         node.user.await_line(&name);
         node.site.sh(&format!("kill -{signal} {}", brokers(&node)[0])).exits(0);
         let run = node.finish(&name, step).exits(7);
-        assert_eq!(run.stderr.contains("CPU samples are missing on n1: the perf broker had ended"), is_lost, "{run}");
+        assert_eq!(
+            run.stderr.contains("CPU samples are missing on n1: nsys got no answer from the perf broker"),
+            is_lost,
+            "{run}"
+        );
         assert_eq!(node.user.ranks().pop().unwrap().samples_of("dd") == 0, is_lost);
         wait_until("the broker has gone", || brokers(&node).is_empty());
     }

@@ -9,6 +9,7 @@ const TIMER: &str = "/nodes/n1/gpu/units/slurm-nsys-reap.timer";
 const WRAPPED: &str = "PATH=$PWD/bin:$PATH CUDA_VISIBLE_DEVICES=0";
 const OFFERED: &str = "0: Ampere GA100 | A100 PCI[0000:53:00.0]";
 const REFUSED: &str = "Some GPUs are not supported:\\n\\tA100 PCI[0000:53:00.0] - Already under profiling";
+const DENIED: &str = "Some GPUs are not supported:\\n\\tA100 PCI[0000:53:00.0] - Insufficient privilege";
 
 fn with_timer(policy: &str) -> GpuNode {
     let mut node = GpuNode::new(policy);
@@ -98,7 +99,7 @@ fn a100s_that_are_not_supported_get_the_exporter_first_though_dcgm_is_stopped() 
     let report = with_listing(&node, REFUSED, "");
     node.user.write("done", "");
     impostor.finish();
-    assert_eq!(report.has("warning", "gpu.metrics", "another profiler holds").state("dcgm.exporter"), "");
+    assert_eq!(report.has("warning", "gpu.metrics", "Another profiler probably holds").state("dcgm.exporter"), "");
 }
 
 #[test]
@@ -130,7 +131,7 @@ fn nsys_2020_3_on_a_v100_node_comes_first_with_a_fix_that_needs_no_root() {
         .has("note", "gpu.metrics", "older than Turing");
     let too_new = with("[ $1 = --version ] && echo version 2025.4.1 && exit");
     let run = node.user.sh(&format!("{WRAPPED} srun -w n1 --nsys=nvtx --nsys-sample=none --nsys-gpu-metrics true"));
-    too_new.begins("problem", "nsys.version", "has dropped GPUs").echoed_by("nsys.version", run);
+    too_new.begins("problem", "nsys.version", "to have dropped GPUs").echoed_by("nsys.version", run);
 }
 
 #[test]
@@ -166,9 +167,34 @@ fn what_a_job_would_be_refused_is_told_in_the_runners_words() {
     );
     node.set("driver/nvidia/params", "RmProfilingAdminOnly: 1\n");
     node.set("changed/mode-0", "");
-    (with_listing(&node, REFUSED, "").begins("warning", "gpu.counters", "RmProfilingAdminOnly"))
+    (with_listing(&node, DENIED, "").begins("warning", "gpu.counters", "RmProfilingAdminOnly"))
         .has("ok", "gpu.persistence", "on [")
         .echoed_by("gpu.counters", run());
+}
+
+#[test]
+fn nsys_has_the_last_word_on_the_counters_whatever_the_driver_and_dcgm_suggest() {
+    let node = with_timer("version = 1\n[[rule]]\ndcgm_pause = 'always'");
+    node.set("driver/nvidia/params", "RmProfilingAdminOnly: 1\n");
+    with_listing(&node, OFFERED, "").has("ok", "gpu.counters", "nsys can read them").has("ok", "gpu.metrics", "1 GPU");
+    as_operator(&node).has("warning", "gpu.counters", "GPU metrics may fail on n1");
+    let _engine = Daemon::start(&node, "nv-hostengine", &[]);
+    with_listing(&node, "Something new", "").has("warning", "gpu.metrics", "nsys says \"Something new\"");
+}
+
+#[test]
+fn an_unsure_order_of_gpus_and_the_libcuda_of_cuda_jl_are_told_in_the_runners_words() {
+    let node = with_timer("version = 1");
+    node.set("model", "mixed");
+    wrap_nsys(&node.user, "case $* in *--output=*) exit 1;; esac");
+    node.user.write("bin/libcupti.so.12.8", "");
+    node.user.write("Manifest.toml", "[[deps.CUDA_Driver_jll]]\nversion = '0.13.1+0'\n");
+    let run = || node.user.sh(&format!("JULIA_PROJECT=. {WRAPPED} srun -w n1 --nsys=cuda true"));
+    (doctor(&node.user, &format!("JULIA_PROJECT=. {WRAPPED} {IN_JOB}")))
+        .has("warning", "gpu.visible", "CUDA_DEVICE_ORDER=PCI_BUS_ID")
+        .has("warning", "nsys.driver", "its own libcuda, which has 12.9")
+        .echoed_by("gpu.visible", run())
+        .echoed_by("nsys.driver", run());
 }
 
 #[test]

@@ -146,11 +146,19 @@ fn a_dcgm_with_nothing_to_pause_or_no_dcgm_at_all_is_no_error() {
 }
 
 #[test]
-fn a_driver_that_forbids_metrics_gets_the_operators_fix_and_no_pause() {
-    let node = GpuNode::new(GRANT_ALL);
-    node.set("driver/nvidia/params", "RmProfilingAdminOnly: 1\n");
-    node.user.sh(&format!("{METRICS} -n2 true")).exits(0).says("NVreg_RestrictProfilingToAdminUsers=0");
-    assert_eq!((node.calls("dcgmi"), node.calls("exporter"), node.user.reported()), (0, 0, vec![0, 1]));
+fn every_rank_hears_what_a_failed_dcgmi_said_however_long_that_is() {
+    let mut node = GpuNode::new(GRANT_ALL);
+    node.set("faults/dcgmi-pause", "239");
+    let said = "status 239 (\"Error: unable to pause profiling metrics: No permission.\")";
+    node.user.sh(&format!("{METRICS} -n2 sleep 1")).exits(0).says(said);
+    assert!(node.audit().iter().any(|line| line.contains("No permission")));
+
+    // The failure is kept in a file's name, in which each of these characters takes two or three bytes.
+    let script = "echo noisy >>/run/gpu-double/calls; printf 'a\\0\\033[2J\\n'; printf '/,é%.0s' $(seq 999); exit 1";
+    node.site.write("/usr/bin/dcgmi", format!("#!/bin/sh\n{script}\n"));
+    node.user.sh(&format!("{METRICS} -n3 sleep 2")).exits(0).says("status 1 (\"a\\u{0}\\u{1b}[2J /,é/,é");
+    assert_eq!(node.calls("noisy"), 1);
+    node.assert_unchanged();
 }
 
 #[test]
@@ -169,7 +177,7 @@ fn an_engine_that_dcgmi_cannot_reach_is_named_and_left_alive() {
     .map(|run| run.stdout);
     let run = node.user.sh(&format!("{METRICS} true"));
     node.site.sh(&format!("for pid in {}; do kill $pid || exit; done", pids.join(" "))).exits(0);
-    let named = format!("dcgm-exporter (pid {}) holds the counters", pids[0]);
+    let named = format!("dcgm-exporter (pid {}) has a DCGM engine of its own", pids[0]);
     run.exits(0).says(&named).never_says("hostengine").never_says("impostor");
     assert!(node.audit().iter().any(|line| line.contains(&named)));
 }

@@ -63,8 +63,8 @@ impl GpuNode {
         let mut site = Site::alone();
         site.write(POLICY, policy);
         site.write(PARANOID, "3\n");
-        site.sh(&format!("cd {DOUBLES} && rm -f changed/* seen/* allowed processes no-persistence-mode {LEASES}/*"))
-            .exits(0);
+        let leftovers = "changed/* seen/* allowed processes no-persistence-mode driver/nvidia/capabilities/*";
+        site.sh(&format!("cd {DOUBLES} && rm -f {leftovers} {LEASES}/*")).exits(0);
         let node = GpuNode { user: User::at(&site), site, old_audit: whole_audit().len() };
         UNITS.iter().for_each(|(unit, state)| node.set(&format!("units/{unit}"), state));
         [("model", "a100"), ("calls", ""), ("driver/nvidia/params", "RmProfilingAdminOnly: 0\n")]
