@@ -76,18 +76,20 @@ fn the_program_does_not_outlive_a_killed_runner() {
     user.sh("TMPDIR=$PWD srun -N1 -n2 --nsys-ranks=0 ./job").exits(137).prints("gone\n");
 }
 
-/// Writes `./logged`, which is the real nsys but for `stop`. For that it notes in `order` whether the program
-/// is still alive after a pause, and then does `stop`.
-fn log_around_stop(user: &User, stop: &str) {
-    let note = "grep -qs '^State:.[^Z]' /proc/$(cat pid)/status && echo alive >>order || echo dead >>order";
-    let on_stop = format!("cd {}; sleep 1; {note}; {stop}", user.folder.display());
-    user.write("logged", format!("#!/bin/sh\n[ $1 = stop ] || exec nsys \"$@\"\n{on_stop}\n"));
+/// Writes `./logged`, which is the real nsys but for `stop`. For that it runs this script, in which
+/// `is_alive` tells whether the program still runs.
+fn on_stop(user: &User, script: &str) {
+    let is_alive = "is_alive() { grep -qs '^State:.[^Z]' /proc/$(cat pid)/status; }";
+    let folder = user.folder.display();
+    user.write("logged", format!("#!/bin/sh\n[ $1 = stop ] || exec nsys \"$@\"\ncd {folder}\n{is_alive}\n{script}\n"));
 }
 
-const REAL_STOP: &str = "exec nsys \"$@\"";
+/// Notes in `order` whether the program is alive a second after the stop was called for, and then stops.
+const LOGGED_STOP: &str = "sleep 1; is_alive && echo alive >>order || echo dead >>order; exec nsys \"$@\"";
+const AWAIT_DEATH: &str = "while is_alive; do sleep 0.1; done";
 
-/// Profiles a script that marks two ranges and ends in `last`, which must run `./ready`. Then runs `signal`,
-/// in which `$job` is the job's id.
+/// Profiles a script that marks two ranges and ends in `last`, which must write the job's id to `id`, as `./ready`
+/// does. Then runs `signal`, in which `$job` is the job's id.
 fn signalled(user: &User, options: &str, last: &str, signal: &str) -> Output {
     user.build_ranges();
     user.write("ready", "#!/bin/sh\necho $SLURM_JOB_ID >id\n");
@@ -102,7 +104,8 @@ fn signalled(user: &User, options: &str, last: &str, signal: &str) -> Output {
 }
 
 fn python(setup: &str) -> String {
-    format!("exec python3 -c 'import os, signal, time; {setup}; os.system(\"./ready\"); time.sleep(1000)'")
+    let ready = "print(os.environ[\"SLURM_JOB_ID\"], file=open(\"id\", \"w\"), flush=True)";
+    format!("exec python3 -c 'import os, signal, time; {setup}; {ready}; time.sleep(1000)'")
 }
 
 #[test]
@@ -116,7 +119,7 @@ fn a_signal_that_would_kill_the_program_waits_until_nsys_has_stopped() {
     ];
     for (last, signal, number, name) in cases {
         let user = User::new();
-        log_around_stop(&user, REAL_STOP);
+        on_stop(&user, LOGGED_STOP);
         let run = signalled(&user, "", &last, signal).exits(128 + number).prints("2 steps done\n");
         assert_eq!(fs::read_to_string(user.folder.join("order")).ok().as_deref(), Some("alive\n"), "{run}");
         run.says(&format!("collection ended on {name}"));
@@ -129,7 +132,7 @@ fn a_signal_that_would_kill_the_program_waits_until_nsys_has_stopped() {
 fn no_loss_is_told_if_nsys_has_the_events_and_only_its_conversion_is_slow() {
     let user = User::new();
     // This `stop` ends only after the program, so the signal cannot have waited for its end.
-    log_around_stop(&user, "nsys \"$@\"; while grep -qs '^State:.[^Z]' /proc/$(cat pid)/status; do sleep 0.1; done");
+    on_stop(&user, &format!("nsys \"$@\"; {AWAIT_DEATH}"));
     let run = signalled(&user, "", &python("pass"), "scancel -s TERM $job").exits(143);
     run.says("collection ended on SIGTERM").never_says("may be missing");
 }
@@ -137,7 +140,7 @@ fn no_loss_is_told_if_nsys_has_the_events_and_only_its_conversion_is_slow() {
 #[test]
 fn a_hung_nsys_holds_a_signal_back_only_for_a_while_and_the_loss_is_told() {
     let user = User::new();
-    log_around_stop(&user, "exec sleep 1000");
+    on_stop(&user, &LOGGED_STOP.replace("nsys \"$@\"", "sleep 1000"));
     let run = signalled(&user, "", &python("pass"), "scancel -s USR1 $job").exits(138);
     run.says("may be missing: SIGUSR1 was held back for 5 s");
     assert_eq!((user.read("order").as_str(), user.only_rank().ranges_named("compute")), ("alive\n", 2));
@@ -153,12 +156,8 @@ fn a_signal_that_the_program_handles_is_not_held_back_and_a_possible_loss_is_tol
     for (last, name, status) in cases {
         let user = User::new();
         // A held signal would be overdue before this `stop` did anything.
-        log_around_stop(
-            &user,
-            "while grep -qs '^State:.[^Z]' /proc/$(cat pid)/status; do sleep 0.1; done; exec nsys \"$@\"",
-        );
-        // Python ignores SIGINT while it runs `./ready`.
-        let run = signalled(&user, "", &last, &format!("sleep 1; scancel -s {name} $job")).exits(status);
+        on_stop(&user, &format!("{AWAIT_DEATH}; exec nsys \"$@\""));
+        let run = signalled(&user, "", &last, &format!("scancel -s {name} $job")).exits(status);
         run.says(&format!("may be missing: the program handles SIG{name}")).never_says("held back");
         assert_eq!(user.only_rank().ranges_named("compute"), 2);
     }
@@ -169,13 +168,19 @@ fn a_signal_is_held_back_only_while_a_window_is_open() {
     let term = "scancel -s TERM $job";
     for capture in ["manual", "time:1h-", "nvtx:absent"] {
         let user = User::new();
-        log_around_stop(&user, REAL_STOP);
+        on_stop(&user, LOGGED_STOP);
         signalled(&user, &format!("--nsys-capture={capture}"), &python("pass"), term).exits(143).says("never opened");
         let order = fs::read_to_string(user.folder.join("order")).unwrap_or_default();
         assert!(!order.contains("alive"), "{capture}");
     }
-    let user = User::new();
-    log_around_stop(&user, REAL_STOP);
-    signalled(&user, "--nsys-capture=manual", &python("pass"), &format!("slurm-nsys start $job; {term}")).exits(143);
-    assert_eq!((user.read("order").as_str(), user.reported()), ("alive\n", vec![0]));
+    let in_a_range = "#include <nvtx3/nvToolsExt.h>\n#include <stdlib.h>\n\
+        int main(void) { nvtxRangePushA(\"long\"); return system(\"./ready; sleep 1000\"); }";
+    for (capture, before) in [("manual", "slurm-nsys start $job"), ("time:1s-", "sleep 5"), ("nvtx:long", "sleep 2")] {
+        let user = User::new();
+        on_stop(&user, LOGGED_STOP);
+        user.write("long.c", in_a_range);
+        user.build("long");
+        signalled(&user, &format!("--nsys-capture={capture}"), "exec ./long", &format!("{before}; {term}")).exits(143);
+        assert_eq!((user.read("order").as_str(), user.reported()), ("alive\n", vec![0]), "{capture}");
+    }
 }

@@ -34,7 +34,8 @@ pub fn number_of(listing: &str, pci: &str) -> Option<u32> {
 /// What the listing says about the GPUs that it does not offer. Their names and addresses are left
 /// out, so that ranks with different GPUs have the same text and print it once.
 pub fn refusal_of(listing: &str, refused: &[&str]) -> String {
-    let lines: Vec<&str> = listing.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    let lines: Vec<&str> =
+        listing.lines().map(str::trim).filter(|line| !line.is_empty() && !line.ends_with("values are:")).collect();
     let Some(heading) = lines.iter().position(|line| is_refusal_heading(line)) else {
         return lines[lines.len().saturating_sub(3)..].join(" ");
     };
@@ -165,7 +166,7 @@ mod tests {
         let busy = "Some GPUs are not supported: Already under profiling";
         assert_eq!(refusal_of(LISTING, &["0000:08:00.0", "0000:09:00.0"]), busy);
         assert_eq!(refusal_of(LISTING, &["0000:07:00.0"]), "Some GPUs are not supported");
-        assert_eq!(refusal_of("\nGPUs not found\n", &["0000:07:00.0"]), "GPUs not found");
+        assert_eq!(refusal_of("Possible values are:\n\nGPUs not found\n", &["0000:07:00.0"]), "GPUs not found");
     }
 
     #[test]

@@ -13,7 +13,7 @@ fn denied_user_is_denied_through_srun() {
     let run = run
         .says("does not let you pause DCGM. Ask your operators")
         .says("does not let you lower it. Ask your operators");
-    assert_eq!(run.says("persistence mode is off").our_lines().len(), 4);
+    assert_eq!(run.says("persistence mode is off").our_lines().len(), 5);
     assert_eq!((node.user.reported(), node.get("calls")), (vec![0, 1, 2], String::new()));
     assert!(node.audit().iter().all(|line| line.contains("event=refusal user=user1")) && node.audit().len() == 9);
     node.user.sh(&format!("srun -w n1 --nsys=nvtx --nsys-strict {EVERYTHING} echo ran")).exits(1).prints("");
