@@ -50,8 +50,7 @@ fn the_manifests_reason_is_given_once_for_all_ranks() {
 fn an_empty_trace_is_called_empty_with_its_cause_and_warnings_come_once() {
     let user = User::new();
     user.sh("srun -N2 --nsys=nvtx --nsys-output=idle true; srun --nsys=nvtx --nsys-output=failed false").exits(1);
-    let expected =
-        ["Empty trace, ranks 0-1: only nvtx was traced", "Warning, ranks 0-1: the program marks no NVTX ranges."];
+    let expected = ["Empty trace, ranks 0-1: only nvtx was traced", "Warning, ranks 0-1: no NVTX range was recorded."];
     shows(&summary(&user, "idle").exits(0), &expected);
     shows(&summary(&user, "failed").exits(0), &["Empty trace, rank 0: the program exited with status 1"]);
     let words = list(&json(&user, "idle", 0)["ranks"][1]["warnings"]).to_vec();
