@@ -56,12 +56,12 @@ fn a_program_in_apptainer_is_traced_and_the_users_mounts_stay() {
 }
 
 #[test]
-fn julias_signal_thread_gets_sigterm_at_once_and_a_possible_loss_is_told() {
+fn julia_dies_of_sigterm_only_after_nsys_has_stopped() {
     let user = User::new();
     user.write("wait.jl", "sleep(0.1); write(\"ready\", ENV[\"SLURM_JOB_ID\"] * \"\\n\"); sleep(1000)");
     let job = user.start("srun --nsys=nvtx --nsys-sample=none julia wait.jl");
     // With or without nsys, Julia can hang on a SIGTERM that comes while it is busy.
     user.sh(&format!("sleep 3; scancel -s TERM {}", user.await_line("ready"))).exits(0);
-    job.finish().exits(143).says("may be missing: the program handles SIGTERM");
+    job.finish().exits(143).says("collection ended on SIGTERM").never_says("may be missing");
     assert_eq!(user.reported(), [0]);
 }

@@ -175,7 +175,7 @@ fn a_window_that_closed_before_sigkill_is_saved_from_the_tasks_own_tmp() {
         user.sh("rm -rf out tmp app/ready?; mkdir out tmp").exits(0);
         let ranks = kill_after_a_window(&user, variables, output);
         assert_eq!(ranks.iter().map(|rank| rank.text("outcome")).collect::<Vec<_>>(), ["raw"; 2], "{variables}");
-        let convert = "/opt/nsys/*/QdstrmImporter -i out/rank0001.qdstrm && nsys export -t sqlite -o out/db out/*-rep";
+        let convert = "slurm-nsys convert out/rank0001.qdstrm && nsys export -t sqlite -o out/db out/*-rep";
         let count = "sqlite3 out/db \"select count(*) from NVTX_EVENTS where text = 'compute'\"";
         user.sh(&format!("{{ {convert}; }} >&2 && {count}")).prints("1\n");
         user.sh("find tmp -name 'slurm-nsys-*'").prints("");

@@ -1,19 +1,10 @@
 //! What is left when conversion fails, room runs out, or the step is killed.
 
-use crate::support::{Rank, User, wait_until};
+use crate::support::{IMPORTER, Rank, User, wait_until};
 
-const IMPORTER: &str = "$(ls /opt/nsys/*/QdstrmImporter)";
-
-/// Makes `./own/target-linux-x64/nsys`, a real nsys with no importer beside it.
-fn without_importer(user: &User) -> &'static str {
-    user.sh("mkdir own; cp -rs /opt/nsys/target-linux-x64 own; cp --remove-destination {/opt/nsys,own}/target-linux-x64/nsys").exits(0);
-    user.build_ranges();
-    "--nsys=nvtx --nsys-sample=none --nsys-use=own/target-linux-x64/nsys"
-}
-
-/// The same, with an importer that does `mischief` before it converts.
+/// The options that profile with a real nsys whose importer does `mischief` before it converts.
 fn with_importer(user: &User, mischief: &str) -> &'static str {
-    let options = without_importer(user);
+    let options = user.nsys_without_importer();
     user.sh(&format!("mkdir own/host-linux-x64; ln -s host-linux-x64 own/$(basename $(dirname {IMPORTER}))")).exits(0);
     let script = format!(
         "#!/bin/sh\ncase $* in *.qdstrm*) (cd {}; {mischief}) || exit;; esac\nexec {IMPORTER} \"$@\"\n",
@@ -26,10 +17,10 @@ fn with_importer(user: &User, mischief: &str) -> &'static str {
 /// Runs the command that the text gives, and asks the report that it makes.
 #[track_caller]
 fn ranges_after_converting(user: &User, text: &str) -> String {
-    let command = &text[text.find("QdstrmImporter -i").unwrap()..text.find(" converts").unwrap()];
-    let export = "nsys export -t sqlite -o out nsys-*/*.nsys-rep";
+    let command = &text[text.find("slurm-nsys convert").unwrap()..text.find(" where a whole").unwrap()];
+    let export = "nsys export -t sqlite -o out nsys-*/rank0000.nsys-rep";
     let count = "sqlite3 out \"select count(*) from NVTX_EVENTS where text = 'compute'\"";
-    user.sh(&format!("{{ $(dirname {IMPORTER})/{command} && {export}; }} >&2 && {count}")).exits(0).stdout
+    user.sh(&format!("{{ {command} && {export}; }} >&2 && {count}")).exits(0).stdout
 }
 
 fn await_sweeper(user: &User) -> Vec<Rank> {
@@ -42,7 +33,7 @@ fn await_sweeper(user: &User) -> Vec<Rank> {
 #[test]
 fn an_importer_that_nsys_cannot_find_is_run_by_us_or_else_named() {
     let user = User::new();
-    let options = without_importer(&user);
+    let options = user.nsys_without_importer();
     user.sh(&format!("PATH=$PATH:$(dirname {IMPORTER}) srun {options} ./ranges 2")).exits(0).never_says("convert");
     let rank = user.only_rank();
     assert_eq!((rank.ranges_named("compute"), rank.path.with_extension("qdstrm").exists()), (2, false));
@@ -96,7 +87,6 @@ fn a_stop_that_hangs_halfway_through_a_report_leaves_a_capture_that_converts() {
     let program = [order("start"), "./ranges 2".into(), order("stop"), order("start")].join("; ");
     let run = user.sh(&format!("srun {options} --nsys-capture=manual sh -c '{program}'"));
     let run = run.exits(0).prints("0\n2 steps done\n1\n1\n").says("may be incomplete: nsys hung");
-    user.sh("rm -f nsys-*/*.nsys-rep").exits(0);
     assert_eq!(ranges_after_converting(&user, &run.stderr), "2\n");
 }
 

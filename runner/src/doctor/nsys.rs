@@ -217,5 +217,7 @@ fn importer(install: &Install) -> Finding {
             "Install the whole of Nsight Systems, with its host folder.",
         ),
     };
-    Check::NsysImporter.is(State::Warning, format!("{why}, so captures stay .qdstrm files.")).fix(Who::Operator, fix)
+    Check::NsysImporter
+        .is(State::Warning, format!("{why}, so captures stay .qdstrm files until slurm-nsys convert is run elsewhere."))
+        .fix(Who::Operator, fix)
 }

@@ -148,7 +148,8 @@ pub fn save(request: &Request, profiler: &mut Profiler, record: &mut Record, end
         record.warn_once(line);
     } else {
         let log = record.publish(&profiler.scratch.log(), "log");
-        record.warn_now(trouble::failed(profiler, end, made_report, &raw, log));
+        let line = trouble::failed(profiler, end, made_report, record, log);
+        record.warn_now(line);
     }
 }
 

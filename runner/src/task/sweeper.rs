@@ -5,10 +5,10 @@ use super::pins::{DirectoryId, Pinned, Pins};
 use super::profiler::Profiler;
 use super::record::{Record, ScratchPlace};
 use super::reports::Reports;
-use super::results::{self, RAW, REPORT};
+use super::results::{self, REPORT};
 use super::scratch::{self, changed, files_in, has_ending, raw_captures};
 use super::strays;
-use super::trouble::conversion_command;
+use super::trouble::about_raw_captures;
 use crate::manifest::{Exit, Manifest, Outcome};
 use anyhow::{Result, ensure};
 use nix::sys::resource::{Resource, setrlimit};
@@ -32,7 +32,6 @@ pub struct Trail {
     scratch: Option<PathBuf>,
     strays: Vec<PathBuf>,
     renumber: bool,
-    importer: Option<PathBuf>,
     /// The sweeper may be of a later release than the runner, whose trail then lacks these.
     run: Option<Run>,
     /// A time before the first result, by the folder's clock.
@@ -66,7 +65,6 @@ impl Trail {
             scratch: profiler.map(|profiler| profiler.scratch.path().into()),
             strays: profiler.map_or(Vec::new(), |profiler| profiler.scratch.strays.clone()),
             renumber,
-            importer: profiler.and_then(Profiler::importer),
             run: Some(run_of(&record.manifest)),
             since: reports.last_change("json"),
             pinned_folder: pin(reports.folder()),
@@ -187,14 +185,9 @@ fn sweep(trail: &Trail, mut record: Option<Record>, pinned: &Pinned, listings: &
             record.manifest.warnings.push(line);
         }
         record.manifest.outcome = results::outcome(&record);
-        let mut line = "the task was killed by SIGKILL (scancel JOB.STEP, a double Ctrl-C, or the end of KillWait). \
-            To get a report, use scancel JOB, scancel --signal=TERM or slurm-nsys stop."
-            .to_owned();
-        if let Some(raw) = record.paths(RAW).first() {
-            let command = conversion_command(trail.importer.as_deref(), raw);
-            line += &format!(" If its window had closed by then, {command} converts a raw capture.");
-        }
-        record.manifest.warnings.push(line);
+        let line = "the task was killed by SIGKILL. The usual causes are scancel JOB.STEP, a double Ctrl-C, and the end \
+            of KillWait. To get a report, use scancel JOB, scancel --signal=TERM or slurm-nsys stop.";
+        record.manifest.warnings.push(line.to_owned() + &about_raw_captures(&record));
         record.save();
     }
     strays::remove(&trail.strays, scratch);
@@ -241,7 +234,6 @@ mod tests {
             scratch: Some(scratch.into()),
             strays: Vec::new(),
             renumber: true,
-            importer: None,
             run: Some(run_of(&Manifest::default())),
             since: reports.last_change("json"),
             pinned_folder: None,

@@ -2,16 +2,16 @@
 
 use super::profiler::Profiler;
 use super::record::Record;
-use super::results::End;
-use super::scratch::Scratch;
+use super::results::{End, RAW};
+use super::scratch::{Scratch, has_ending};
 use super::supervisor::forward::{EarlySignal, MAX_HOLD};
 use super::waiter::Reason;
 use crate::control::Limit;
-use crate::manifest::Exit;
+use crate::manifest::{Exit, TO_CONVERT};
+use crate::report_file;
 use nix::sys::signal::Signal;
 use slurm_nsys_policy::request::{Capture, MAX_RANGES, Request};
 use slurm_nsys_policy::text::quote;
-use std::path::Path;
 
 pub fn leases_ended(node: &str) -> String {
     format!(
@@ -114,17 +114,30 @@ pub fn never_opened(request: &Request, record: &Record, end: End) -> Option<Stri
     Some(format!("no report, as the window never opened: {why}."))
 }
 
-pub fn conversion_command(importer: Option<&Path>, raw: &str) -> String {
-    let importer = importer.and_then(Path::to_str).unwrap_or("QdstrmImporter");
-    shlex::try_join([importer, "-i", raw]).unwrap_or_default()
+/// Sentences on the rank's raw captures: which are of no use, and how to convert the others.
+pub fn about_raw_captures(record: &Record) -> String {
+    let Some(reports) = &record.reports else { return String::new() };
+    let names = record.manifest.files.iter().filter(|name| has_ending(name.as_ref(), RAW));
+    let checked: Vec<_> = names.map(|name| (name, report_file::check_raw(&reports.folder().join(name)))).collect();
+    let mut text = String::new();
+    if let Some((name, Err(reason))) = checked.iter().find(|(_, result)| result.is_err()) {
+        text += &format!(" The raw capture {name} cannot be converted: {reason}");
+    }
+    if checked.iter().any(|(_, result)| result.is_ok()) {
+        let folder = reports.shown.to_string_lossy();
+        let folder = shlex::try_quote(&folder).unwrap_or_default();
+        text += &format!("{TO_CONVERT} slurm-nsys convert {folder} where a whole install of this nsys is.");
+    }
+    text
 }
 
-pub fn failed(profiler: &Profiler, end: End, made_report: bool, raw: &[String], log: Option<String>) -> String {
+pub fn failed(profiler: &Profiler, end: End, made_report: bool, record: &Record, log: Option<String>) -> String {
+    let has_raw = !record.paths(RAW).is_empty();
     let what = match end.nsys {
         None => "hung after the program ended, and was killed".into(),
         Some(_) if end.stop_hung => "hung while it closed a window".into(),
         Some(Exit::Code(0)) if profiler.log().contains("Agent lost") => "lost its agent".into(),
-        Some(Exit::Code(0)) if !raw.is_empty() => "could not convert its capture".into(),
+        Some(Exit::Code(0)) if has_raw => "could not convert its capture".into(),
         Some(Exit::Code(0)) if end.ran_for.is_none() && end.reason.is_none() => "ended early".into(),
         Some(Exit::Code(0)) => "captured nothing".into(),
         Some(exit) => exit.to_string(),
@@ -142,12 +155,10 @@ pub fn failed(profiler: &Profiler, end: End, made_report: bool, raw: &[String], 
     if end.ran_for.is_none() {
         line += " The program runs on.";
     }
-    if let Some(raw) = raw.first() {
-        let command = conversion_command(profiler.importer().as_deref(), raw);
-        line += &format!(" If the raw capture is whole, {command} converts it.");
+    match log {
+        Some(log) if has_raw => line += &format!(" See {log}."),
+        Some(log) => line += &format!(" See {log}, or try another nsys with --nsys-use."),
+        None => {}
     }
-    if let Some(log) = log {
-        line += &format!(" See {log}, or try another nsys with --nsys-use.");
-    }
-    line
+    line + &about_raw_captures(record)
 }

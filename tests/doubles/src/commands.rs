@@ -45,7 +45,10 @@ fn systemctl(words: &[&str]) -> i32 {
     let (now, run) = text.split_once(' ').unwrap_or((&text, ""));
     // Killing the real systemctl does not stop systemd half way, so a stop can always finish a start.
     let set = |state: &str| {
-        drop(std::fs::write(path("draft"), state).and_then(|()| std::fs::rename(path("draft"), path(&file))))
+        let _ = std::fs::write(path("draft"), state);
+        // As with systemd, every user can ask for a unit's state, whatever the caller's umask.
+        let _ = std::fs::set_permissions(path("draft"), std::os::unix::fs::PermissionsExt::from_mode(0o644));
+        let _ = std::fs::rename(path("draft"), path(&file));
     };
     // The daemon holds every GPU while it runs, unless it is set up as on Ubuntu.
     let hold_gpus = |on: bool| {

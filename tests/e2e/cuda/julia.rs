@@ -41,3 +41,12 @@ fn the_readmes_command_loads_cupti_and_gives_the_ranges_and_diagnostics_of_typed
     assert!(diagnostics.iter().any(|text| text.as_str().unwrap().contains("CUPTI_ERROR")), "{diagnostics:#?}");
     assert_eq!((diagnostics, ranges), contents(&user, "typed.nsys-rep"));
 }
+
+#[test]
+fn a_program_that_starts_the_profiler_while_cupti_has_failed_is_not_blamed() {
+    let user = User::new();
+    let calls =
+        r#"ccall((:cuInit, "libcuda.so.1"), Cint, (Cuint,), 0); ccall((:cuProfilerStart, "libcuda.so.1"), Cint, ())"#;
+    let run = user.sh(&format!("srun --nsys-capture=cuda-api --nsys-sample=none julia -e '{calls}'")).exits(0);
+    run.says("or CUDA tracing may have failed").never_says("did not call");
+}

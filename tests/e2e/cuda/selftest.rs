@@ -42,7 +42,7 @@ fn each_gpu_check_passes_on_the_right_rows_and_fails_on_one_that_is_wrong() {
         .has("cublas", "failed", "has 0 ranges and 0 kernels")
         .has("cuda-api-window", "failed", "never opened")
         .has("cancel-keeps-kernels", "failed", "has 0 of 100 kernels")
-        .has("gpu-metrics", "skipped", "did not get GPU metrics. The job said: ");
+        .has("gpu-metrics", "skipped", "did not get GPU metrics. The job said: no GPU metrics on n1");
     assert_eq!(unrecorded.json["versions"]["gpu"], "Double 0");
     user.sh("python3 -c 'import json, sys; print(json.load(sys.stdin)[\"exit\"])' <kept/cancel/rank0000.json")
         .prints("{'signal': 15}\n");
@@ -82,7 +82,11 @@ fn the_node_counts_as_restored_only_if_it_is_seen_to_be() {
     node.assert_unchanged();
 
     node.set("faults/systemctl-stop", "1");
-    selftest(1).has("node-restored", "failed", &format!("persistence mode of {} was off and is on", gpu(0)));
+    selftest(1).has("node-restored", "failed", &format!("persistence mode of {} was off and is on", gpu(0))).has(
+        "node-restored",
+        "failed",
+        "nvidia-persistenced.service was inactive and is active",
+    );
     drop(node);
 
     let node = GpuNode::new(GRANT_ALL);

@@ -72,12 +72,20 @@ fn disposition(process: Pid, signal: i32) -> Disposition {
         // file may be of no use: `syscall` needs the right to trace, and `wchan` needs the kernel's symbols.
         let is_waiting = read("syscall").starts_with(&format!("{} ", libc::SYS_rt_sigtimedwait))
             || read("wchan").contains("sigtimedwait");
-        if is_waiting {
+        if is_waiting && !julia_dies_of(process, signal) {
             return Disposition::Handled;
         }
         found = Disposition::Default;
     }
     found
+}
+
+/// Julia's runtime takes these two signals only to print its stacks and die of them. It runs no exit
+/// handler of a C library on the way, and a Julia program cannot catch them.
+fn julia_dies_of(process: Pid, signal: i32) -> bool {
+    let libraries =
+        || String::from_utf8_lossy(&fs::read(format!("/proc/{process}/maps")).unwrap_or_default()).into_owned();
+    [libc::SIGTERM, libc::SIGQUIT].contains(&signal) && libraries().contains("/libjulia")
 }
 
 #[cfg(test)]
