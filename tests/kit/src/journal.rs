@@ -28,6 +28,8 @@ pub struct Journal {
     pub without_slurm: Option<String>,
     /// Why the training loop did not run.
     pub without_torch: Option<String>,
+    /// Whether nsys converted a capture there. If not, the captures in the archive have no CPU samples.
+    pub converts: bool,
     pub commands: Vec<Ran>,
     /// What else the reader of the results should know.
     pub notes: Vec<String>,
@@ -78,6 +80,11 @@ impl Journal {
     pub fn load(results: &Path) -> Result<Journal> {
         let bytes = fs::read(results.join(FILE)).context("this is no archive of the GPU kit, as it has no kit.json")?;
         serde_json::from_slice(&bytes).context("its kit.json is damaged, or was written by another release of the kit")
+    }
+
+    /// Whether this round of the training loop has CPU samples. The last one always runs as users would type it.
+    pub fn samples_in(&self, round: u32) -> bool {
+        self.converts || round == ROUNDS
     }
 
     pub fn ran(&self, name: &str) -> Option<&Ran> {

@@ -165,17 +165,30 @@ impl Judge {
     /// The rounds are too few for an interval, so each one's ratio is shown.
     fn overhead(&self) {
         for round in 1..=ROUNDS {
-            let times = |way| {
-                let name = journal::training(way, round);
-                Some([Training::printed_by(&self.results, &name)?.seconds, self.journal.ran(&name)?.seconds])
-            };
-            let [Some(ours), Some(plain), Some(typed)] = WAYS.map(times) else { continue };
-            let ratios = |at: usize| {
-                format!("{:.3} of plain and {:.3} of typed nsys", ours[at] / plain[at], ours[at] / typed[at])
-            };
-            println!("Round {round}: under --nsys the loop took {}. The whole step took {}.", ratios(0), ratios(1));
+            let names = WAYS.map(|way| journal::training(way, round));
+            let loops = names.each_ref().map(|name| Some(Training::printed_by(&self.results, name)?.seconds));
+            let steps =
+                names.each_ref().map(|name| Some(self.journal.ran(name).filter(|ran| ran.failure.is_none())?.seconds));
+            if self.journal.ran(&names[0]).is_some() {
+                let sampling = if self.journal.samples_in(round) { "with" } else { "without" };
+                println!(
+                    "Round {round}, {sampling} CPU samples. The loop: {}. The whole step: {}.",
+                    ratios(loops),
+                    ratios(steps)
+                );
+            }
         }
     }
+}
+
+/// The times are in the order of [`WAYS`], and `None` for a run that did not finish.
+fn ratios([ours, plain, typed]: [Option<f64>; 3]) -> String {
+    let Some(ours) = ours else { return "it did not finish under --nsys".into() };
+    let ratio = |base: Option<f64>, name| match base {
+        Some(base) => format!("{:.3} of {name}", ours / base),
+        None => format!("{name} did not finish"),
+    };
+    format!("{}, {}", ratio(plain, "plain"), ratio(typed, "typed nsys"))
 }
 
 /// The result, id and detail of each check of the training loop.
@@ -204,6 +217,12 @@ fn compare(run: &Training, ours: Counts, typed: Result<Counts, String>) -> Vec<(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_run_that_did_not_finish_gives_no_ratio() {
+        assert_eq!(ratios([Some(3.0), Some(2.0), None]), "1.500 of plain, typed nsys did not finish");
+        assert_eq!(ratios([None, Some(2.0), Some(1.0)]), "it did not finish under --nsys");
+    }
 
     #[test]
     fn the_training_loop_passes_only_with_every_iteration_and_all_that_typed_nsys_recorded() {

@@ -31,8 +31,6 @@ struct Run<'a> {
     user: Account,
     /// What each srun needs to get the GPU.
     srun_options: &'static [&'static str],
-    /// Whether a capture that goes into the archive may have CPU samples.
-    may_sample: bool,
 }
 
 pub fn run(kit: &Path, target: &Path, nsys: Option<&Path>, python: &str) -> Result<ExitCode> {
@@ -89,13 +87,7 @@ impl<'a> Run<'a> {
                 fs::set_permissions(link, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
             }
         }
-        let mut run = Run {
-            kit,
-            shell: Shell::new(results, kit.join("home"), journal)?,
-            user,
-            srun_options: &[],
-            may_sample: false,
-        };
+        let mut run = Run { kit, shell: Shell::new(results, kit.join("home"), journal)?, user, srun_options: &[] };
         run.put_on_path("slurm/bin")?;
         Ok(run)
     }
@@ -173,7 +165,7 @@ impl<'a> Run<'a> {
 
     /// It fails where nsys cannot convert, and the judge then decides.
     fn selftest(&mut self, name: &str, account: Account) {
-        let sampling: &[&str] = if self.may_sample { &[] } else { &["--nsys-sample=none"] };
+        let sampling: &[&str] = if self.shell.journal.converts { &[] } else { &["--nsys-sample=none"] };
         let words = [&["slurm-nsys", "selftest", "--keep", name, "--"], sampling, self.srun_options].concat();
         self.shell.run(name, account, 130, &words);
     }
@@ -193,9 +185,9 @@ impl<'a> Run<'a> {
             30,
             &["--nsys=nvtx", "--nsys-sample=none", "--nsys-output=conversion", "true"],
         );
-        self.may_sample = self.manifest("conversion")["outcome"] == "report";
+        self.shell.journal.converts = self.manifest("conversion")["outcome"] == "report";
         let _ = fs::remove_dir_all(self.shell.results.join("conversion"));
-        if !self.may_sample {
+        if !self.shell.journal.converts {
             self.note(
                 "This nsys did not convert a capture, so the captures in the archive have no CPU samples.".into(),
             );
@@ -209,9 +201,7 @@ impl<'a> Run<'a> {
             let folder = self.shell.results.join(&name);
             let _ = fs::create_dir(&folder).and_then(|()| chown(&folder, Some(account.uid), Some(account.gid)));
             let (ours, typed) = (format!("--nsys-output={name}"), format!("--output={name}/typed"));
-            // The later rounds are only timed, so they can always run as users would type them.
-            let (is_kept, samples) = (round == 1, round > 1 || self.may_sample);
-            let profiler: &[&str] = match (way, samples) {
+            let profiler: &[&str] = match (way, self.shell.journal.samples_in(round)) {
                 ("ours", true) => &["--nsys=cuda,cublas", &ours],
                 ("ours", false) => &["--nsys=cuda,cublas", "--nsys-sample=none", &ours],
                 ("typed", true) => &["nsys", "profile", "--trace=cuda,cublas,nvtx", &typed],
@@ -221,7 +211,8 @@ impl<'a> Run<'a> {
                 _ => &[],
             };
             self.srun(&name, account, 75, &[profiler, &[python, &script]].concat());
-            if !is_kept {
+            // The later rounds are only timed.
+            if round > 1 {
                 let _ = fs::remove_dir_all(folder);
             }
         }

@@ -3,7 +3,7 @@
 use crate::journal::{Journal, Ran};
 use crate::machine::Account;
 use anyhow::Result;
-use nix::sys::signal::{Signal, killpg};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -32,12 +32,19 @@ const INHERITED: [&str; 7] = [
     "CONDA_PREFIX",
 ];
 
-/// A command in a process group of its own. Dropping it ends that group.
-pub struct Process(Child);
+/// Names the command in the environment of all that it starts.
+const MARK: &str = "SLURM_NSYS_KIT_COMMAND";
+
+/// A command in a process group of its own. Dropping it ends that group, and all else that the command started.
+pub struct Process {
+    child: Child,
+    /// The value of [`MARK`].
+    mark: PathBuf,
+}
 
 impl Process {
     pub fn has_ended(&mut self) -> bool {
-        !matches!(self.0.try_wait(), Ok(None))
+        !matches!(self.child.try_wait(), Ok(None))
     }
 }
 
@@ -46,10 +53,19 @@ impl Drop for Process {
         for signal in [Signal::SIGTERM, Signal::SIGKILL] {
             let start = Instant::now();
             if !self.has_ended() {
-                let _ = killpg(Pid::from_raw(self.0.id() as i32), signal);
+                let _ = killpg(Pid::from_raw(self.child.id() as i32), signal);
             }
             while !self.has_ended() && start.elapsed() < GRACE {
                 std::thread::sleep(POLL);
+            }
+        }
+        // The agent of nsys leaves the group. If it stayed, it would slow down the commands that are timed next.
+        let entry = format!("{MARK}={}", self.mark.display());
+        for file in glob::glob("/proc/[0-9]*/environ").into_iter().flatten().flatten() {
+            let is_marked =
+                std::fs::read(&file).is_ok_and(|all| all.split(|byte| *byte == 0).any(|one| one == entry.as_bytes()));
+            if let Some(pid) = file.iter().nth(2).and_then(|pid| pid.to_str()?.parse().ok()).filter(|_| is_marked) {
+                let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
             }
         }
     }
@@ -89,11 +105,12 @@ impl Shell {
         let home = self.homes.join(account.uid.to_string());
         std::fs::create_dir_all(&home)?;
         std::os::unix::fs::chown(&home, Some(account.uid), Some(account.gid))?;
-        let log = File::create(self.results.join(format!("{name}.log")))?;
+        let mark = self.results.join(format!("{name}.log"));
+        let log = File::create(&mark)?;
         let mut command = Command::new(words[0]);
         command.args(&words[1..]).env_clear().envs(&self.environment).envs([("HOME", &home), ("TMPDIR", &home)]);
-        command.uid(account.uid).gid(account.gid).process_group(0).current_dir(&self.results);
-        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn().map(Process)
+        command.uid(account.uid).gid(account.gid).process_group(0).current_dir(&self.results).env(MARK, &mark);
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn().map(|child| Process { child, mark })
     }
 
     /// Runs a command to its end, and notes that in the journal. Tells whether it succeeded.
@@ -119,7 +136,23 @@ impl Shell {
             }
             std::thread::sleep(POLL);
         }
-        let status = process.0.wait().map_err(|error| error.to_string())?;
+        let status = process.child.wait().map_err(|error| error.to_string())?;
         if status.success() { Ok(()) } else { Err(status.to_string()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_that_runs_out_of_time_is_noted_and_leaves_no_daemon() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut shell = Shell::new(folder.path().into(), folder.path().into(), Journal::default()).unwrap();
+        let own = Account { uid: nix::unistd::getuid().as_raw(), gid: nix::unistd::getgid().as_raw() };
+        // The daemon holds the lock for as long as it lives.
+        assert!(!shell.run("slow", own, 2, &["sh", "-c", "setsid flock lock sleep 60 & sleep 60"]));
+        assert!(shell.journal.commands[0].failure.as_ref().unwrap().starts_with("stopped after"));
+        assert!(shell.run("free", own, 30, &["sh", "-c", "test -e lock && flock lock true"]));
     }
 }
