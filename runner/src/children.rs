@@ -96,11 +96,15 @@ pub fn run(command: &mut Command, folder: &Path, log: &Path, patience: Duration)
     Ok(Some(child.wait()?).filter(|_| has_ended))
 }
 
-/// What `nsys --version` prints. `folder` takes a file for it.
+/// What a command prints, unless it hangs or cannot start. `folder` takes a file for it.
+pub fn answer(command: &mut Command, folder: &Path, patience: Duration) -> Option<String> {
+    let file = folder.join("answer");
+    run(command, folder, &file, patience).ok()??;
+    Some(String::from_utf8_lossy(&fs::read(file).ok()?).into())
+}
+
 pub fn version_of(nsys: &Path, folder: &Path, patience: Duration) -> Option<Version> {
-    let answer = folder.join("version");
-    run(Command::new(nsys).arg("--version"), folder, &answer, patience).ok()?;
-    report_file::version_in(&fs::read(answer).ok()?)
+    report_file::version_in(answer(Command::new(nsys).arg("--version"), folder, patience)?.as_bytes())
 }
 
 /// The line of the log that says most.

@@ -58,14 +58,14 @@ pub fn format(path: &Path) -> Option<Format> {
     format_of(&head(path).ok()?)
 }
 
-/// Fails with the reason unless the file starts as one of the `wanted` format does.
-pub fn ensure_format(path: &Path, wanted: Format) -> Result<(), String> {
+/// Gives the file's first bytes if they are those of the `wanted` format, and else what is wrong.
+pub fn ensure_format(path: &Path, wanted: Format) -> Result<Vec<u8>, String> {
     let head = head(path).map_err(|error| match error.kind() {
         io::ErrorKind::PermissionDenied => "you may not read it. Reports are private: ask its owner.".into(),
         _ => format!("{error}."),
     })?;
     match format_of(&head) {
-        Some(format) if format == wanted => Ok(()),
+        Some(format) if format == wanted => Ok(head),
         Some(Format::Report) => Err("it is a report. Give it the ending .nsys-rep.".into()),
         Some(Format::Sqlite) => Err("it is an SQLite file. Give it the ending .sqlite.".into()),
         Some(Format::Raw) => Err("it is a raw capture. Give it the ending .qdstrm.".into()),
@@ -90,10 +90,16 @@ pub fn is_whole_report(path: &Path) -> bool {
     format(path) == Some(Format::Report) && !is_cut_short(path)
 }
 
-/// Gives the version of the nsys that made a raw capture, or the reason why no importer can read it.
-pub fn check_raw(path: &Path) -> Result<Version, String> {
-    ensure_format(path, Format::Raw)?;
-    let head = head(path).map_err(|error| format!("{error}."))?;
+/// The nsys that made a raw capture.
+pub struct Maker {
+    pub version: Version,
+    /// As in `2023.4.4.54-234433681190v0`.
+    pub full_version: String,
+}
+
+/// Gives the maker of a raw capture, or the reason why no importer can read it.
+pub fn check_raw(path: &Path) -> Result<Maker, String> {
+    let head = ensure_format(path, Format::Raw)?;
     // nsys writes the closing mark at both ends of the file when it closes the window.
     if !head[..8].ends_with(REPORT_END) {
         return Err("nsys never finished it, as when it is killed while it collects, and no importer can read it. \
@@ -103,8 +109,9 @@ pub fn check_raw(path: &Path) -> Result<Version, String> {
     if is_cut_short(path) {
         return Err("its end is missing, and no importer can read it. Copy it again, or profile again.".into());
     }
-    let title = head.split(|byte| *byte == b'!').next().unwrap_or_default();
-    version_in(title).ok_or_else(|| "it is corrupt: its start names no version of nsys.".into())
+    let full_version = head[8 + RAW_TITLE.len()..].split(|byte| *byte == b'!').next().unwrap_or_default();
+    let version = version_in(full_version).ok_or("it is corrupt: its start names no version of nsys.")?;
+    Ok(Maker { version, full_version: String::from_utf8_lossy(full_version).into() })
 }
 
 /// The last version in the text.

@@ -15,7 +15,8 @@ static OF_SLURMSTEPD: OnceLock<View> = OnceLock::new();
 struct View {
     /// The device and inode of the root directory.
     root: Option<(u64, u64)>,
-    user_namespace: Option<u64>,
+    /// It tells user namespaces apart also on gVisor, where a namespace's inode can change from look to look.
+    uid_map: Option<Vec<u8>>,
     mount_namespace: Option<u64>,
 }
 
@@ -23,7 +24,7 @@ impl View {
     fn current() -> View {
         View {
             root: fs::metadata("/").ok().map(|root| (root.dev(), root.ino())),
-            user_namespace: fs::metadata("/proc/self/ns/user").ok().map(|namespace| namespace.ino()),
+            uid_map: fs::read("/proc/self/uid_map").ok(),
             mount_namespace: handoff::mount_namespace(),
         }
     }
@@ -39,7 +40,7 @@ pub fn remember() {
 /// A mount namespace alone is no container: `job_container/tmpfs` and some plugins make one only for a private /tmp.
 pub fn is_in_container() -> bool {
     let own = View::current();
-    OF_SLURMSTEPD.get().is_some_and(|node| node.root != own.root || node.user_namespace != own.user_namespace)
+    OF_SLURMSTEPD.get().is_some_and(|node| node.root != own.root || node.uid_map != own.uid_map)
 }
 
 /// Returns slurmstepd's mount namespace, in which the sweeper will run.

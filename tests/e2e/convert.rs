@@ -17,7 +17,8 @@ fn with_raw_captures(options: &str) -> User {
 fn other_install(user: &User, version: &str, importer: &str) {
     user.sh("mkdir -p other/{bin,host-linux-x64,target-linux-x64}; ln -sf ../target-linux-x64/nsys other/bin").exits(0);
     user.write("other/target-linux-x64/nsys", format!("#!/bin/sh\necho NVIDIA Nsight Systems version {version}\n"));
-    user.write("other/host-linux-x64/QdstrmImporter", format!("#!/bin/sh\n{importer}\n"));
+    let script = format!("#!/bin/sh\n[ $1 = -i ] || exec echo 12345678\n{importer}\n");
+    user.write("other/host-linux-x64/QdstrmImporter", script);
 }
 
 #[test]
@@ -167,4 +168,33 @@ fn captures_are_converted_side_by_side_behind_a_progress_bar() {
     let convert = "stty cols 80 rows 24; slurm-nsys convert --jobs=2 --timeout=60 --nsys-use=other/ out";
     let run = user.sh(&format!("TERM=xterm script -qec '{convert}' /dev/null")).exits(0);
     assert!(run.stdout.contains("Converting [") && run.stdout.contains("0/2"), "{run}");
+}
+
+#[test]
+fn an_importer_with_no_nsys_beside_it_is_trusted_only_if_its_build_made_the_capture() {
+    let user = with_raw_captures("");
+    user.sh("mkdir alone; cp -r out copy").exits(0);
+    let convert = "PATH=$PWD/alone:/usr/bin slurm-nsys convert";
+    user.write(
+        "alone/QdstrmImporter",
+        format!("#!/bin/sh\n[ $1 = -i ] || exec echo 12345678\nexec {IMPORTER} \"$@\"\n"),
+    );
+    user.sh(&format!("{convert} copy && ls copy/*.qdstrm")).exits(0).complains("is not known to be of that release");
+
+    // The nsys inside Nsight Compute has no build id in its version. Debian's, which needs this, has one.
+    let has_build_id = user.sh("nsys --version").stdout.contains('-');
+    user.write("alone/QdstrmImporter", format!("#!/bin/sh\nexec {IMPORTER} \"$@\"\n"));
+    user.sh(&format!("{convert} out")).exits(0);
+    assert_eq!(user.folder.join("out/rank0000.qdstrm").exists(), !has_build_id);
+}
+
+#[test]
+fn a_second_conversion_that_finishes_later_leaves_the_report_of_the_first() {
+    let user = with_raw_captures("");
+    let version = user.only_rank().manifest["nsys"]["version"].as_str().unwrap().to_owned();
+    let first = format!("(cd {}; slurm-nsys convert out)", user.folder.display());
+    other_install(&user, &version, &format!("{first}; exec {IMPORTER} \"$@\""));
+    let run = user.sh("slurm-nsys convert --nsys-use=other/ out; ls -A out");
+    assert_eq!(run.prints("out/rank0000.nsys-rep\nrank0000.json\nrank0000.log\nrank0000.nsys-rep\n").stderr, "");
+    assert!(user.only_rank().is_readable());
 }

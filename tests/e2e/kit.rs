@@ -82,7 +82,7 @@ fn with_no_network_it_runs_through_slurm_and_is_judged_elsewhere() {
 #[test]
 fn where_slurm_cannot_start_it_says_why_and_runs_under_the_runner_alone() {
     let node = bare_machine();
-    let run = as_root(&node, "WITHOUT=libresolv.so.2 ./bare_root.sh sh kit.run").exits(0);
+    let run = as_root(&node, "IMPORTER=broken WITHOUT=libresolv.so.2 ./bare_root.sh sh kit.run").exits(0);
     assert_has(
         &run.stdout,
         1,
@@ -98,13 +98,13 @@ fn where_slurm_cannot_start_it_says_why_and_runs_under_the_runner_alone() {
 }
 
 #[test]
-fn an_interrupted_run_packs_what_it_has() {
+fn an_interrupted_run_packs_what_it_has_and_that_is_judged() {
     let node = bare_machine();
-    let started = "until ls bare/var/tmp/*/results/selftest/whole 2>/dev/null; do sleep 0.1; done";
+    let started = "until ls bare/var/tmp/*/results/selftest/cublas 2>/dev/null; do sleep 0.1; done";
     as_root(&node, &format!("./bare_root.sh sh kit.run & {started}; kill $!; wait $!")).exits(143);
     assert_nothing_is_left(&node);
     let verdicts = judge(&node, 1);
-    assert_has(&verdicts, 1, &["== doctor\ngpu-kit", "failed selftest It left no results: stopped after"]);
+    assert_has(&verdicts, 1, &["== doctor\ngpu-kit", "passed nvtx", "failed selftest It was cut short: stopped after"]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 # Runs COMMAND as root in ./bare, a machine with little more than glibc, a shell and tar. It has no Slurm,
 # systemd, cgroups, Python or network, and even its loopback interface is down. The driver's libraries
 # and the nsys of Nsight Compute are where a GPU image has them, and that nsys has no importer.
-# WITHOUT names a file of glibc to leave out.
+# WITHOUT names a file of glibc to leave out. With IMPORTER=broken, the importer is there but lacks a library.
 set -euo pipefail
 [ "${IS_UNSHARED:-}" ] || IS_UNSHARED=1 exec unshare --mount --net "$0" "$@"
 
@@ -22,6 +22,7 @@ grep -E '^(root|nogroup):' /etc/group >etc/group
 cp -a /dev/{null,zero,random,urandom,fd} dev
 cp -a /dev/null dev/nvidia3
 cp -L /usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1 "$driver"
+ln -sf /cuda/libcuda.so.1 "$driver"
 cp /opt/packages/*.run work/kit.run
 
 mount -t proc proc proc
@@ -29,6 +30,7 @@ mount --bind -o ro /proc/sys proc/sys
 mount -t sysfs -o ro sysfs sys
 mount --bind /nodes/n1/gpu run/gpu-double
 mount --bind /nodes/n1/gpu/driver proc/driver
+[ "${IMPORTER:-}" != broken ] || mount --bind /opt/nsys "${nsys%/*}"
 mount --bind /opt/nsys/target-linux-x64 "$nsys"
 mount --bind /opt/cuda cuda
-exec env -i PATH=/usr/bin LD_LIBRARY_PATH="/$driver:/cuda" A_TOKEN=not-for-reports /usr/sbin/chroot . sh -c 'cd /work && exec "$@"' - "$@"
+exec env -i PATH=/usr/bin A_TOKEN=not-for-reports /usr/sbin/chroot . sh -c 'cd /work && exec "$@"' - "$@"

@@ -5,7 +5,7 @@
 
 use crate::children;
 use crate::nsys::install;
-use crate::report_file::{self, Version};
+use crate::report_file::{self, Maker, Version};
 use crate::task::scratch::free_bytes;
 use std::fs::{self, File};
 use std::io;
@@ -19,8 +19,31 @@ const LEAST_FREE_BYTES: u64 = 4 << 20;
 
 struct Importer {
     path: PathBuf,
-    /// That of the nsys beside it, if there is one. The importer itself prints only a build number.
+    /// That of the nsys beside it, if there is one. The importer itself prints only its build id.
     version: Option<Version>,
+    build_id: Option<String>,
+}
+
+/// How well an importer fits a raw capture, the best first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fit {
+    SameBuild,
+    SameRelease,
+    Unknown,
+    Other(Version),
+}
+
+impl Importer {
+    fn fit(&self, maker: &Maker) -> Fit {
+        // Debian keeps the importer apart from nsys, whose full version then holds the build id.
+        let has_build_id = self.build_id.as_ref().is_some_and(|id| maker.full_version.contains(id));
+        match self.version {
+            version if has_build_id || version == Some(maker.version) => Fit::SameBuild,
+            Some(own) if own.release() == maker.version.release() => Fit::SameRelease,
+            Some(own) => Fit::Other(own),
+            None => Fit::Unknown,
+        }
+    }
 }
 
 pub struct Importers {
@@ -58,20 +81,24 @@ impl Importers {
 
     /// Converts into `folder`, which must be private and empty. The raw capture is left as it is.
     pub fn convert(&self, raw: &Path, folder: &Path) -> Result<Converted, Failure> {
-        let made_by = report_file::check_raw(raw)?;
-        let all = self.found.get_or_init(|| self.find(folder));
-        let fits = |importer: &Importer| importer.version.is_none_or(|own| own.release() == made_by.release());
-        let mut usable: Vec<&Importer> = all.iter().filter(|importer| self.is_chosen || fits(importer)).collect();
-        usable.sort_by_key(|importer| (importer.version != Some(made_by), importer.version.is_none()));
+        let maker = report_file::check_raw(raw)?;
+        let (all, made_by) = (self.found.get_or_init(|| self.find(folder)), maker.version);
+        let mut usable: Vec<(Fit, &Importer)> = all.iter().map(|importer| (importer.fit(&maker), importer)).collect();
+        usable.retain(|(fit, _)| self.is_chosen || *fit <= Fit::Unknown);
+        usable.sort_by_key(|(fit, _)| *fit);
 
         let mut first_failure = None;
-        for (number, importer) in usable.into_iter().enumerate() {
-            let misfit = importer.version.filter(|_| !fits(importer));
-            let doubt = misfit.map(|own| format!("it was made by nsys {made_by}, and the importer is that of {own}."));
+        for (number, (fit, importer)) in usable.into_iter().enumerate() {
+            let doubt = match fit {
+                Fit::SameBuild | Fit::SameRelease => None,
+                Fit::Unknown => Some(format!("{} is not known to be of that release", importer.path.display())),
+                Fit::Other(own) => Some(format!("the importer is that of {own}")),
+            };
+            let doubt = doubt.map(|why| format!("it was made by nsys {made_by}, and {why}."));
             match self.import(importer, raw, &folder.join(number.to_string())) {
                 Ok(report) => return Ok(Converted { report, doubt }),
                 Err(mut failure) => {
-                    if importer.version != Some(made_by) {
+                    if fit != Fit::SameBuild {
                         failure.reason += &format!(" {}", use_the_maker(made_by));
                         failure.partial = None;
                     }
@@ -86,8 +113,12 @@ impl Importers {
         let on_path = install::on_path(install::IMPORTER).filter(|_| !self.is_chosen);
         let paths = self.installs.iter().filter_map(|nsys| install::importer(nsys)).chain(on_path);
         let importer = |path: PathBuf| {
-            let nsys = install::nsys_beside(&path);
-            Importer { version: nsys.and_then(|nsys| children::version_of(&nsys, folder, self.timeout)), path }
+            let version =
+                install::nsys_beside(&path).and_then(|nsys| children::version_of(&nsys, folder, self.timeout));
+            let answer = children::answer(Command::new(&path).arg("--build-id"), folder, self.timeout);
+            // A few characters could stand in any version.
+            let build_id = answer.map(|id| id.trim().to_owned()).filter(|id| id.len() >= 7);
+            Importer { path, version, build_id }
         };
         install::without_repeats(paths).into_iter().map(importer).collect()
     }

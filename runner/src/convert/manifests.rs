@@ -1,32 +1,40 @@
 //! Brings a rank's manifest in line with its folder after a conversion.
 
 use super::{partial_of, report_of};
-use crate::manifest::{self, Outcome};
+use crate::manifest::{self, Manifest, Outcome};
 use crate::report_file;
 use anyhow::Result;
 use serde_json::json;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-/// Does nothing for a raw capture that no manifest lists.
+/// Updates the manifest of the rank that left this raw capture, if there is one.
+///
+/// It goes by the files that are there, so it also takes in what another conversion has done meanwhile.
 pub fn update(raw: &Path) -> Result<()> {
-    let name = |file: &Path| file.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let Some((path, before)) = manifest::of_file(raw) else { return Ok(()) };
-    let Some(position) = before.files.iter().position(|listed| *listed == name(raw)) else { return Ok(()) };
-
-    let (mut after, report) = (before.clone(), report_of(raw));
-    let is_new = |file: &&Path| file.exists() && !before.files.contains(&name(file));
-    let made = [report.as_path(), &partial_of(raw)].into_iter().filter(is_new).map(name).collect::<Vec<_>>();
-    after.files.splice(position..position + usize::from(!raw.exists()), made);
-    if report_file::is_whole_report(&report) {
-        if before.outcome == Outcome::Raw {
-            after.outcome = Outcome::Report;
+    let name = |file: &Path| file.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let mut after = Manifest { files: Vec::new(), ..before.clone() };
+    let (mut converted, mut unconverted) = (0, 0);
+    for listed in &before.files {
+        let file = path.with_file_name(listed);
+        if manifest::ending(&file) != "qdstrm" {
+            after.files.push(listed.clone());
+            continue;
         }
-        let folder = path.with_file_name("");
-        let is_to_do = |file: &String| file.ends_with(".qdstrm") && !report_of(&folder.join(file)).exists();
-        if !after.files.iter().any(is_to_do) {
-            after.warnings = before.warnings_once_converted();
+        let is_new = |made: &PathBuf| made.exists() && !before.files.contains(&name(made));
+        after.files.extend([report_of(&file), partial_of(&file)].into_iter().filter(is_new).map(|made| name(&made)));
+        let has_report = report_file::is_whole_report(&report_of(&file));
+        if file.exists() || !has_report {
+            after.files.push(listed.clone());
         }
+        *(if has_report { &mut converted } else { &mut unconverted }) += 1;
+    }
+    if converted > 0 && before.outcome == Outcome::Raw {
+        after.outcome = Outcome::Report;
+    }
+    if converted > 0 && unconverted == 0 {
+        after.warnings = before.warnings_once_converted();
     }
     if (&after.files, after.outcome, &after.warnings) == (&before.files, before.outcome, &before.warnings) {
         return Ok(());

@@ -107,11 +107,20 @@ fn raw_captures(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
 /// Puts the report beside the raw capture. Gives the reason for keeping the raw capture, if there is one.
 fn convert(raw: &Path, importers: &Importers) -> Result<Option<String>, String> {
     let (report, partial) = (report_of(raw), partial_of(raw));
-    if report_file::is_whole_report(&report) {
-        return Ok(Some(format!("{} was there already. Remove that to convert again.", shown(&report))));
-    }
+    let was_there = || Ok(Some(format!("{} was there already. Remove that to convert again.", shown(&report))));
+    let converted = if report_file::is_whole_report(&report) {
+        was_there()
+    } else {
+        convert_anew(raw, &report, &partial, importers)
+    };
+    // Another slurm-nsys convert may have been faster, and may even have deleted the raw capture.
+    converted.or_else(|reason| if report_file::is_whole_report(&report) { was_there() } else { Err(reason) })
+}
+
+fn convert_anew(raw: &Path, report: &Path, partial: &Path, importers: &Importers) -> Result<Option<String>, String> {
     report_file::check_raw(raw)?;
-    if geteuid().is_root() && raw.metadata().is_ok_and(|file| file.uid() != 0) {
+    let file = raw.metadata().map_err(|error| format!("{error}."))?;
+    if geteuid().is_root() && file.uid() != 0 {
         return Err("it is another user's, who could not read a report of root's. Convert it as its owner.".into());
     }
     let beside = raw.parent().unwrap_or(raw);
@@ -121,22 +130,23 @@ fn convert(raw: &Path, importers: &Importers) -> Result<Option<String>, String> 
     let work = children::private_folder(beside, ".nsys-convert-").map_err(cannot_write)?;
     let Converted { report: made, doubt } = match importers.convert(raw, work.path()) {
         Ok(converted) => converted,
-        Err(Failure { reason, partial: Some(made) }) if publish(&made, &partial, raw).is_ok() => {
-            return Err(format!("{reason} What it could read is in {}: drop the ending to try it.", shown(&partial)));
+        Err(Failure { reason, partial: Some(made) }) if publish(&made, partial, file.mode()).is_ok() => {
+            return Err(format!("{reason} What it could read is in {}: drop the ending to try it.", shown(partial)));
         }
         Err(failure) => return Err(failure.reason),
     };
     // An nsys that hung or was killed can have left half a report under the name that we need.
-    if report.symlink_metadata().is_ok() && rename_no_clobber(&report, &partial).is_err() {
-        return Err(format!("{} is in the way, and is no whole report. Remove it.", shown(&report)));
+    let is_half = report.symlink_metadata().is_ok() && !report_file::is_whole_report(report);
+    if is_half && rename_no_clobber(report, partial).is_err() {
+        return Err(format!("{} is in the way, and is no whole report. Remove it.", shown(report)));
     }
-    publish(&made, &report, raw).map_err(cannot_write)?;
+    publish(&made, report, file.mode()).map_err(cannot_write)?;
     Ok(doubt)
 }
 
-/// Moves a report into place once it is on the disk. It is as private as its raw capture.
-fn publish(made: &Path, target: &Path, raw: &Path) -> io::Result<()> {
-    fs::set_permissions(made, fs::Permissions::from_mode(raw.metadata()?.permissions().mode() & 0o666))?;
+/// Moves a report into place once it is on the disk. It gets the mode of its raw capture.
+fn publish(made: &Path, target: &Path, mode: u32) -> io::Result<()> {
+    fs::set_permissions(made, fs::Permissions::from_mode(mode & 0o666))?;
     File::open(made)?.sync_all()?;
     rename_no_clobber(made, target)
 }
@@ -150,7 +160,7 @@ fn rename_no_clobber(source: &Path, target: &Path) -> io::Result<()> {
 /// Deletes a raw capture whose report is in place, unless there is a reason to keep it.
 fn delete_or_keep(raw: &Path, reason_to_keep: Option<String>) {
     let kept = reason_to_keep.or_else(|| fs::remove_file(raw).err().map(|error| format!("{error}.")));
-    if let Some(reason) = kept {
+    if let Some(reason) = kept.filter(|_| raw.exists()) {
         complain(raw, &format!("it has a report, and is kept: {reason}"));
     }
 }

@@ -117,7 +117,7 @@ impl Evidence {
         let done = match self.record.steps.get(&work) {
             Some(Ok(done)) => done,
             Some(Err(why)) => return failed(format!("The step '{name}' failed: {why}."), ASK_THE_DOCTOR),
-            None => return skipped(format!("The step '{name}' was not run."), "Mend the check 'report' first."),
+            None => return skipped(format!("The selftest ended before its step '{name}'."), "Run it again."),
         };
         let Some(capture) = self.captures.get(&work) else {
             return match allocation.sees_folder {
@@ -146,7 +146,13 @@ impl Evidence {
             Some(Ok(done @ Done { cuda: Ok(_), .. })) => Ok(done),
             Some(Ok(Done { cuda: Err(why), .. })) => skipped(
                 format!("CUDA does not work in this job, even without nsys: {why}."),
-                "Ask for a GPU: slurm-nsys selftest -- --gpus=1",
+                &match self.record.before.as_ref().ok().and_then(|node| node.gpu.as_ref()) {
+                    Some(gpu) => format!(
+                        "NVML does list a GPU ({gpu}). If the job asked for one, as with -- --gpus=1, check the node's \
+                         driver and the job's library path."
+                    ),
+                    None => "Ask for a GPU: slurm-nsys selftest -- --gpus=1".into(),
+                },
             ),
             Some(Err(why)) => skipped(format!("The workload fails even without nsys: {why}."), "See plain.log."),
             None => skipped("The workload was not run without nsys.", "Run the selftest again."),

@@ -83,12 +83,13 @@ pub fn run(arguments: &Arguments, workload: PathBuf) -> Result<ExitCode> {
         }
     };
     if arguments.judge.is_none() {
-        let Some(record) = steps::Steps::new(workload, &folder, &arguments.srun_options)?.run()? else {
+        let steps = steps::Steps::new(workload, &folder, &arguments.srun_options)?;
+        steps.run()?;
+        if steps.is_interrupted() {
             drop(temporary);
             earlier_mask.thread_set_mask()?;
             bail!("the selftest was interrupted");
-        };
-        record.save(&folder)?;
+        }
     }
 
     children::clean_up_on_signal()?;

@@ -26,14 +26,17 @@ pub struct Record {
 
 impl Record {
     pub fn new(slurm: Option<String>, allocation: Result<Allocation, String>) -> Record {
-        let unseen = || Err("the job did not start".into());
+        let unseen = || Err("the selftest did not get that far".into());
         let (before, after) = (unseen(), unseen());
         Record { format_version: FORMAT_VERSION, slurm, allocation, steps: BTreeMap::new(), before, after }
     }
 
     pub fn save(&self, folder: &Path) -> Result<()> {
         let path = folder.join(FILE);
-        fs::write(&path, serde_json::to_string_pretty(self)? + "\n")
+        // It is saved after each step, and a kill must leave the earlier one whole.
+        let draft = path.with_extension("new");
+        fs::write(&draft, serde_json::to_string_pretty(self)? + "\n")
+            .and_then(|()| fs::rename(&draft, &path))
             .with_context(|| format!("cannot write {}", path.display()))
     }
 

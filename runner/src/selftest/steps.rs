@@ -115,8 +115,8 @@ impl<'a> Steps<'a> {
         Ok(Steps { srun, workload, folder, users_options, interrupts })
     }
 
-    /// Runs all steps, and gives the job back. After an interrupt it starts no further step, and gives `None`.
-    pub fn run(&self) -> Result<Option<Record>> {
+    /// Runs all steps, saves their record, and gives the job back. After an interrupt it starts no further step.
+    pub fn run(&self) -> Result<()> {
         let slurm = self.slurm_version()?;
         let mut holder = self.start("job", self.holder(), Stdio::piped()).context("cannot run srun")?;
         let has_started = |holder: &Running| workload::printed::<Allocation>(&holder.output()).is_some();
@@ -125,19 +125,21 @@ impl<'a> Steps<'a> {
             holder.wait(Duration::MAX, |holder| has_started(holder) || self.is_interrupted());
         }
         let mut record = Record::new(slurm, holder.printed());
+        record.save(self.folder)?;
         if let Ok(allocation) = record.allocation.clone() {
-            self.run_in(allocation.job, &mut record);
+            self.run_in(allocation.job, &mut record)?;
             drop(holder.child.stdin.take());
             holder.wait(END_TIMEOUT, |_| false);
         }
-        Ok(Some(record).filter(|_| !self.is_interrupted()))
+        Ok(())
     }
 
-    fn run_in(&self, job: u32, record: &mut Record) {
+    fn run_in(&self, job: u32, record: &mut Record) -> Result<()> {
         record.before = self.finish(self.step(job, "before", &[UNPROFILED.into()], ["look".into()]));
         let mut scratch = Vec::new();
         for work in Work::ALL.into_iter().take_while(|_| !self.is_interrupted()) {
             record.steps.insert(work, self.perform(job, work));
+            record.save(self.folder)?;
             match manifest_of(self.folder, work) {
                 Some(manifest) => scratch.extend(manifest.scratch().map(OsString::from)),
                 // The later steps would leave their reports out of reach too.
@@ -147,6 +149,7 @@ impl<'a> Steps<'a> {
         }
         record.after =
             self.finish(self.step(job, "after", &[UNPROFILED.into()], ["look".into()].into_iter().chain(scratch)));
+        record.save(self.folder)
     }
 
     fn perform(&self, job: u32, work: Work) -> Result<Done, String> {
@@ -223,7 +226,7 @@ impl<'a> Steps<'a> {
     }
 
     /// The signal stays pending, and takes effect when the caller unblocks it.
-    fn is_interrupted(&self) -> bool {
+    pub fn is_interrupted(&self) -> bool {
         let mut fds = [nix::poll::PollFd::new(self.interrupts.as_fd(), nix::poll::PollFlags::POLLIN)];
         nix::poll::poll(&mut fds, nix::poll::PollTimeout::ZERO) == Ok(1)
     }

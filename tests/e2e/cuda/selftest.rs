@@ -18,7 +18,7 @@ fn with_double(user: &User) -> String {
 #[test]
 fn the_real_driver_has_every_call_of_the_workload_and_finds_no_gpu() {
     let results = Selftest::of(User::new().sh(&format!("{SELFTEST} {OPTIONS}")).exits(0));
-    results.has("cuda-kernels", "skipped", "cuInit failed with CUDA_ERROR_NO_DEVICE");
+    results.has("cuda-kernels", "skipped", "cuInit failed with CUDA_ERROR_NO_DEVICE. NVML does list a GPU");
     assert_eq!(results.with("passed"), ["report", "nvtx", "node-restored"]);
     let versions = &results.json["versions"];
     assert_eq!([&versions["driver"], &versions["gpu"]], ["570.148.08", "NVIDIA A100-SXM4-80GB"]);

@@ -22,7 +22,7 @@ pub fn training(way: &str, round: u32) -> String {
 pub struct Journal {
     /// What `nsys --version` printed.
     pub nsys: String,
-    /// Whether `nvidia-smi` listed a GPU.
+    /// Whether the driver lists a GPU.
     pub has_gpu: bool,
     /// Why the workloads ran under the runner alone.
     pub without_slurm: Option<String>,
@@ -30,6 +30,8 @@ pub struct Journal {
     pub without_torch: Option<String>,
     /// Whether nsys converted a capture there. If not, the captures in the archive have no CPU samples.
     pub converts: bool,
+    /// Whether CUDA worked for the user. Of root's selftest, only the GPU metrics are then kept and judged.
+    pub user_has_cuda: bool,
     pub commands: Vec<Ran>,
     /// What else the reader of the results should know.
     pub notes: Vec<String>,
@@ -42,6 +44,8 @@ pub struct Ran {
     pub seconds: f64,
     /// `None` if it exited with status 0.
     pub failure: Option<String>,
+    /// Whether the kit ended it, or did not start it, for lack of time or after a signal.
+    pub is_cut_short: bool,
 }
 
 /// What `train.py` prints.

@@ -62,7 +62,7 @@ fn say(text: &str) {
 impl Judge {
     fn verdict(&mut self, result: &str, id: &str, detail: &str) {
         self.failures += usize::from(result == "failed");
-        self.has_seen_kernels |= (result, id) == ("passed", "cuda-kernels");
+        self.has_seen_kernels |= result == "passed" && ["cuda-kernels", "training-kernels"].contains(&id);
         say(&format!("{result:8} {id:21} {detail}"));
     }
 
@@ -109,8 +109,13 @@ impl Judge {
         let text = |value: &Value| value.as_str().unwrap_or("none").to_owned();
         let [slurm, driver, gpu] = ["slurm", "driver", "gpu"].map(|name| text(&results["versions"][name]));
         say(&format!("Slurm {slurm}, driver {driver}, GPU {gpu}"));
-        for check in results["checks"].as_array().into_iter().flatten() {
+        let is_for_metrics = name == SELFTESTS[1] && self.journal.user_has_cuda;
+        let checks = results["checks"].as_array().into_iter().flatten();
+        for check in checks.filter(|check| !is_for_metrics || check["id"] == "gpu-metrics") {
             self.verdict(&text(&check["result"]), &text(&check["id"]), &text(&check["detail"]));
+        }
+        if self.journal.ran(name).is_some_and(|ran| ran.is_cut_short) {
+            self.verdict("failed", name, &format!("It was cut short: {}", self.end_of(name)));
         }
         Ok(())
     }

@@ -14,8 +14,8 @@ const NSYS_PLACES: [&str; 5] = [
     "/usr/local/cuda*/nsight-compute*/host/target-linux-x64/nsys",
     "/opt/conda/nsight-compute*/host/target-linux-x64/nsys",
 ];
-/// The driver's folders that the product does not search, as container images have them.
-const NVML_FOLDERS: [&str; 2] = ["/usr/local/nvidia/lib64", "/usr/local/nvidia/lib"];
+/// Where container images have the driver. Its `lib64` and `bin` are on their paths, which sudo resets.
+pub const DRIVER_IN_IMAGES: &str = "/usr/local/nvidia";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Account {
@@ -67,12 +67,16 @@ pub fn nvml() -> Option<PathBuf> {
     let cache = answer("/sbin/ldconfig", "-p").unwrap_or_default();
     let cached = cache.lines().filter(|line| line.contains("libnvidia-ml.so.1 (libc6,x86-64)"));
     let cached = cached.filter_map(|line| Path::new(line.split_once("=> ")?.1).parent().map(PathBuf::from));
-    let folders = folders("LD_LIBRARY_PATH").into_iter().chain(cached).chain(NVML_FOLDERS.map(PathBuf::from));
+    let folders =
+        folders("LD_LIBRARY_PATH").into_iter().chain(cached).chain([Path::new(DRIVER_IN_IMAGES).join("lib64")]);
     folders.map(|folder| folder.join("libnvidia-ml.so.1")).find(|path| path.exists())
 }
 
 pub fn has_gpu() -> bool {
-    answer("nvidia-smi", "-L").is_some_and(|list| list.starts_with("GPU"))
+    let lists_one = |program: PathBuf| answer(program, "-L").is_some_and(|list| list.starts_with("GPU"));
+    std::fs::read_dir("/proc/driver/nvidia/gpus").is_ok_and(|mut gpus| gpus.next().is_some())
+        || lists_one("nvidia-smi".into())
+        || lists_one(Path::new(DRIVER_IN_IMAGES).join("bin/nvidia-smi"))
 }
 
 /// The device file of the first GPU, unless the caller has chosen GPUs.

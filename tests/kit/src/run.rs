@@ -21,7 +21,7 @@ use std::time::Duration;
 const DESCRIBE_MACHINE: &str = "set -x; uname -a; cat /etc/os-release; getconf GNU_LIBC_VERSION; nproc; id; \
     cat /proc/sys/kernel/perf_event_paranoid /proc/self/cgroup /proc/driver/nvidia/version /proc/driver/nvidia/params; \
     ls -l /dev/nvidia*; nvidia-smi -q; nsys status --environment; \
-    nsys profile --gpu-metrics-device=help; exit 0";
+    nsys profile --gpu-metrics-device=help; ldd $(dirname $(realpath $(command -v nsys)))/../*/QdstrmImporter; exit 0";
 /// A round of the training loop is not begun with less time than this left.
 const TIME_FOR_A_ROUND: Duration = Duration::from_secs(60);
 
@@ -59,11 +59,8 @@ pub fn run(kit: &Path, target: &Path, nsys: Option<&Path>, python: &str) -> Resu
         }
         if round == 1 {
             let _ = save(&mut run);
-            // A stock driver gives GPU metrics to root alone.
-            if run.manifest(&format!("{}/metrics", SELFTESTS[0]))["granted"]["gpu_metrics"][0].is_null() {
-                run.selftest(SELFTESTS[1], Account::ROOT);
-                let _ = save(&mut run);
-            }
+            run.selftest_as_root();
+            let _ = save(&mut run);
         }
     }
     drop(cluster);
@@ -89,15 +86,26 @@ impl<'a> Run<'a> {
         }
         let mut run = Run { kit, shell: Shell::new(results, kit.join("home"), journal)?, user, srun_options: &[] };
         run.put_on_path("slurm/bin")?;
+        run.add_libraries(Path::new(machine::DRIVER_IN_IMAGES).join("lib64"));
         Ok(run)
     }
 
     /// Chooses the folder of the kit from which `srun` comes.
     fn put_on_path(&mut self, slurm: &str) -> Result<()> {
         let ours = ["usr/bin", slurm].map(|folder| self.kit.join(folder));
-        let all = ours.into_iter().chain(machine::folders("PATH")).chain(["/usr/bin".into(), "/bin".into()]);
+        let usual = ["/usr/bin".into(), "/bin".into(), Path::new(machine::DRIVER_IN_IMAGES).join("bin")];
+        let all = ours.into_iter().chain(machine::folders("PATH")).chain(usual);
         self.shell.environment.insert("PATH", std::env::join_paths(all)?);
         Ok(())
+    }
+
+    /// Appends a folder to the commands' library path, if it exists.
+    fn add_libraries(&mut self, folder: PathBuf) {
+        if folder.is_dir() {
+            let path = self.shell.environment.entry("LD_LIBRARY_PATH").or_default();
+            path.push(if path.is_empty() { "" } else { ":" });
+            path.push(folder);
+        }
     }
 
     /// Tries a Slurm that manages the GPU, then one that does not, and then does without Slurm.
@@ -154,8 +162,7 @@ impl<'a> Run<'a> {
             self.note("The training loop runs as root, as PyTorch did not work for the user. See torch.log.".into());
         }
         // The selftest then has a cuBLAS even where no CUDA toolkit is installed.
-        let libraries = machine::folders("LD_LIBRARY_PATH").into_iter().chain(found.cublas.map(PathBuf::from));
-        self.shell.environment.extend(std::env::join_paths(libraries).map(|path| ("LD_LIBRARY_PATH", path)));
+        self.add_libraries(found.cublas.unwrap_or_default().into());
         Some(account)
     }
 
@@ -170,10 +177,26 @@ impl<'a> Run<'a> {
         self.shell.run(name, account, 130, &words);
     }
 
-    /// The manifest of the first rank in a folder of the results, or null.
-    fn manifest(&self, folder: &str) -> serde_json::Value {
-        let bytes = fs::read(self.shell.results.join(folder).join("rank0000.json")).unwrap_or_default();
-        serde_json::from_slice(&bytes).unwrap_or_default()
+    /// A stock driver gives GPU metrics to root alone, and on some machines only root can use the GPU at all.
+    fn selftest_as_root(&mut self) {
+        let [users, roots] = SELFTESTS;
+        if !self.json(&format!("{users}/metrics/rank0000.json"))["granted"]["gpu_metrics"][0].is_null() {
+            return;
+        }
+        self.selftest(roots, Account::ROOT);
+        self.shell.journal.user_has_cuda =
+            self.json(&format!("{users}/selftest.json"))["steps"]["plain"]["Ok"]["cuda"]["Ok"].is_string();
+        if self.shell.journal.user_has_cuda {
+            // These would only repeat the user's, and the archive has little room.
+            for step in ["cublas", "window", "cancel"] {
+                let _ = fs::remove_dir_all(self.shell.results.join(roots).join(step));
+            }
+        }
+    }
+
+    /// A JSON file among the results, or null.
+    fn json(&self, path: &str) -> serde_json::Value {
+        serde_json::from_slice(&fs::read(self.shell.results.join(path)).unwrap_or_default()).unwrap_or_default()
     }
 
     /// A raw capture with CPU samples holds the symbols of every library, 38 MB with libcuda alone. That
@@ -185,7 +208,7 @@ impl<'a> Run<'a> {
             30,
             &["--nsys=nvtx", "--nsys-sample=none", "--nsys-output=conversion", "true"],
         );
-        self.shell.journal.converts = self.manifest("conversion")["outcome"] == "report";
+        self.shell.journal.converts = self.json("conversion/rank0000.json")["outcome"] == "report";
         let _ = fs::remove_dir_all(self.shell.results.join("conversion"));
         if !self.shell.journal.converts {
             self.note(

@@ -116,8 +116,10 @@ impl Shell {
     /// Runs a command to its end, and notes that in the journal. Tells whether it succeeded.
     pub fn run(&mut self, name: &str, account: Account, limit: u64, words: &[&str]) -> bool {
         let start = Instant::now();
-        let failure = self.finish(name, account, Duration::from_secs(limit), words).err();
-        let ran = Ran { name: name.into(), seconds: start.elapsed().as_secs_f64(), failure };
+        let limit = Duration::from_secs(limit);
+        let failure = self.finish(name, account, limit, words).err();
+        let is_cut_short = failure.is_some() && (start.elapsed() > limit || self.time_left().is_zero());
+        let ran = Ran { name: name.into(), seconds: start.elapsed().as_secs_f64(), failure, is_cut_short };
         println!("{name}: {}, {:.1} s", ran.failure.as_deref().unwrap_or("done"), ran.seconds);
         self.journal.commands.push(ran.clone());
         ran.failure.is_none()
