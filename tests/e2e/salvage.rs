@@ -18,7 +18,7 @@ fn with_importer(user: &User, mischief: &str) -> &'static str {
 #[track_caller]
 fn ranges_after_converting(user: &User, text: &str) -> String {
     let command = &text[text.find("slurm-nsys convert").unwrap()..text.find(" where a whole").unwrap()];
-    let export = "nsys export -t sqlite -o out nsys-*/rank0000.nsys-rep";
+    let export = "nsys export -t sqlite -o out $(ls -v nsys-*/*.nsys-rep | tail -n 1)";
     let count = "sqlite3 out \"select count(*) from NVTX_EVENTS where text = 'compute'\"";
     user.sh(&format!("{{ {command} && {export}; }} >&2 && {count}")).exits(0).stdout
 }
@@ -87,6 +87,7 @@ fn a_stop_that_hangs_halfway_through_a_report_leaves_a_capture_that_converts() {
     let program = [order("start"), "./ranges 2".into(), order("stop"), order("start")].join("; ");
     let run = user.sh(&format!("srun {options} --nsys-capture=manual sh -c '{program}'"));
     let run = run.exits(0).prints("0\n2 steps done\n1\n1\n").says("may be incomplete: nsys hung");
+    user.sh("rm -f nsys-*/*.nsys-rep").exits(0);
     assert_eq!(ranges_after_converting(&user, &run.stderr), "2\n");
 }
 
