@@ -80,6 +80,23 @@ fn a_step_that_is_killed_during_conversion_leaves_a_capture_that_converts() {
 }
 
 #[test]
+fn a_conversion_that_hangs_is_tried_once_more() {
+    let user = User::new();
+    let options = with_importer(&user, "mkdir once || exit 0; echo half >$4; sleep 1000");
+    user.sh(&format!("srun {options} ./ranges 2")).exits(0).says("converted again").never_says("slurm-nsys convert");
+    let rank = user.only_rank();
+    assert_eq!((&rank.manifest["files"], rank.ranges_named("compute")), (&serde_json::json!(["rank0000.nsys-rep"]), 2));
+}
+
+#[test]
+fn a_conversion_that_hangs_twice_leaves_a_capture_that_converts() {
+    let user = User::new();
+    let options = with_importer(&user, "mkdir once || mkdir twice || exit 0; echo half >$4; sleep 1000");
+    let run = user.sh(&format!("srun {options} ./ranges 2")).exits(0).says("nsys hung").never_says("converted again");
+    assert_eq!(ranges_after_converting(&user, &run.stderr), "2\n");
+}
+
+#[test]
 fn a_stop_that_hangs_halfway_through_a_report_leaves_a_capture_that_converts() {
     let user = User::new();
     let options = with_importer(&user, "mkdir once || exit 0; echo half >$4; sleep 1000");

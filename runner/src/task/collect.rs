@@ -10,8 +10,10 @@ use super::trouble;
 use super::waiter::{Reason, Waiter};
 use crate::control::{self, Answer, Order};
 use crate::manifest::Exit;
+use crate::report_file::is_whole_report;
 use slurm_nsys_policy::duration::Seconds;
 use slurm_nsys_policy::request::{Capture, MAX_RANGES, Request};
+use std::fs;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
@@ -55,11 +57,15 @@ impl<'a> Collector<'a> {
 
     /// Returns when the results are saved and the program has ended, in whichever order.
     pub fn follow(&mut self) {
-        let nsys = self.collect();
+        let mut nsys = self.collect();
         self.waiter.profiler.unsaved.set(false);
         self.lease.let_go();
         self.waiter.await_late_command();
         self.convert_what_nsys_could_not();
+        if nsys.is_none() && self.convert_again() {
+            self.waiter.record.warn_now(trouble::CONVERTED_AGAIN.into());
+            nsys = Some(Exit::Code(0));
+        }
         let waiter = &mut self.waiter;
         waiter.stop_watching_nsys();
         if waiter.program.is_some() && (!self.has_stopped || waiter.has_hung) {
@@ -253,7 +259,17 @@ impl<'a> Collector<'a> {
         for raw in results::unconverted(&waiter.profiler) {
             let report = raw.with_extension("nsys-rep");
             let is_converted = waiter.succeeds(waiter.profiler.import(&raw, &report)) && report.exists();
-            let _ = std::fs::remove_file(if is_converted { raw } else { report });
+            let _ = fs::remove_file(if is_converted { raw } else { report });
         }
+    }
+
+    /// nsys can hang halfway through a conversion that succeeds at a second try. Tells whether one did.
+    fn convert_again(&mut self) -> bool {
+        let waiter = &mut self.waiter;
+        let Some((raw, report)) = results::half_converted(self.request, &waiter.profiler.scratch) else { return false };
+        waiter.kill_hung_nsys();
+        let second = raw.with_extension("nsys-rep");
+        let is_converted = waiter.succeeds(waiter.profiler.import(&raw, &second)) && is_whole_report(&second);
+        is_converted && fs::rename(second, report).and_then(|()| fs::remove_file(raw)).is_ok()
     }
 }

@@ -8,6 +8,7 @@ use super::supervisor::forward::EarlySignal;
 use super::trouble;
 use super::waiter::Reason;
 use crate::manifest::{Exit, Outcome};
+use crate::report_file::check_raw;
 use slurm_nsys_policy::request::{MAX_RANGES, Request};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -40,6 +41,14 @@ pub fn unconverted(profiler: &Profiler) -> Vec<PathBuf> {
     let mut files = files_in(&profiler.scratch.results());
     files.retain(|file| has_ending(file, RAW) && !file.with_extension(REPORT[0]).exists());
     if files.is_empty() || profiler.log().contains("importer binary") { files } else { Vec::new() }
+}
+
+/// The task's only capture and the path of its report, if nsys finished the capture but not its conversion.
+pub fn half_converted(request: &Request, scratch: &Scratch) -> Option<(PathBuf, PathBuf)> {
+    let [raw] = raw_captures(scratch.path()).try_into().ok()?;
+    let report = scratch.results().join(NAME).with_extension(REPORT[0]);
+    let is_alone = !request.capture.can_repeat() && files_in(&scratch.results()).iter().all(|file| *file == report);
+    (is_alone && check_raw(&raw).is_ok()).then_some((raw, report))
 }
 
 /// What comes before the first dot that is not followed by a number, and what comes after it.

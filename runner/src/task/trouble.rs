@@ -131,6 +131,10 @@ pub fn about_raw_captures(record: &Record) -> String {
     text
 }
 
+/// A conversion writes into its capture, so one that was cut off may have cost events.
+pub const CONVERTED_AGAIN: &str =
+    "the report may be incomplete: nsys hung after the program ended, and was killed. Its capture was converted again.";
+
 pub fn failed(profiler: &Profiler, end: End, made_report: bool, record: &Record, log: Option<String>) -> String {
     let has_raw = !record.paths(RAW).is_empty();
     let what = match end.nsys {

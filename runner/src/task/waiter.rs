@@ -181,6 +181,12 @@ impl Waiter {
         }
     }
 
+    /// After the program's end. The next command gets a watchdog of its own.
+    pub fn kill_hung_nsys(&mut self) {
+        self.profiler.scratch.kill_processes();
+        (self.has_hung, self.watchdog) = (false, Some(Watchdog::new(FINISH_TICKS)));
+    }
+
     /// For when there is nothing more to write.
     pub fn stop_watching_nsys(&mut self) {
         (self.watchdog, self.writing_since) = (None, None);
