@@ -93,10 +93,9 @@ fn mpi_calls_of_real_reports() {
     assert_eq!(["MPI_Waitall", "MPI_Isend", "MPI_Allreduce"].map(|name| &row(&all, "mpi", name)["count"]), [6, 6, 2]);
     assert_eq!((rows(&all, "nvtx"), &all["slowest"]["by"]), (&[][..], &"outside_mpi".into()));
 
-    let has_sums = user.sh("nsys stats --help-reports").stdout.contains("mpi_event_sum");
-    let mut calls = stats(&user, [if has_sums { "mpi_event_sum" } else { "mpi_event_trace" }, NVTX[1]], &database);
-    // The trace has a line for each request.
-    calls.dedup_by(|a, b| !has_sums && a.get("Start (ns)").is_some() && a["Start (ns)"] == b["Start (ns)"]);
+    // The trace has a line for each request of an MPI_Waitall, and the sums of nsys 2024.3 count each line as a call.
+    let mut calls = stats(&user, ["mpi_event_trace", NVTX[1]], &database);
+    calls.dedup_by(|a, b| a.get("Start (ns)").is_some() && a["Start (ns)"] == b["Start (ns)"]);
     let expected = theirs(&calls).into_iter().map(|(name, sums)| (name.replace("MPI:", ""), sums));
     assert_eq!(ours(&all, "mpi", 1, "total"), expected.collect());
 }
