@@ -112,10 +112,11 @@ fn the_importer_of_the_makers_release_is_taken_and_no_other() {
         .exits(0)
         .complains("is kept");
 
-    // The nsys that the manifest names serves, if it is root's.
+    // The nsys that the manifest names serves, if only root can change it. conda-forge's is group-writable.
+    let is_roots_alone = user.sh("find /opt/nsys/target-linux-x64/nsys -perm /022").exits(0).stdout.is_empty();
     user.sh(&format!("rm ran; sed -i 's,\"path\": .*,\"path\": \"/opt/nsys/bin/nsys\"\\,,' out/*.json; {convert} out"))
-        .exits(0);
-    assert!(!user.folder.join("ran").exists() && user.folder.join("out/rank0000.nsys-rep").exists());
+        .exits(if is_roots_alone { 0 } else { 1 });
+    assert_eq!(["ran", "out/rank0000.nsys-rep"].map(|name| user.folder.join(name).exists()), [false, is_roots_alone]);
 }
 
 #[test]

@@ -16,6 +16,8 @@ use std::time::Duration;
 
 /// With less than this left, a failure is put down to the disk.
 const LEAST_FREE_BYTES: u64 = 4 << 20;
+/// Fewer characters than this could stand in any version.
+const MIN_BUILD_ID: usize = 7;
 
 struct Importer {
     path: PathBuf,
@@ -36,7 +38,11 @@ enum Fit {
 impl Importer {
     fn fit(&self, maker: &Maker) -> Fit {
         // Debian keeps the importer apart from nsys, whose full version then holds the build id.
-        let has_build_id = self.build_id.as_ref().is_some_and(|id| maker.full_version.contains(id));
+        // The id of 2022.4 is a commit hash, which the version abbreviates.
+        let short_id = maker.full_version.split_once('-').map(|(_, id)| id).filter(|id| id.len() >= MIN_BUILD_ID);
+        let is_the_makers =
+            |id: &String| maker.full_version.contains(id) || short_id.is_some_and(|short| id.starts_with(short));
+        let has_build_id = self.build_id.as_ref().is_some_and(is_the_makers);
         match self.version {
             version if has_build_id || version == Some(maker.version) => Fit::SameBuild,
             Some(own) if own.release() == maker.version.release() => Fit::SameRelease,
@@ -116,8 +122,7 @@ impl Importers {
             let version =
                 install::nsys_beside(&path).and_then(|nsys| children::version_of(&nsys, folder, self.timeout));
             let answer = children::answer(Command::new(&path).arg("--build-id"), folder, self.timeout);
-            // A few characters could stand in any version.
-            let build_id = answer.map(|id| id.trim().to_owned()).filter(|id| id.len() >= 7);
+            let build_id = answer.map(|id| id.trim().to_owned()).filter(|id| id.len() >= MIN_BUILD_ID);
             Importer { path, version, build_id }
         };
         install::without_repeats(paths).into_iter().map(importer).collect()
