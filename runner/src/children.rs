@@ -2,7 +2,7 @@
 
 use crate::report_file::{self, Version};
 use crate::sys;
-use crate::task::scratch::measure;
+use crate::task::scratch::{free_bytes, measure};
 use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::unistd::Pid;
 use slurm_nsys_policy::text::clean;
@@ -15,6 +15,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 use tempfile::TempDir;
+
+/// The default of `--timeout`, in seconds.
+pub const DEFAULT_TIMEOUT: u64 = 300;
+const LEAST_FREE_BYTES: u64 = 4 << 20;
 
 struct Running {
     groups: Vec<Pid>,
@@ -105,6 +109,11 @@ pub fn answer(command: &mut Command, folder: &Path, patience: Duration) -> Optio
 
 pub fn version_of(nsys: &Path, folder: &Path, patience: Duration) -> Option<Version> {
     report_file::version_in(answer(Command::new(nsys).arg("--version"), folder, patience)?.as_bytes())
+}
+
+/// Whether so little room is left that the failure of a command in `folder` is put down to the disk.
+pub fn is_out_of_room(folder: &Path) -> bool {
+    free_bytes(folder) < LEAST_FREE_BYTES
 }
 
 /// The line of the log that says most.

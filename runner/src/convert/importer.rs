@@ -6,7 +6,6 @@
 use crate::children;
 use crate::nsys::install;
 use crate::report_file::{self, Maker, Version};
-use crate::task::scratch::free_bytes;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -14,8 +13,6 @@ use std::process::Command;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-/// With less than this left, a failure is put down to the disk.
-const LEAST_FREE_BYTES: u64 = 4 << 20;
 /// Fewer characters than this could stand in any version.
 const MIN_BUILD_ID: usize = 7;
 
@@ -139,7 +136,7 @@ impl Importers {
         let (name, is_whole) = (importer.path.display(), report_file::is_whole_report(&report));
         let reason = match ended {
             Ok(Some(status)) if status.success() && is_whole => return Ok(report),
-            _ if free_bytes(folder) < LEAST_FREE_BYTES => {
+            _ if children::is_out_of_room(folder) => {
                 format!("the file system of {} is full. Make room there.", folder.display())
             }
             Ok(Some(status)) if status.success() => format!("{name} left no whole report."),

@@ -32,7 +32,8 @@ pub struct Arguments {
     #[arg(long, value_name = "NAME|PATH")]
     nsys_use: Option<String>,
     /// Give up on a conversion that makes no progress for this long
-    #[arg(long, value_name = "SECONDS", default_value_t = 300, value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "SECONDS", default_value_t = children::DEFAULT_TIMEOUT)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     timeout: u64,
 }
 

@@ -10,15 +10,12 @@ use crate::convert::importer::{Converted, Failure, Importers};
 use crate::manifest::Manifest;
 use crate::nsys::install;
 use crate::report_file::{self, Format};
-use crate::task::scratch::free_bytes;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 use std::time::Duration;
 use tempfile::TempDir;
 
-/// With less than this left, a failure is put down to the disk.
-const LEAST_ROOM: u64 = 4 << 20;
 const NO_NSYS: &str = "there is no nsys here to export it. Load its module, or pass --nsys-use=PATH.";
 
 pub struct Exporter {
@@ -152,7 +149,7 @@ impl Exporter {
         let ended = children::run(&mut command, folder, &log, self.patience);
         match ended {
             // nsys does not always notice a full disk.
-            _ if free_bytes(folder) < LEAST_ROOM => Err(scratch_failed(folder, &"it is full")),
+            _ if children::is_out_of_room(folder) => Err(scratch_failed(folder, &"it is full")),
             Ok(Some(status)) if status.success() && output.is_file() => Ok(output),
             Ok(Some(status)) => {
                 let words = children::complaint(&log).unwrap_or(status.to_string());
