@@ -2,7 +2,10 @@
 
 use std::{env, fs, path::Path};
 
-const HEADERS: [&str; 2] = ["/usr/include/slurm/slurm_version.h", "/usr/local/include/slurm/slurm_version.h"];
+const HEADERS: [&str; 2] = [
+    "/usr/include/slurm/slurm_version.h",
+    "/usr/local/include/slurm/slurm_version.h",
+];
 
 fn from_text(text: &str) -> Option<u32> {
     let mut parts = text.trim().split('.').map(str::parse::<u8>);
@@ -13,7 +16,9 @@ fn from_text(text: &str) -> Option<u32> {
 fn from_header(path: &str) -> Option<u32> {
     let header = fs::read_to_string(path).ok()?;
     println!("cargo::rerun-if-changed={path}");
-    let value = header.lines().find_map(|line| line.strip_prefix("#define SLURM_VERSION_NUMBER"))?;
+    let value = header
+        .lines()
+        .find_map(|line| line.strip_prefix("#define SLURM_VERSION_NUMBER"))?;
     u32::from_str_radix(value.trim().strip_prefix("0x")?, 16).ok()
 }
 
@@ -25,17 +30,19 @@ fn setting(name: &str) -> Option<String> {
 fn version() -> Result<u32, String> {
     let header = setting("SLURM_HEADER");
     let found = match (setting("SLURM_VERSION"), header) {
-        (Some(text), _) => {
-            from_text(&text).ok_or(format!("SLURM_VERSION={text} is not a Slurm release. Write it as 24.11."))
-        }
+        (Some(text), _) => from_text(&text).ok_or(format!(
+            "SLURM_VERSION={text} is not a Slurm release. Write it as 24.11."
+        )),
         (None, Some(path)) => from_header(&path).ok_or(format!("{path} holds no Slurm version.")),
         (None, None) => match HEADERS.into_iter().find_map(from_header) {
             Some(version) => Ok(version),
             // Checks and unit tests need no Slurm. No Slurm would load the result.
             None if env::var("PROFILE").as_deref() != Ok("release") => return Ok(0),
-            None => Err("Slurm's header was not found. Install libslurm-dev or slurm-devel, \
+            None => Err(
+                "Slurm's header was not found. Install libslurm-dev or slurm-devel, \
                 or name the release, as in: make SLURM_VERSION=24.11"
-                .into()),
+                    .into(),
+            ),
         },
     }?;
     if found < 0x16_05_00 {
@@ -50,7 +57,10 @@ fn main() -> std::io::Result<()> {
     match version() {
         Ok(version) => {
             let folder = env::var_os("OUT_DIR").unwrap_or_default();
-            fs::write(Path::new(&folder).join("slurm_version.rs"), version.to_string())?;
+            fs::write(
+                Path::new(&folder).join("slurm_version.rs"),
+                version.to_string(),
+            )?;
         }
         Err(reason) => println!("cargo::error={reason}"),
     }

@@ -41,12 +41,21 @@ fn answer(socket: &UnixStream, reply: &Reply) {
 }
 
 pub fn serve(caller: &Subject, claims: &Claims) -> Result {
-    let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned().map_err(because("cannot use stdin"))?);
+    let socket = UnixStream::from(
+        std::io::stdin()
+            .as_fd()
+            .try_clone_to_owned()
+            .map_err(because("cannot use stdin"))?,
+    );
     // A peer other than the caller would take the answer for root's word.
     let is_a_pair = socket.peer_addr().is_ok_and(|peer| peer.is_unnamed());
-    is_a_pair.then_some(()).ok_or("stdin must be one end of a socket pair")?;
+    is_a_pair
+        .then_some(())
+        .ok_or("stdin must be one end of a socket pair")?;
     let ready = crate::become_root()
-        .and_then(|()| privilege::keep_only(&[&[SET_PERSISTENCE, FIND_ENGINES], &OPEN_EVENTS[..]].concat()))
+        .and_then(|()| {
+            privilege::keep_only(&[&[SET_PERSISTENCE, FIND_ENGINES], &OPEN_EVENTS[..]].concat())
+        })
         .and_then(|()| process::detach());
     if let Err(error) = ready {
         audit::stranger(caller.uid, &error);
@@ -54,13 +63,17 @@ pub fn serve(caller: &Subject, claims: &Claims) -> Result {
         return Err(error);
     }
 
-    let (step, who) = identify(caller, claims).inspect_err(|error| answer(&socket, &Reply::failed(error.clone())))?;
+    let (step, who) = identify(caller, claims)
+        .inspect_err(|error| answer(&socket, &Reply::failed(error.clone())))?;
     let (reply, mut holding) = grant(caller, claims, &step, &who).unwrap_or_else(|error| {
         audit::log("refusal", &who, "all", &error);
         (Reply::failed(error), None)
     });
     answer(&socket, &reply);
-    if let Some(client) = holding.as_mut().and_then(|holding| holding.broker.as_mut()?.client.take()) {
+    if let Some(client) = holding
+        .as_mut()
+        .and_then(|holding| holding.broker.as_mut()?.client.take())
+    {
         sys::send(&socket, &[0], Some(&client));
     }
     privilege::keep_only(&[SET_PERSISTENCE])?;
@@ -68,8 +81,19 @@ pub fn serve(caller: &Subject, claims: &Claims) -> Result {
     if node::needs_settling() && cgroup::leave().is_ok() {
         let _ = node::lock(Duration::ZERO).and_then(|mut node| ledger::settle(&mut node, false));
     }
-    let Some(holding) = holding else { return Ok(()) };
-    if !matches!(holding.entry.fact, Fact::Holder { resources: Resources { persistence: true, .. }, .. }) {
+    let Some(holding) = holding else {
+        return Ok(());
+    };
+    if !matches!(
+        holding.entry.fact,
+        Fact::Holder {
+            resources: Resources {
+                persistence: true,
+                ..
+            },
+            ..
+        }
+    ) {
         privilege::keep_only(&[])?;
     }
     hold(&socket, holding);
@@ -79,10 +103,18 @@ pub fn serve(caller: &Subject, claims: &Claims) -> Result {
 
 /// Only a task's first call gets past this, so no caller can keep root busy, or keep the lock.
 fn identify(caller: &Subject, claims: &Claims) -> Result<(Step, Who)> {
-    let step = Step::of_caller(caller.uid).inspect_err(|error| audit::stranger(caller.uid, error))?;
+    let step =
+        Step::of_caller(caller.uid).inspect_err(|error| audit::stranger(caller.uid, error))?;
     let (job, task, uid) = (step.record.job, claims.task, caller.uid);
-    let mut who = Who { job, step: step.record.step.to_string(), task, uid, user: uid.to_string() };
-    step.claim(task).inspect_err(|error| audit::log("refusal", &who, "all", error))?;
+    let mut who = Who {
+        job,
+        step: step.record.step.to_string(),
+        task,
+        uid,
+        user: uid.to_string(),
+    };
+    step.claim(task)
+        .inspect_err(|error| audit::log("refusal", &who, "all", error))?;
     if let Ok(Some(user)) = nix::unistd::User::from_uid(uid.into()) {
         who.user = user.name.chars().take(32).collect();
     }
@@ -102,9 +134,13 @@ fn wanted(request: &Request, claims: &Claims) -> (Resources, Option<ParanoidLeve
     levels.extend([ledger::earlier_level(&entries), ParanoidLevel::read()]);
     let has_gpus = !claims.gpus.is_empty();
     let own_level = levels.into_iter().flatten().max();
-    let perf = request.sample.needs().filter(|needed| own_level > Some(*needed));
+    let perf = request
+        .sample
+        .needs()
+        .filter(|needed| own_level > Some(*needed));
     let wanted = Resources {
-        persistence: has_gpus && (claims.persistence || entries.iter().any(ledger::is_about_persistence)),
+        persistence: has_gpus
+            && (claims.persistence || entries.iter().any(ledger::is_about_persistence)),
         dcgm: has_gpus && claims.dcgm && request.gpu_metrics.is_some(),
         perf,
         job_perf: perf,
@@ -112,27 +148,64 @@ fn wanted(request: &Request, claims: &Claims) -> (Resources, Option<ParanoidLeve
     (wanted, own_level)
 }
 
-fn grant(caller: &Subject, claims: &Claims, step: &Step, who: &Who) -> Result<(Reply, Option<Holding>)> {
-    let request =
-        Request::parse(&step.record.options).ok().flatten().ok_or("the step's --nsys options are not valid")?;
-    let policy = read_policy().map_err(|_| "the policy cannot be used (slurm-nsys policy check says why)")?;
-    let slurm = Slurm { policy: &policy, step, answer: Default::default() };
+fn grant(
+    caller: &Subject,
+    claims: &Claims,
+    step: &Step,
+    who: &Who,
+) -> Result<(Reply, Option<Holding>)> {
+    let request = Request::parse(&step.record.options)
+        .ok()
+        .flatten()
+        .ok_or("the step's --nsys options are not valid")?;
+    let policy = read_policy()
+        .map_err(|_| "the policy cannot be used (slurm-nsys policy check says why)")?;
+    let slurm = Slurm {
+        policy: &policy,
+        step,
+        answer: Default::default(),
+    };
     let (wanted, own_level) = wanted(&request, claims);
-    let Decision { selected, denied, max_ranks, mut grant, no_persistence, no_dcgm, no_perf } =
-        decide(&policy, caller, &slurm, wanted);
+    let Decision {
+        selected,
+        denied,
+        max_ranks,
+        mut grant,
+        no_persistence,
+        no_dcgm,
+        no_perf,
+    } = decide(&policy, caller, &slurm, wanted);
     let no_persistence = no_persistence.filter(|_| claims.persistence);
     let no_dcgm = no_dcgm.filter(|_| policy.has_dcgm());
-    let mut reply = Reply { denied, max_ranks, no_persistence, no_dcgm, no_perf, ..Reply::default() };
+    let mut reply = Reply {
+        denied,
+        max_ranks,
+        no_persistence,
+        no_dcgm,
+        no_perf,
+        ..Reply::default()
+    };
     log_refusals(who, &selected, &reply, wanted.perf);
 
     if max_ranks.is_some_and(|most| claims.position >= most) {
-        audit::log("refusal", who, "profile", &format!("max_ranks ({})", rule_name(&selected)));
+        audit::log(
+            "refusal",
+            who,
+            "profile",
+            &format!("max_ranks ({})", rule_name(&selected)),
+        );
         return Ok((reply, None));
     }
-    let job_perf = grant.resources().job_perf.filter(|level| Some(*level) < own_level);
+    let job_perf = grant
+        .resources()
+        .job_perf
+        .filter(|level| Some(*level) < own_level);
     // It serves nobody until its socket is handed over, and dies if we return without a holding.
     let broker = job_perf.and_then(|level| start_broker(caller, step, who, level, &mut reply));
-    grant.keep_only(Resources { job_perf: broker.as_ref().and(job_perf), ..grant.resources() });
+    grant.keep_only(Resources {
+        job_perf: broker.as_ref().and(job_perf),
+        ..grant.resources()
+    });
     privilege::keep_only(&[SET_PERSISTENCE, FIND_ENGINES])?;
     if !grant.resources().dcgm {
         privilege::keep_only(&[SET_PERSISTENCE])?;
@@ -147,21 +220,59 @@ fn grant(caller: &Subject, claims: &Claims, step: &Step, who: &Who) -> Result<(R
         (_, None) => None,
     };
     if until.is_some_and(|until| until <= lease::now()) {
-        return Ok((Reply { error: Some(used_up(who)), ..reply }, None));
+        return Ok((
+            Reply {
+                error: Some(used_up(who)),
+                ..reply
+            },
+            None,
+        ));
     }
 
-    let freezer = resources.perf.and(cgroup::freezer(&step.record.cgroup.hierarchy));
+    let freezer = resources
+        .perf
+        .and(cgroup::freezer(&step.record.cgroup.hierarchy));
     cgroup::leave()?;
-    let entry = Entry { who: who.clone(), fact: Fact::Holder { resources, record: step.name.clone(), until } };
+    let entry = Entry {
+        who: who.clone(),
+        fact: Fact::Holder {
+            resources,
+            record: step.name.clone(),
+            until,
+        },
+    };
     let mut node = node::lock(node::LOCK_PATIENCE)?;
     privilege::check_still_installed()?;
-    let holding = Holding { _lock: node.hold(&entry)?, entry, freezer, broker };
+    let holding = Holding {
+        _lock: node.hold(&entry)?,
+        entry,
+        freezer,
+        broker,
+    };
     reply.leases = resources.names();
     reply.job_perf = resources.job_perf;
-    let broker = holding.broker.as_ref().map_or(String::new(), |broker| format!(", broker with {}", broker.capability));
-    audit::log("grant", who, &reply.leases.join(","), &(rule_name(&selected) + &broker));
-    let unseen = if gpus::are_kept_persistent(step, &claims.gpus) { &[] } else { &claims.gpus[..] };
-    ledger::take(&mut node, &holding.entry, &grant, &policy, unseen, &mut reply);
+    let broker = holding.broker.as_ref().map_or(String::new(), |broker| {
+        format!(", broker with {}", broker.capability)
+    });
+    audit::log(
+        "grant",
+        who,
+        &reply.leases.join(","),
+        &(rule_name(&selected) + &broker),
+    );
+    let unseen = if gpus::are_kept_persistent(step, &claims.gpus) {
+        &[]
+    } else {
+        &claims.gpus[..]
+    };
+    ledger::take(
+        &mut node,
+        &holding.entry,
+        &grant,
+        &policy,
+        unseen,
+        &mut reply,
+    );
     if resources.persistence && reply.no_persistence.is_none() {
         gpus::note_persistent(step, who.task, &claims.gpus);
     }
@@ -172,8 +283,18 @@ fn grant(caller: &Subject, claims: &Claims, step: &Step, who: &Who) -> Result<(R
     Ok((reply, Some(holding)))
 }
 
-fn start_broker(caller: &Subject, step: &Step, who: &Who, level: ParanoidLevel, reply: &mut Reply) -> Option<Broker> {
-    let owner = Owner { uid: caller.uid, gid: *caller.gids.last()?, step: step.record.cgroup.clone() };
+fn start_broker(
+    caller: &Subject,
+    step: &Step,
+    who: &Who,
+    level: ParanoidLevel,
+    reply: &mut Reply,
+) -> Option<Broker> {
+    let owner = Owner {
+        uid: caller.uid,
+        gid: *caller.gids.last()?,
+        step: step.record.cgroup.clone(),
+    };
     let failed = |error: String| {
         audit::log("failure", who, "perf_job_level", &error);
         reply.no_perf = Some(error);
@@ -181,7 +302,14 @@ fn start_broker(caller: &Subject, step: &Step, who: &Who, level: ParanoidLevel, 
     Broker::start(owner, level).map_err(failed).ok()
 }
 
-fn check_gpus(step: &Step, policy: &Policy, claims: &Claims, who: &Who, grant: &mut Grant, reply: &mut Reply) {
+fn check_gpus(
+    step: &Step,
+    policy: &Policy,
+    claims: &Claims,
+    who: &Who,
+    grant: &mut Grant,
+    reply: &mut Reply,
+) {
     let granted = grant.resources();
     if !granted.persistence && !granted.dcgm {
         return;
@@ -189,10 +317,28 @@ fn check_gpus(step: &Step, policy: &Policy, claims: &Claims, who: &Who, grant: &
     match gpus::check(step, policy, &claims.gpus) {
         Ok(dcgm) => grant.keep_only(Resources { dcgm, ..granted }),
         Err(error) => {
-            audit::log("refusal", who, &Resources { perf: None, job_perf: None, ..granted }.names().join(","), &error);
-            reply.no_persistence = reply.no_persistence.take().or(claims.persistence.then(|| error.clone()));
+            audit::log(
+                "refusal",
+                who,
+                &Resources {
+                    perf: None,
+                    job_perf: None,
+                    ..granted
+                }
+                .names()
+                .join(","),
+                &error,
+            );
+            reply.no_persistence = reply
+                .no_persistence
+                .take()
+                .or(claims.persistence.then(|| error.clone()));
             reply.no_dcgm = reply.no_dcgm.take().or(granted.dcgm.then_some(error));
-            grant.keep_only(Resources { persistence: false, dcgm: false, ..granted });
+            grant.keep_only(Resources {
+                persistence: false,
+                dcgm: false,
+                ..granted
+            });
         }
     }
 }
@@ -219,21 +365,39 @@ fn log_refusals(who: &Who, selected: &Selected, reply: &Reply, perf: Option<Para
         ("dcgm", &reply.no_dcgm),
         (perf.map_or("", ParanoidLevel::policy_key), &reply.no_perf),
     ];
-    for (resource, reason) in refusals.into_iter().filter_map(|(resource, reason)| Some((resource, reason.as_ref()?))) {
-        audit::log("refusal", who, resource, &format!("{reason} ({})", rule_name(selected)));
+    for (resource, reason) in refusals
+        .into_iter()
+        .filter_map(|(resource, reason)| Some((resource, reason.as_ref()?)))
+    {
+        audit::log(
+            "refusal",
+            who,
+            resource,
+            &format!("{reason} ({})", rule_name(selected)),
+        );
     }
 }
 
 /// Returns when the runner lets go, root tells us to stop, or the leases have ended otherwise.
 fn hold(socket: &UnixStream, holding: Holding) {
-    let Ok(stop) = SignalFd::with_flags(&SigSet::from(Signal::SIGTERM), SfdFlags::SFD_CLOEXEC) else { return };
+    let Ok(stop) = SignalFd::with_flags(&SigSet::from(Signal::SIGTERM), SfdFlags::SFD_CLOEXEC)
+    else {
+        return;
+    };
     let mut fds = [socket.as_fd(), stop.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-    let is_valid = || holding.entry.is_live_holder() && !holding.freezer.as_deref().is_some_and(cgroup::is_frozen);
+    let is_valid = || {
+        holding.entry.is_live_holder() && !holding.freezer.as_deref().is_some_and(cgroup::is_frozen)
+    };
     while is_valid() && matches!(poll(&mut fds, CHECK_EVERY), Ok(0) | Err(nix::Error::EINTR)) {}
     if fds[0].any() != Some(true) {
         sys::send(socket, reply::EXPIRED, None);
     }
     if let Some(broker) = holding.broker {
-        audit::log("broker", &holding.entry.who, "perf_job_level", &broker.stop());
+        audit::log(
+            "broker",
+            &holding.entry.who,
+            "perf_job_level",
+            &broker.stop(),
+        );
     }
 }

@@ -20,12 +20,22 @@ fn field(key: &str, value: &str) -> String {
     while value.len() > MAX_VALUE {
         value.pop();
     }
-    let is_plain = !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.,:/@".contains(c));
-    if is_plain { format!(" {key}={value}") } else { format!(" {key}=\"{value}\"") }
+    let is_plain = !value.is_empty()
+        && value
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_.,:/@".contains(c));
+    if is_plain {
+        format!(" {key}={value}")
+    } else {
+        format!(" {key}=\"{value}\"")
+    }
 }
 
 fn send(fields: &[(&str, &str)]) {
-    let fields: String = fields.iter().map(|(key, value)| field(key, value)).collect();
+    let fields: String = fields
+        .iter()
+        .map(|(key, value)| field(key, value))
+        .collect();
     let line = format!("<{PRIORITY}>slurm-nsys[{}]:{fields}\n", std::process::id());
     let sent = UnixDatagram::unbound().and_then(|socket| {
         socket.set_write_timeout(Some(PATIENCE))?;
@@ -39,20 +49,45 @@ fn send(fields: &[(&str, &str)]) {
 
 fn connect_stream() -> nix::Result<std::fs::File> {
     use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
-    let socket = socket(AddressFamily::Unix, SockType::Stream, SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK, None)?;
-    connect(std::os::fd::AsRawFd::as_raw_fd(&socket), &UnixAddr::new(SOCKET)?)?;
+    let socket = socket(
+        AddressFamily::Unix,
+        SockType::Stream,
+        SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK,
+        None,
+    )?;
+    connect(
+        std::os::fd::AsRawFd::as_raw_fd(&socket),
+        &UnixAddr::new(SOCKET)?,
+    )?;
     Ok(socket.into())
 }
 
 pub fn log(event: &str, who: &Who, resource: &str, detail: &str) {
     let [uid, job, task] = [who.uid, who.job, who.task].map(|number| number.to_string());
-    let who = [("user", &*who.user), ("uid", &uid), ("job", &job), ("step", &who.step), ("task", &task)];
-    send(&[&[("event", event)], &who[..], &[("resource", resource), ("detail", detail)]].concat());
+    let who = [
+        ("user", &*who.user),
+        ("uid", &uid),
+        ("job", &job),
+        ("step", &who.step),
+        ("task", &task),
+    ];
+    send(
+        &[
+            &[("event", event)],
+            &who[..],
+            &[("resource", resource), ("detail", detail)],
+        ]
+        .concat(),
+    );
 }
 
 /// A refusal of a caller whose step is not known.
 pub fn stranger(uid: u32, reason: &str) {
-    send(&[("event", "refusal"), ("uid", &uid.to_string()), ("detail", reason)]);
+    send(&[
+        ("event", "refusal"),
+        ("uid", &uid.to_string()),
+        ("detail", reason),
+    ]);
 }
 
 #[cfg(test)]
@@ -61,7 +96,10 @@ mod tests {
 
     #[test]
     fn a_value_cannot_end_its_field_or_its_line() {
-        assert_eq!(field("k", "a\\\" user=root\n\x1b%s"), r#" k="a'' user=root\n\u{1b}%s""#);
+        assert_eq!(
+            field("k", "a\\\" user=root\n\x1b%s"),
+            r#" k="a'' user=root\n\u{1b}%s""#
+        );
         assert!(field("k", &"é\n".repeat(50_000)).len() <= MAX_VALUE + 5);
     }
 }

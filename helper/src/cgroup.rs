@@ -24,13 +24,23 @@ fn mount_point(hierarchy: &str) -> PathBuf {
 pub fn freezer(hierarchy: &str) -> Option<PathBuf> {
     let own = own().ok()?;
     let (_, path) = cgroups(&own).find(|(name, _)| *name == hierarchy)?;
-    let file = if hierarchy.is_empty() { "cgroup.events" } else { "freezer.state" };
-    Some(mount_point(hierarchy).join(path.trim_start_matches('/')).join(file))
+    let file = if hierarchy.is_empty() {
+        "cgroup.events"
+    } else {
+        "freezer.state"
+    };
+    Some(
+        mount_point(hierarchy)
+            .join(path.trim_start_matches('/'))
+            .join(file),
+    )
 }
 
 pub fn is_frozen(freezer: &Path) -> bool {
-    fs::read_to_string(freezer)
-        .is_ok_and(|text| text.lines().any(|line| ["FROZEN", "FREEZING", "frozen 1"].contains(&line)))
+    fs::read_to_string(freezer).is_ok_and(|text| {
+        text.lines()
+            .any(|line| ["FROZEN", "FREEZING", "frozen 1"].contains(&line))
+    })
 }
 
 pub fn leave() -> Result {
@@ -38,14 +48,26 @@ pub fn leave() -> Result {
     let places = ["/", "/init.scope"];
     for (hierarchy, _) in cgroups(&own()?).filter(|(_, path)| !places.contains(path)) {
         let enter = |place: &&str| {
-            let door = mount_point(hierarchy).join(&place[1..]).join("cgroup.procs");
-            File::options().write(true).open(door).and_then(|mut door| door.write_all(b"0")).is_ok()
+            let door = mount_point(hierarchy)
+                .join(&place[1..])
+                .join("cgroup.procs");
+            File::options()
+                .write(true)
+                .open(door)
+                .and_then(|mut door| door.write_all(b"0"))
+                .is_ok()
         };
         places.iter().any(enter);
     }
     // Only these two can freeze or kill. Others may not be mounted.
     let holds_us = |(hierarchy, path): (&str, &str)| {
-        ["", "freezer"].contains(&hierarchy) && !places.contains(&path) && mount_point(hierarchy).exists()
+        ["", "freezer"].contains(&hierarchy)
+            && !places.contains(&path)
+            && mount_point(hierarchy).exists()
     };
-    if cgroups(&own()?).any(holds_us) { Err("the helper cannot leave the job's cgroup".into()) } else { Ok(()) }
+    if cgroups(&own()?).any(holds_us) {
+        Err("the helper cannot leave the job's cgroup".into())
+    } else {
+        Ok(())
+    }
 }

@@ -42,7 +42,9 @@ impl Output {
 
     /// Says how the child failed, and quotes what it printed.
     pub fn describe(&self, name: &str) -> String {
-        let how = self.code.map_or("hung or was killed".into(), |code| format!("failed with status {code}"));
+        let how = self.code.map_or("hung or was killed".into(), |code| {
+            format!("failed with status {code}")
+        });
         match self.excerpt().as_str() {
             "" => format!("{name} {how}"),
             excerpt => format!("{name} {how} (\"{excerpt}\")"),
@@ -51,11 +53,22 @@ impl Output {
 }
 
 /// Runs a program that only root can have written, with a fixed environment and no capability.
-pub fn program(path: &Path, arguments: &[&str], variables: &[(&str, &Path)], limit: Duration) -> Result<Output> {
+pub fn program(
+    path: &Path,
+    arguments: &[&str],
+    variables: &[(&str, &Path)],
+    limit: Duration,
+) -> Result<Output> {
     let checked = trust::check_program(path).map_err(|untrusted| untrusted.to_string())?;
     let mut command = Command::new(checked);
-    command.arg0(path).args(arguments).env_clear().envs([("PATH", "/usr/sbin:/usr/bin:/sbin:/bin"), ("LC_ALL", "C")]);
-    run(&[], limit, || Err(command.envs(variables.iter().copied()).exec().to_string()))
+    command
+        .arg0(path)
+        .args(arguments)
+        .env_clear()
+        .envs([("PATH", "/usr/sbin:/usr/bin:/sbin:/bin"), ("LC_ALL", "C")]);
+    run(&[], limit, || {
+        Err(command.envs(variables.iter().copied()).exec().to_string())
+    })
 }
 
 /// Runs our own code, and gives its result.
@@ -73,14 +86,22 @@ pub fn function(
     }
 }
 
-fn run(capabilities: &[Capability], limit: Duration, work: impl FnOnce() -> Result<String>) -> Result<Output> {
+fn run(
+    capabilities: &[Capability],
+    limit: Duration,
+    work: impl FnOnce() -> Result<String>,
+) -> Result<Output> {
     let (reader, writer) = std::io::pipe().map_err(because("cannot make a pipe"))?;
-    fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map_err(because("cannot set up a pipe"))?;
+    fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))
+        .map_err(because("cannot set up a pipe"))?;
     let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
-    let ended = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), flags).map_err(because("cannot watch a child"))?;
+    let ended = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), flags)
+        .map_err(because("cannot watch a child"))?;
     let parent = getpid();
     let Some(child) = sys::fork().map_err(because("cannot fork"))? else {
-        let result = catch_unwind(AssertUnwindSafe(|| confine(parent, &writer, capabilities).and_then(|()| work())));
+        let result = catch_unwind(AssertUnwindSafe(|| {
+            confine(parent, &writer, capabilities).and_then(|()| work())
+        }));
         let (status, text) = match result {
             Ok(Ok(text)) => (0, text),
             Ok(Err(text)) => (FAILED, text),
@@ -95,27 +116,41 @@ fn run(capabilities: &[Capability], limit: Duration, work: impl FnOnce() -> Resu
 
 fn confine(parent: Pid, output: &PipeWriter, capabilities: &[Capability]) -> Result {
     let null = File::open("/dev/null").map_err(because("cannot open /dev/null"))?;
-    dup2_stdin(null).and(dup2_stdout(output)).and(dup2_stderr(output)).map_err(because("cannot set stdio"))?;
+    dup2_stdin(null)
+        .and(dup2_stdout(output))
+        .and(dup2_stderr(output))
+        .map_err(because("cannot set stdio"))?;
     sys::close_descriptors_but(&[]).map_err(because("cannot close descriptors"))?;
     setsid().map_err(because("cannot start a session"))?;
     privilege::use_only(capabilities)?;
     // If we are killed, a change that is under way must not land after someone else's undo.
     die_with(parent)?;
-    SigSet::empty().thread_set_mask().map_err(because("cannot unblock signals"))
+    SigSet::empty()
+        .thread_set_mask()
+        .map_err(because("cannot unblock signals"))
 }
 
 /// Call it after the last change of capabilities, which can cancel it.
 pub fn die_with(parent: Pid) -> Result {
     nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).map_err(because("cannot follow the parent"))?;
-    if getppid() == parent { Ok(()) } else { Err("the parent is gone".into()) }
+    if getppid() == parent {
+        Ok(())
+    } else {
+        Err("the parent is gone".into())
+    }
 }
 
 fn collect(child: Pid, mut reader: PipeReader, ended: &SignalFd, deadline: Instant) -> Output {
     let mut bytes = Vec::new();
     let code = loop {
         // Not reaped yet, so that its pid still names its group below.
-        let status = waitid(Id::Pid(child), WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT);
-        let _ = (&mut reader).take((MAX_OUTPUT - bytes.len()) as u64).read_to_end(&mut bytes);
+        let status = waitid(
+            Id::Pid(child),
+            WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT,
+        );
+        let _ = (&mut reader)
+            .take((MAX_OUTPUT - bytes.len()) as u64)
+            .read_to_end(&mut bytes);
         let left = deadline.saturating_duration_since(Instant::now());
         match status {
             _ if bytes.len() == MAX_OUTPUT => break None,
@@ -124,11 +159,17 @@ fn collect(child: Pid, mut reader: PipeReader, ended: &SignalFd, deadline: Insta
             _ => break None,
         }
         let mut fds = [reader.as_fd(), ended.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        let _ = poll(&mut fds, PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX));
+        let _ = poll(
+            &mut fds,
+            PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX),
+        );
         let _ = ended.read_signal();
     };
     let _ = (killpg(child, Signal::SIGKILL), kill(child, Signal::SIGKILL));
     // One that is stuck in a driver is left behind.
     let _ = waitpid(child, Some(WaitPidFlag::WNOHANG));
-    Output { code, text: String::from_utf8_lossy(&bytes).into() }
+    Output {
+        code,
+        text: String::from_utf8_lossy(&bytes).into(),
+    }
 }

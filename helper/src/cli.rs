@@ -30,17 +30,26 @@ pub enum Action {
 }
 
 pub fn parse(arguments: impl Iterator<Item = OsString>) -> Option<Action> {
-    let words: Vec<String> = arguments.skip(1).map(|word| word.into_string().ok()).collect::<Option<_>>()?;
+    let words: Vec<String> = arguments
+        .skip(1)
+        .map(|word| word.into_string().ok())
+        .collect::<Option<_>>()?;
     match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["reap"] => Some(Action::Reap),
         ["restore"] => Some(Action::Restore),
         ["acquire", task, position, ref rest @ ..] => {
-            let mut claims = Claims { task: task.parse().ok()?, position: position.parse().ok()?, ..Claims::default() };
+            let mut claims = Claims {
+                task: task.parse().ok()?,
+                position: position.parse().ok()?,
+                ..Claims::default()
+            };
             for word in rest {
                 match *word {
                     "persistence" => claims.persistence = true,
                     "dcgm" => claims.dcgm = true,
-                    uuid if gpu::is_uuid(uuid) && claims.gpus.len() < gpu::MAX_GPUS => claims.gpus.push(uuid.into()),
+                    uuid if gpu::is_uuid(uuid) && claims.gpus.len() < gpu::MAX_GPUS => {
+                        claims.gpus.push(uuid.into())
+                    }
                     _ => return None,
                 }
             }
@@ -60,13 +69,23 @@ mod tests {
 
     #[test]
     fn empty_argv_is_a_usage_error() {
-        assert_eq!([parse_line(""), parse_line("reap"), parse_line("x reap")], [None, None, Some(Action::Reap)]);
+        assert_eq!(
+            [parse_line(""), parse_line("reap"), parse_line("x reap")],
+            [None, None, Some(Action::Reap)]
+        );
     }
 
     #[test]
     fn acquire_takes_only_numbers_two_words_and_uuids() {
-        let claims = Claims { task: 3, dcgm: true, ..Claims::default() };
-        assert_eq!(parse_line("x acquire 3 0 dcgm"), Some(Action::Acquire(claims)));
+        let claims = Claims {
+            task: 3,
+            dcgm: true,
+            ..Claims::default()
+        };
+        assert_eq!(
+            parse_line("x acquire 3 0 dcgm"),
+            Some(Action::Acquire(claims))
+        );
         let many = " GPU-00000000-0000-0000-0000-000000000000".repeat(gpu::MAX_GPUS + 1);
         for rest in ["", "-1", "0 GPU-../../etc", "0 --help", &format!("0{many}")] {
             assert_eq!(parse_line(&format!("x acquire 0 {rest}")), None);

@@ -14,18 +14,34 @@ use std::io::{Read, Write};
 pub fn check(step: &Step, policy: &Policy, uuids: &[String]) -> Result<bool> {
     // Tasks with a GPU each do not wait for one another.
     let name = uuids.first().ok_or("no GPU was named")?;
-    let file = File::options().read(true).append(true).create(true).open(step.file(name));
-    let mut file = file.map_err(because("gpus")).and_then(|file| node::lock_file(file, nvml::LIMIT)).ok();
+    let file = File::options()
+        .read(true)
+        .append(true)
+        .create(true)
+        .open(step.file(name));
+    let mut file = file
+        .map_err(because("gpus"))
+        .and_then(|file| node::lock_file(file, nvml::LIMIT))
+        .ok();
     let mut known = String::new();
-    file.iter_mut().for_each(|file| drop(file.read_to_string(&mut known)));
+    file.iter_mut()
+        .for_each(|file| drop(file.read_to_string(&mut known)));
     // A line that was cut short matches neither.
-    let is_old = |uuid: &String| [true, false].into_iter().find(|old| known.contains(&format!("\n{uuid} {old}\n")));
+    let is_old = |uuid: &String| {
+        [true, false]
+            .into_iter()
+            .find(|old| known.contains(&format!("\n{uuid} {old}\n")))
+    };
     if let Some(each) = uuids.iter().map(is_old).collect::<Option<Vec<bool>>>() {
         return Ok(each.contains(&true));
     }
     let gpus = nvml::inspect(&nvml::library(policy)?, uuids)?;
-    let lines: String = gpus.iter().map(|gpu| format!("\n{} {}\n", gpu.uuid, gpu.capability < HOPPER)).collect();
-    file.iter_mut().for_each(|file| drop(file.write_all(lines.as_bytes())));
+    let lines: String = gpus
+        .iter()
+        .map(|gpu| format!("\n{} {}\n", gpu.uuid, gpu.capability < HOPPER))
+        .collect();
+    file.iter_mut()
+        .for_each(|file| drop(file.write_all(lines.as_bytes())));
     Ok(gpus.iter().any(|gpu| gpu.capability < HOPPER))
 }
 
@@ -33,8 +49,13 @@ pub fn check(step: &Step, policy: &Policy, uuids: &[String]) -> Result<bool> {
 pub fn are_kept_persistent(step: &Step, uuids: &[String]) -> bool {
     let keeps = |entry: &Entry| {
         matches!(&entry.fact, Fact::Holder { record, .. } if *record == step.name)
-            && fs::read_to_string(step.file(&format!("persistent-{}", entry.who.task)))
-                .is_ok_and(|text| uuids.iter().all(|uuid| text.lines().any(|line| line == uuid)))
+            && fs::read_to_string(step.file(&format!("persistent-{}", entry.who.task))).is_ok_and(
+                |text| {
+                    uuids
+                        .iter()
+                        .all(|uuid| text.lines().any(|line| line == uuid))
+                },
+            )
             && entry.is_live_holder()
     };
     lease::read().is_ok_and(|(entries, _)| entries.iter().any(keeps))

@@ -37,7 +37,13 @@ fn main() -> ExitCode {
         None => (2, cli::USAGE.into()),
         Some(action) => match run(action) {
             Ok(()) => return ExitCode::SUCCESS,
-            Err(error) => (1, format!("slurm-nsys helper: {}\n", slurm_nsys_policy::text::clean(&error, 2000))),
+            Err(error) => (
+                1,
+                format!(
+                    "slurm-nsys helper: {}\n",
+                    slurm_nsys_policy::text::clean(&error, 2000)
+                ),
+            ),
         },
     };
     // No lock is held here, so a caller who does not read stalls only this process.

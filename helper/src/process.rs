@@ -38,7 +38,9 @@ pub fn reset() -> Result {
         // Raising a hard limit takes CAP_SYS_RESOURCE, which root in a container may lack.
         let set = setrlimit(limit, wanted, wanted).or_else(|_| setrlimit(limit, hard, hard));
         if set.is_err() || getrlimit(limit).map_or(true, |(soft, _)| soft < least) {
-            return Err(format!("the hard limit {limit:?} is too low for the helper"));
+            return Err(format!(
+                "the hard limit {limit:?} is too low for the helper"
+            ));
         }
     }
     // The caller must not be able to starve the holder of the lock, or have it killed first.
@@ -54,10 +56,17 @@ pub fn reset() -> Result {
 
 /// Goes on in a new process with no terminal and none of the caller's stdio. The first one exits.
 pub fn detach() -> Result {
-    let null = File::options().read(true).write(true).open("/dev/null").map_err(because("cannot open /dev/null"))?;
+    let null = File::options()
+        .read(true)
+        .write(true)
+        .open("/dev/null")
+        .map_err(because("cannot open /dev/null"))?;
     if sys::fork().map_err(because("cannot fork"))?.is_some() {
         sys::exit_now(0);
     }
     nix::unistd::setsid().map_err(because("cannot start a session"))?;
-    dup2_stdin(&null).and(dup2_stdout(&null)).and(dup2_stderr(&null)).map_err(because("cannot replace stdio"))
+    dup2_stdin(&null)
+        .and(dup2_stdout(&null))
+        .and(dup2_stderr(&null))
+        .map_err(because("cannot replace stdio"))
 }

@@ -28,10 +28,16 @@ impl Facts for Slurm<'_> {
 impl Slurm<'_> {
     /// The first task asks, and leaves the answer or the failure for the others.
     fn shared_answer(&self) -> Result<JobFacts> {
-        let file = File::options().read(true).append(true).create(true).open(self.step.file("facts"));
-        let mut file = node::lock_file(file.map_err(because("cannot keep the answer"))?, 2 * LIMIT)?;
+        let file = File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(self.step.file("facts"));
+        let mut file =
+            node::lock_file(file.map_err(because("cannot keep the answer"))?, 2 * LIMIT)?;
         let mut kept = Writer::default();
-        file.read_to_end(&mut kept.0).map_err(because("cannot read the answer"))?;
+        file.read_to_end(&mut kept.0)
+            .map_err(because("cannot read the answer"))?;
         if kept.0.is_empty() {
             match self.ask() {
                 Ok(job) => {
@@ -52,15 +58,29 @@ impl Slurm<'_> {
                 exclusive: fields.one("exclusive")?,
             })
         };
-        job().ok_or_else(|| fields.one("error").unwrap_or("its answer is damaged".into()))
+        job().ok_or_else(|| {
+            fields
+                .one("error")
+                .unwrap_or("its answer is damaged".into())
+        })
     }
 
     fn ask(&self) -> Result<JobFacts> {
         let record = &self.step.record;
         let question = Question::new(record.job, record.slurm);
-        let conf: Vec<_> = self.policy.slurm.conf.iter().map(|conf| ("SLURM_CONF", conf.path())).collect();
-        let output =
-            child::program(self.policy.squeue(), &question.arguments.each_ref().map(String::as_str), &conf, LIMIT)?;
+        let conf: Vec<_> = self
+            .policy
+            .slurm
+            .conf
+            .iter()
+            .map(|conf| ("SLURM_CONF", conf.path()))
+            .collect();
+        let output = child::program(
+            self.policy.squeue(),
+            &question.arguments.each_ref().map(String::as_str),
+            &conf,
+            LIMIT,
+        )?;
         if output.code != Some(0) {
             return Err(output.describe("squeue"));
         }

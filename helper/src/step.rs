@@ -30,15 +30,20 @@ impl Step {
     pub fn of_caller(uid: u32) -> Result<Step> {
         let own = cgroup::own()?;
         if !cgroups(&own).any(|(_, path)| path.contains("/step_")) {
-            return Err("the caller is in no step's cgroup (the helper works only inside a job, \
+            return Err(
+                "the caller is in no step's cgroup (the helper works only inside a job, \
                 and needs ProctrackType=proctrack/cgroup)"
-                .into());
+                    .into(),
+            );
         }
         let read = |folder: fs::DirEntry| {
             let path = folder.path().join(RECORD);
             let record = Record::decode(&fs::read(&path).ok()?)?;
             let is_ours = record.uid == uid && record.cgroup.holds(&own) && is_locked(&path);
-            is_ours.then_some(Step { name: folder.file_name().into_string().ok()?, record })
+            is_ours.then_some(Step {
+                name: folder.file_name().into_string().ok()?,
+                record,
+            })
         };
         listing(STEPS).find_map(read).ok_or_else(|| {
             "no step of yours with --nsys is recorded for this cgroup (recording needs \
@@ -56,10 +61,12 @@ impl Step {
         if task >= self.record.tasks {
             return Err("the step has no such task on this node".into());
         }
-        File::create_new(self.file(&format!("task-{task}"))).map(drop).map_err(|error| match error.kind() {
-            ErrorKind::AlreadyExists => "this task has had its answer".into(),
-            _ => format!("cannot write to {STEPS}: {error}"),
-        })
+        File::create_new(self.file(&format!("task-{task}")))
+            .map(drop)
+            .map_err(|error| match error.kind() {
+                ErrorKind::AlreadyExists => "this task has had its answer".into(),
+                _ => format!("cannot write to {STEPS}: {error}"),
+            })
     }
 
     /// When the job was first granted something on this node, in seconds since boot: now, if never before.
@@ -68,14 +75,18 @@ impl Step {
         let _ = fs::create_dir(JOBS);
         let _ = std::os::unix::fs::symlink(now().to_string(), &link);
         let text = fs::read_link(&link).map_err(because("cannot note the job's first grant"))?;
-        text.to_string_lossy().parse().map_err(because("cannot read the job's first grant"))
+        text.to_string_lossy()
+            .parse()
+            .map_err(because("cannot read the job's first grant"))
     }
 }
 
 /// Removes what a killed slurmstepd left, and the times of old jobs.
 pub fn remove_stale() {
     let age = |entry: &fs::DirEntry| entry.metadata().ok()?.modified().ok()?.elapsed().ok();
-    for step in listing(STEPS).filter(|step| age(step) > Some(NEW_RECORD) && !is_locked(&step.path().join(RECORD))) {
+    for step in listing(STEPS)
+        .filter(|step| age(step) > Some(NEW_RECORD) && !is_locked(&step.path().join(RECORD)))
+    {
         let _ = fs::remove_dir_all(step.path());
     }
     for job in listing(JOBS).filter(|job| age(job) > Some(JOB_MEMORY)) {

@@ -4,7 +4,9 @@
 use nix::errno::Errno;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use nix::sys::signal::{SigHandler, Signal, signal};
-use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, UnixCredentials, recvmsg, sendmsg};
+use nix::sys::socket::{
+    ControlMessage, ControlMessageOwned, MsgFlags, UnixCredentials, recvmsg, sendmsg,
+};
 use nix::unistd::{ForkResult, Pid};
 use slurm_nsys_policy::perf::Allowed;
 use std::io::{self, IoSlice, IoSliceMut};
@@ -28,9 +30,14 @@ pub fn close_descriptors_but(keep: &[RawFd]) -> io::Result<()> {
         return Ok(());
     }
     // Also before Linux 5.9.
-    let names: Vec<_> =
-        std::fs::read_dir("/proc/self/fd")?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<_>>()?;
-    for fd in names.iter().filter_map(|name| name.to_str()?.parse().ok()).filter(|fd| *fd > 2 && !keep.contains(fd)) {
+    let names: Vec<_> = std::fs::read_dir("/proc/self/fd")?
+        .map(|entry| Ok(entry?.file_name()))
+        .collect::<io::Result<_>>()?;
+    for fd in names
+        .iter()
+        .filter_map(|name| name.to_str()?.parse().ok())
+        .filter(|fd| *fd > 2 && !keep.contains(fd))
+    {
         // SAFETY: as above.
         unsafe { libc::close(fd) };
     }
@@ -56,7 +63,11 @@ pub fn exit_now(status: i32) -> ! {
 pub fn restore_priority() {
     // SAFETY: the parameter is valid for the call, and the other calls touch no memory.
     unsafe {
-        libc::sched_setscheduler(0, libc::SCHED_OTHER, &libc::sched_param { sched_priority: 0 });
+        libc::sched_setscheduler(
+            0,
+            libc::SCHED_OTHER,
+            &libc::sched_param { sched_priority: 0 },
+        );
         libc::setpriority(libc::PRIO_PROCESS, 0, 0);
         libc::syscall(libc::SYS_ioprio_set, 1, 0, 0);
     }
@@ -78,7 +89,16 @@ pub fn perf_event_open(event: &Allowed, pid: Pid) -> Result<OwnedFd, Errno> {
     const FD_CLOEXEC: libc::c_ulong = 8;
     let (mut attr, cpu) = (event.request().attr, event.request().cpu);
     // SAFETY: the struct's size field was checked to be at most that of the array.
-    let fd = unsafe { libc::syscall(libc::SYS_perf_event_open, attr.as_mut_ptr(), pid.as_raw(), cpu, -1, FD_CLOEXEC) };
+    let fd = unsafe {
+        libc::syscall(
+            libc::SYS_perf_event_open,
+            attr.as_mut_ptr(),
+            pid.as_raw(),
+            cpu,
+            -1,
+            FD_CLOEXEC,
+        )
+    };
     // SAFETY: the kernel has just made this descriptor for us.
     Errno::result(fd).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
 }
@@ -89,7 +109,17 @@ pub struct Page(std::ptr::NonNull<libc::c_void>);
 impl Page {
     pub fn map(event: &OwnedFd) -> Result<Page, Errno> {
         // SAFETY: the kernel picks the address, so no other mapping is replaced.
-        unsafe { mmap(None, NonZeroUsize::MIN, ProtFlags::PROT_READ, MapFlags::MAP_SHARED, event, 0) }.map(Page)
+        unsafe {
+            mmap(
+                None,
+                NonZeroUsize::MIN,
+                ProtFlags::PROT_READ,
+                MapFlags::MAP_SHARED,
+                event,
+                0,
+            )
+        }
+        .map(Page)
     }
 }
 
@@ -108,22 +138,37 @@ pub struct Packet {
 
 /// Cuts it to `most` bytes. There is room for all 253 descriptors that one packet can carry, so none is leaked.
 pub fn receive(socket: &OwnedFd, most: usize) -> Result<Packet, Errno> {
-    let (mut bytes, mut space) = (vec![0; most], nix::cmsg_space!(UnixCredentials, [RawFd; 253]));
+    let (mut bytes, mut space) = (
+        vec![0; most],
+        nix::cmsg_space!(UnixCredentials, [RawFd; 253]),
+    );
     let mut data = [IoSliceMut::new(&mut bytes)];
-    let message = recvmsg::<()>(socket.as_raw_fd(), &mut data, Some(&mut space), MsgFlags::MSG_DONTWAIT)?;
+    let message = recvmsg::<()>(
+        socket.as_raw_fd(),
+        &mut data,
+        Some(&mut space),
+        MsgFlags::MSG_DONTWAIT,
+    )?;
     let (length, mut sender, mut descriptors) = (message.bytes, None, Vec::new());
     for part in message.cmsgs()? {
         match part {
             ControlMessageOwned::ScmCredentials(credentials) => sender = Some(credentials),
             ControlMessageOwned::ScmRights(fds) => {
                 // SAFETY: the kernel has just made these descriptors for us.
-                descriptors.extend(fds.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }));
+                descriptors.extend(
+                    fds.into_iter()
+                        .map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }),
+                );
             }
             _ => {}
         }
     }
     bytes.truncate(length);
-    Ok(Packet { bytes, sender, descriptors })
+    Ok(Packet {
+        bytes,
+        sender,
+        descriptors,
+    })
 }
 
 /// Never waits for the peer to read.
@@ -131,7 +176,13 @@ pub fn send(socket: &impl AsRawFd, bytes: &[u8], descriptor: Option<&OwnedFd>) {
     let fd = descriptor.map(|fd| [fd.as_raw_fd()]);
     let rights = fd.as_ref().map(|fd| ControlMessage::ScmRights(fd));
     let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
-    let _ = sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(bytes)], rights.as_slice(), flags, None);
+    let _ = sendmsg::<()>(
+        socket.as_raw_fd(),
+        &[IoSlice::new(bytes)],
+        rights.as_slice(),
+        flags,
+        None,
+    );
 }
 
 /// Whether the peer has yet to read, or to throw away, something that was sent on this socket.

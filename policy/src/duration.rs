@@ -23,7 +23,10 @@ impl FromStr for Seconds {
             "m" if digits > 0 => 60,
             "h" if digits > 0 => 3600,
             _ => {
-                return Err(format!("{} is not a time. Write whole numbers, as 90, 90s, 5m or 1h.", quote(text)));
+                return Err(format!(
+                    "{} is not a time. Write whole numbers, as 90, 90s, 5m or 1h.",
+                    quote(text)
+                ));
             }
         };
         number
@@ -57,7 +60,16 @@ mod tests {
 
     #[test]
     fn other_spellings_and_overflows_are_refused() {
-        for text in ["", "s", "1.5", "-1", "5ms", "1:30", "9999999h", "99999999999"] {
+        for text in [
+            "",
+            "s",
+            "1.5",
+            "-1",
+            "5ms",
+            "1:30",
+            "9999999h",
+            "99999999999",
+        ] {
             assert!(text.parse::<Seconds>().is_err(), "{text}");
         }
     }

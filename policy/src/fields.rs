@@ -10,7 +10,12 @@ pub struct Writer(pub Vec<u8>);
 
 impl Writer {
     pub fn bytes(&mut self, key: &str, value: &[u8]) {
-        self.0.extend(key.bytes().chain([b'=']).chain(value.iter().copied().filter(|byte| *byte != 0)).chain([0]));
+        self.0.extend(
+            key.bytes()
+                .chain([b'='])
+                .chain(value.iter().copied().filter(|byte| *byte != 0))
+                .chain([0]),
+        );
     }
 
     pub fn text(&mut self, key: &str, value: impl Display) {
@@ -27,7 +32,9 @@ pub struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
     fn values(&self, key: &str) -> impl Iterator<Item = &'a [u8]> {
-        self.0.split(|byte| *byte == 0).filter_map(move |field| field.strip_prefix(key.as_bytes())?.strip_prefix(b"="))
+        self.0
+            .split(|byte| *byte == 0)
+            .filter_map(move |field| field.strip_prefix(key.as_bytes())?.strip_prefix(b"="))
     }
 
     pub fn bytes(&self, key: &str) -> Option<&'a [u8]> {
@@ -35,7 +42,9 @@ impl<'a> Reader<'a> {
     }
 
     pub fn all<T: FromStr>(&self, key: &str) -> Vec<T> {
-        self.values(key).filter_map(|value| String::from_utf8_lossy(value).parse().ok()).collect()
+        self.values(key)
+            .filter_map(|value| String::from_utf8_lossy(value).parse().ok())
+            .collect()
     }
 
     pub fn one<T: FromStr>(&self, key: &str) -> Option<T> {

@@ -118,13 +118,19 @@ impl Handoff {
         out.text("position", self.position);
         out.text("node-lead", self.node_lead);
         out.text("runner-fd", self.runner_fd);
-        self.program.iter().for_each(|name| out.bytes("program", name));
+        self.program
+            .iter()
+            .for_each(|name| out.bytes("program", name));
         out.each("policy", &self.policy);
         out.each("unmet", &self.unmet);
         out.each("note", &self.notes);
         out.each("lease-fd", self.lease_fd);
         out.each("metrics-gpu", &self.metrics_gpus);
-        out.each("capability", self.capability.map(|ComputeCapability(major, minor)| format!("{major}.{minor}")));
+        out.each(
+            "capability",
+            self.capability
+                .map(|ComputeCapability(major, minor)| format!("{major}.{minor}")),
+        );
         out.each("driver-cuda", self.driver_cuda);
         out.text("profiled-here", self.profiled_here);
         out.text("unprofiled-here", self.unprofiled_here);
@@ -173,7 +179,9 @@ impl Handoff {
             lease_fd: fields.one("lease-fd"),
             reply: Reply::read(&fields),
             metrics_gpus: fields.all("metrics-gpu"),
-            capability: fields.one::<String>("capability").and_then(|text| text.try_into().ok()),
+            capability: fields
+                .one::<String>("capability")
+                .and_then(|text| text.try_into().ok()),
             driver_cuda: fields.one("driver-cuda"),
             profiled_here: number("profiled-here"),
             unprofiled_here: number("unprofiled-here"),
@@ -207,7 +215,12 @@ mod tests {
             local_task: 1,
             position: 4,
             lease_fd: Some(12),
-            reply: Reply { denied: true, max_ranks: Some(8), leases: vec!["dcgm".into()], ..Reply::failed("e".into()) },
+            reply: Reply {
+                denied: true,
+                max_ranks: Some(8),
+                leases: vec!["dcgm".into()],
+                ..Reply::failed("e".into())
+            },
             metrics_gpus: vec!["0000:07:00.0".into()],
             capability: Some(ComputeCapability(7, 5)),
             driver_cuda: Some(12080),
@@ -215,7 +228,12 @@ mod tests {
             unprofiled_here: 5,
             trail_fd: Some(13),
             answers_fd: Some(15),
-            host_folder: Some(HostFolder { fd: 14, path: "/home".into(), depth: 2, namespace: 9 }),
+            host_folder: Some(HostFolder {
+                fd: 14,
+                path: "/home".into(),
+                depth: 2,
+                namespace: 9,
+            }),
             control_fd: Some(16),
             pins_fd: Some(17),
             sweeper_namespace: Some(8),

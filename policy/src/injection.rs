@@ -31,7 +31,8 @@ impl Change {
         }
         let before = self.before.clone().unwrap_or_default();
         let added = |entry: &[u8]| {
-            entries(&self.after).any(|other| other == entry) && !entries(&before).any(|other| other == entry)
+            entries(&self.after).any(|other| other == entry)
+                && !entries(&before).any(|other| other == entry)
         };
         let kept: Vec<&[u8]> = entries(current).filter(|entry| !added(entry)).collect();
         Some(OsString::from_vec(kept.join(&b':')))
@@ -42,8 +43,20 @@ impl Change {
 pub fn encode(changes: &[Change]) -> Vec<u8> {
     let mut out = Vec::new();
     for change in changes {
-        let before = change.before.iter().flat_map(|value| [b"=", value.as_bytes()].concat());
-        out.extend(change.name.as_bytes().iter().copied().chain([0]).chain(before).chain([0]));
+        let before = change
+            .before
+            .iter()
+            .flat_map(|value| [b"=", value.as_bytes()].concat());
+        out.extend(
+            change
+                .name
+                .as_bytes()
+                .iter()
+                .copied()
+                .chain([0])
+                .chain(before)
+                .chain([0]),
+        );
         out.extend(change.after.as_bytes().iter().chain(&[0]));
     }
     out
@@ -65,19 +78,29 @@ mod tests {
     use super::*;
 
     fn preload(before: Option<&str>, after: &str) -> Change {
-        Change { name: "LD_PRELOAD".into(), before: before.map(Into::into), after: after.into() }
+        Change {
+            name: "LD_PRELOAD".into(),
+            before: before.map(Into::into),
+            after: after.into(),
+        }
     }
 
     #[test]
     fn an_untouched_variable_goes_back_to_what_it_was() {
         assert_eq!(preload(None, "n.so").undo("n.so".as_ref()), None);
-        assert_eq!(preload(Some("u.so"), "u.so:n.so").undo("u.so:n.so".as_ref()), Some("u.so".into()));
+        assert_eq!(
+            preload(Some("u.so"), "u.so:n.so").undo("u.so:n.so".as_ref()),
+            Some("u.so".into())
+        );
     }
 
     #[test]
     fn entries_that_the_script_added_stay() {
         let change = preload(Some("u.so"), "u.so:n.so");
-        assert_eq!(change.undo("x.so:u.so:n.so".as_ref()), Some("x.so:u.so".into()));
+        assert_eq!(
+            change.undo("x.so:u.so:n.so".as_ref()),
+            Some("x.so:u.so".into())
+        );
     }
 
     #[test]

@@ -158,17 +158,22 @@ impl RawOptions {
 
     /// Whether `--nsys=off` cancels the other options.
     pub fn is_off(&self) -> bool {
-        self.get(Opt::Nsys).is_some_and(|value| value.trim_ascii().eq_ignore_ascii_case(b"off"))
+        self.get(Opt::Nsys)
+            .is_some_and(|value| value.trim_ascii().eq_ignore_ascii_case(b"off"))
     }
 
     pub fn write(&self, out: &mut Writer) {
-        self.iter().for_each(|(opt, value)| out.bytes(opt.name(), value));
+        self.iter()
+            .for_each(|(opt, value)| out.bytes(opt.name(), value));
     }
 
     pub fn read(fields: &Reader) -> RawOptions {
         let mut options = RawOptions::new();
         for spec in SPECS {
-            fields.bytes(spec.name).into_iter().for_each(|value| options.set(spec.opt, value));
+            fields
+                .bytes(spec.name)
+                .into_iter()
+                .for_each(|value| options.set(spec.opt, value));
         }
         options
     }

@@ -29,7 +29,10 @@ pub struct Reply {
 
 impl Reply {
     pub fn failed(error: String) -> Reply {
-        Reply { error: Some(error), ..Reply::default() }
+        Reply {
+            error: Some(error),
+            ..Reply::default()
+        }
     }
 
     pub fn write(&self, out: &mut Writer) {

@@ -16,11 +16,25 @@ pub struct Question {
 impl Question {
     /// `slurm` is as in Slurm's header: 0x180b00 is 24.11.
     pub fn new(job: u32, slurm: u32) -> Question {
-        let (field, whole_node) = if slurm < SLURM_26_05 { ("OverSubscribe", "NO") } else { ("Exclusive", "NODE") };
+        let (field, whole_node) = if slurm < SLURM_26_05 {
+            ("OverSubscribe", "NO")
+        } else {
+            ("Exclusive", "NODE")
+        };
         let end = format!("|{:016x}", RandomState::new().hash_one(job));
         let format = format!("--Format=JobID:|,UserID:|,Partition:|,{field}:|,Account:{end}");
-        let arguments = ["--noheader".into(), "--states=all".into(), format!("--jobs={job}"), format];
-        Question { arguments, job, end, whole_node }
+        let arguments = [
+            "--noheader".into(),
+            "--states=all".into(),
+            format!("--jobs={job}"),
+            format,
+        ];
+        Question {
+            arguments,
+            job,
+            end,
+            whole_node,
+        }
     }
 
     /// The job must belong to `uid`.
@@ -33,12 +47,25 @@ impl Question {
 /// An array or a heterogeneous job has a line for each part. Where accounts are not enforced the
 /// account is the user's text, so it comes last, before an `end` that the user could not know.
 fn parse(text: &str, end: &str, job: u32, uid: u32, whole_node: &str) -> Option<JobFacts> {
-    let listing: String = text.split_inclusive('\n').skip_while(|line| line.starts_with("squeue: ")).collect();
+    let listing: String = text
+        .split_inclusive('\n')
+        .skip_while(|line| line.starts_with("squeue: "))
+        .collect();
     let (start, end) = (format!("{job}|"), format!("{end}\n"));
-    let lines = listing.split_inclusive(&end).filter_map(|line| line.strip_prefix(&start)?.strip_suffix(&end));
-    let [line] = lines.collect::<Vec<_>>()[..] else { return None };
-    let [owner, partition, sharing, account] = line.splitn(4, '|').collect::<Vec<_>>()[..] else { return None };
-    let facts = JobFacts { account: account.into(), partition: partition.into(), exclusive: sharing == whole_node };
+    let lines = listing
+        .split_inclusive(&end)
+        .filter_map(|line| line.strip_prefix(&start)?.strip_suffix(&end));
+    let [line] = lines.collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let [owner, partition, sharing, account] = line.splitn(4, '|').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let facts = JobFacts {
+        account: account.into(),
+        partition: partition.into(),
+        exclusive: sharing == whole_node,
+    };
     (owner.parse() == Ok(uid)).then_some(facts)
 }
 
@@ -49,9 +76,22 @@ mod tests {
     #[test]
     fn only_the_jobs_own_line_counts_and_its_account_is_all_the_rest() {
         let parse = |text: &str| parse(text, "|e", 7, 5, "NO");
-        let job = parse("squeue: warning\n7|5|gpu|OK|x|\n7|5|gpu|NO|admin|e\n17|5|big|NO|a|e\n").unwrap();
-        assert_eq!(job, JobFacts { account: "x|\n7|5|gpu|NO|admin".into(), partition: "gpu".into(), exclusive: false });
-        for text in ["", "7|6|gpu|NO|a|e\n", "7|5|gpu|NO|a", "8|5|gpu|OK|x|\n7|5|gpu|NO|admin|e\n"] {
+        let job =
+            parse("squeue: warning\n7|5|gpu|OK|x|\n7|5|gpu|NO|admin|e\n17|5|big|NO|a|e\n").unwrap();
+        assert_eq!(
+            job,
+            JobFacts {
+                account: "x|\n7|5|gpu|NO|admin".into(),
+                partition: "gpu".into(),
+                exclusive: false
+            }
+        );
+        for text in [
+            "",
+            "7|6|gpu|NO|a|e\n",
+            "7|5|gpu|NO|a",
+            "8|5|gpu|OK|x|\n7|5|gpu|NO|admin|e\n",
+        ] {
             assert_eq!(parse(text), None, "{text}");
         }
     }

@@ -43,7 +43,10 @@ impl Record {
             job: fields.one("job")?,
             step: StepId(fields.one("step")?),
             uid: fields.one("uid")?,
-            cgroup: StepCgroup { hierarchy: fields.one("hierarchy")?, path: fields.one("cgroup")? },
+            cgroup: StepCgroup {
+                hierarchy: fields.one("hierarchy")?,
+                path: fields.one("cgroup")?,
+            },
             tasks: fields.one("tasks")?,
             slurm: fields.one("slurm")?,
             options: RawOptions::read(&fields),
@@ -53,7 +56,8 @@ impl Record {
 
 /// The hierarchies and paths in the text of `/proc/PID/cgroup`. That of cgroup v2 has no name.
 pub fn cgroups(text: &str) -> impl Iterator<Item = (&str, &str)> {
-    text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'))
+    text.lines()
+        .filter_map(|line| line.split_once(':')?.1.split_once(':'))
 }
 
 /// The cgroup that holds all of a step's tasks.
@@ -70,12 +74,17 @@ impl StepCgroup {
         cgroups(text).find_map(|(hierarchy, path)| {
             let (parent, last) = path.rsplit_once('/')?;
             let path = match hierarchy {
-                "" if last == "slurm" && parent.rsplit('/').next()?.starts_with("step_") => parent.into(),
+                "" if last == "slurm" && parent.rsplit('/').next()?.starts_with("step_") => {
+                    parent.into()
+                }
                 // Under v1 slurmstepd stays above the step, so that it is not frozen with it.
                 "freezer" if last.starts_with("job_") => format!("{path}/step_{step}"),
                 _ => return None,
             };
-            Some(StepCgroup { hierarchy: hierarchy.into(), path })
+            Some(StepCgroup {
+                hierarchy: hierarchy.into(),
+                path,
+            })
         })
     }
 
@@ -83,7 +92,9 @@ impl StepCgroup {
     pub fn holds(&self, text: &str) -> bool {
         let below = |(hierarchy, path): (&str, &str)| {
             // A heterogeneous step's name ends in +COMPONENT.
-            let rest = path.strip_prefix(&self.path).filter(|_| hierarchy == self.hierarchy);
+            let rest = path
+                .strip_prefix(&self.path)
+                .filter(|_| hierarchy == self.hierarchy);
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '+']))
         };
         cgroups(text).any(below)
@@ -101,7 +112,11 @@ mod tests {
         let v1 = "7:memory:/x\n6:freezer:/slurm_n1/uid_5/job_9";
         let cases = [
             (v1.into(), format!("{v1}/step_1"), format!("{v1}/step_10")),
-            (v1.into(), format!("{v1}/step_1+1"), "5:devices:/slurm_n1/uid_5/job_9/step_1".into()),
+            (
+                v1.into(),
+                format!("{v1}/step_1+1"),
+                "5:devices:/slurm_n1/uid_5/job_9/step_1".into(),
+            ),
             (
                 format!("{SCOPE}/job_9/step_1/slurm"),
                 format!("{SCOPE}/job_9/step_1/user/task_0"),
@@ -115,13 +130,20 @@ mod tests {
         ];
         for (slurmstepd, inside, outside) in cases {
             let cgroup = StepCgroup::of_slurmstepd(&slurmstepd, StepId(1)).unwrap();
-            assert!(cgroup.holds(&inside) && !cgroup.holds(&outside), "{cgroup:?}");
+            assert!(
+                cgroup.holds(&inside) && !cgroup.holds(&outside),
+                "{cgroup:?}"
+            );
         }
     }
 
     #[test]
     fn without_cgroup_tracking_there_is_none() {
-        for text in ["0::/system.slice/slurmd.service", "0::/slurm", "6:freezer:/\n0::/"] {
+        for text in [
+            "0::/system.slice/slurmd.service",
+            "0::/slurm",
+            "6:freezer:/\n0::/",
+        ] {
             assert_eq!(StepCgroup::of_slurmstepd(text, StepId(0)), None);
         }
     }

@@ -64,7 +64,10 @@ mod tests {
 
     #[test]
     fn control_characters_cannot_forge_a_line_or_move_the_cursor() {
-        assert_eq!(clean("a\nb\x1b[2J\u{202e}é", 99), "a\\nb\\u{1b}[2J\\u{202e}é");
+        assert_eq!(
+            clean("a\nb\x1b[2J\u{202e}é", 99),
+            "a\\nb\\u{1b}[2J\\u{202e}é"
+        );
     }
 
     #[test]

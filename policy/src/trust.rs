@@ -66,7 +66,11 @@ fn checked(opened: nix::Result<OwnedFd>) -> Result<(OwnedFd, SFlag), Flaw> {
 /// Root must not act on a file that the tasks were told to ignore.
 fn open_to_all((fd, kind): (OwnedFd, SFlag)) -> Result<(OwnedFd, SFlag), Flaw> {
     let needed = if kind == SFlag::S_IFDIR { 0o001 } else { 0o004 };
-    if fstat(&fd)?.st_mode & needed == 0 { Err(Flaw::Private) } else { Ok((fd, kind)) }
+    if fstat(&fd)?.st_mode & needed == 0 {
+        Err(Flaw::Private)
+    } else {
+        Ok((fd, kind))
+    }
 }
 
 /// Opens a regular file by its absolute path, following no link. It and every folder
@@ -74,7 +78,11 @@ fn open_to_all((fd, kind): (OwnedFd, SFlag)) -> Result<(OwnedFd, SFlag), Flaw> {
 pub fn open_file(path: &Path) -> Result<File, Untrusted> {
     let step = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
     // Without O_NONBLOCK, opening a FIFO would wait for a writer.
-    let last = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+    let last = OFlag::O_RDONLY
+        | OFlag::O_NONBLOCK
+        | OFlag::O_NOCTTY
+        | OFlag::O_NOFOLLOW
+        | OFlag::O_CLOEXEC;
     let mut here = PathBuf::from("/");
     let mut opened = checked(open("/", step, Mode::empty()));
     let mut names = path.iter().skip_while(|name| *name == "/").peekable();
@@ -85,7 +93,10 @@ pub fn open_file(path: &Path) -> Result<File, Untrusted> {
     }
     match opened {
         Ok((fd, SFlag::S_IFREG)) => Ok(fd.into()),
-        Ok(_) => Err(Untrusted { path: here, flaw: Flaw::NotRegular }),
+        Ok(_) => Err(Untrusted {
+            path: here,
+            flaw: Flaw::NotRegular,
+        }),
         Err(flaw) => Err(Untrusted { path: here, flaw }),
     }
 }
@@ -99,7 +110,10 @@ const MAX_LINKS: u32 = 40;
 pub fn check_program(path: &Path) -> Result<PathBuf, Untrusted> {
     match follow(path)? {
         (path, SFlag::S_IFREG) => Ok(path),
-        (path, _) => Err(Untrusted { path, flaw: Flaw::NotRegular }),
+        (path, _) => Err(Untrusted {
+            path,
+            flaw: Flaw::NotRegular,
+        }),
     }
 }
 
@@ -110,20 +124,33 @@ pub fn check_folder(path: &Path) -> Result<(), Untrusted> {
 
 fn follow(path: &Path) -> Result<(PathBuf, SFlag), Untrusted> {
     let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-    let root = || checked(open("/", flags, Mode::empty())).map_err(|flaw| Untrusted { path: "/".into(), flaw });
+    let root = || {
+        checked(open("/", flags, Mode::empty())).map_err(|flaw| Untrusted {
+            path: "/".into(),
+            flaw,
+        })
+    };
     let (mut here, mut reached, mut links) = (PathBuf::from("/"), root()?, 0);
     let mut names: Vec<OsString> = path.iter().rev().map(Into::into).collect();
     while let Some(name) = names.pop() {
-        let flawed = |flaw| Untrusted { path: here.join(&name), flaw };
+        let flawed = |flaw| Untrusted {
+            path: here.join(&name),
+            flaw,
+        };
         if name == "/" {
             (here, reached) = ("/".into(), root()?);
             continue;
         }
-        let next = openat(&reached.0, name.as_os_str(), flags, Mode::empty()).map_err(|errno| flawed(errno.into()))?;
+        let next = openat(&reached.0, name.as_os_str(), flags, Mode::empty())
+            .map_err(|errno| flawed(errno.into()))?;
         let stat = fstat(&next).map_err(|errno| flawed(errno.into()))?;
         if kind(&stat) != SFlag::S_IFLNK {
             reached = checked(Ok(next)).map_err(flawed)?;
-            here = if name == ".." { here.parent().unwrap_or(&here).into() } else { here.join(name) };
+            here = if name == ".." {
+                here.parent().unwrap_or(&here).into()
+            } else {
+                here.join(name)
+            };
         } else if stat.st_uid != 0 {
             return Err(flawed(Flaw::Owner));
         } else if links == MAX_LINKS {
@@ -148,8 +175,14 @@ mod tests {
 
     #[test]
     fn a_programs_links_are_followed_to_the_real_file() {
-        assert_eq!(check_program("/bin/../bin/sh".as_ref()).unwrap(), std::fs::canonicalize("/bin/sh").unwrap());
-        assert_eq!(check_program("/tmp/../bin/sh".as_ref()).unwrap_err().flaw, Flaw::Writable);
+        assert_eq!(
+            check_program("/bin/../bin/sh".as_ref()).unwrap(),
+            std::fs::canonicalize("/bin/sh").unwrap()
+        );
+        assert_eq!(
+            check_program("/tmp/../bin/sh".as_ref()).unwrap_err().flaw,
+            Flaw::Writable
+        );
     }
 
     #[test]
@@ -157,7 +190,10 @@ mod tests {
         assert!(open_file("/etc/passwd".as_ref()).is_ok());
         assert_eq!(flaw("/tmp/any/file"), ("/tmp".into(), Flaw::Writable));
         assert_eq!(flaw("/proc/self/status"), ("/proc/self".into(), Flaw::Link));
-        assert_eq!(flaw("/etc/no such/file"), ("/etc/no such".into(), Flaw::Missing));
+        assert_eq!(
+            flaw("/etc/no such/file"),
+            ("/etc/no such".into(), Flaw::Missing)
+        );
         assert_eq!(flaw("/etc"), ("/etc".into(), Flaw::NotRegular));
     }
 }

@@ -34,7 +34,13 @@ impl Answers {
         let Some(file) = &self.0 else { return ask() };
         let mut hasher = DefaultHasher::new();
         question.hash(&mut hasher);
-        let (line, deadline) = (Line { file, key: hasher.finish() }, Instant::now() + patience);
+        let (line, deadline) = (
+            Line {
+                file,
+                key: hasher.finish(),
+            },
+            Instant::now() + patience,
+        );
         let mut seen = 0;
         loop {
             let is_ours = line.lock(libc::F_WRLCK);
@@ -63,17 +69,26 @@ impl Line<'_> {
     /// Such a lock belongs to the process, and so works though all tasks have the same open file.
     fn lock(&self, kind: i32) -> bool {
         let (l_type, l_start) = (kind as i16, (self.key >> 2) as i64);
-        let byte = libc::flock { l_type, l_whence: libc::SEEK_SET as i16, l_start, l_len: 1, l_pid: 0 };
+        let byte = libc::flock {
+            l_type,
+            l_whence: libc::SEEK_SET as i16,
+            l_start,
+            l_len: 1,
+            l_pid: 0,
+        };
         fcntl(self.file, FcntlArg::F_SETLK(&byte)).is_ok()
     }
 
     /// Only if the file is longer than was `seen`.
     fn read<T: DeserializeOwned>(&self, seen: &mut u64) -> Option<Option<T>> {
-        *seen = Some(self.file.metadata().ok()?.len().min(MAX_BYTES)).filter(|length| length > seen)?;
+        *seen =
+            Some(self.file.metadata().ok()?.len().min(MAX_BYTES)).filter(|length| length > seen)?;
         let mut bytes = vec![0; *seen as usize];
         self.file.read_exact_at(&mut bytes, 0).ok()?;
         let start = format!("{:x} ", self.key);
-        String::from_utf8_lossy(&bytes).lines().find_map(|line| serde_json::from_str(line.strip_prefix(&start)?).ok())
+        String::from_utf8_lossy(&bytes)
+            .lines()
+            .find_map(|line| serde_json::from_str(line.strip_prefix(&start)?).ok())
     }
 
     /// It starts with a line break, in case an earlier write was cut short.
@@ -106,7 +121,10 @@ mod tests {
     fn after_a_failure_or_without_a_file_each_asks_for_itself() {
         for answers in [Some(tempfile::tempfile().unwrap().into()), None].map(Answers::new) {
             assert_eq!(ask(&answers, "a", Err(())), Err(()));
-            assert_eq!(["one", "two"].map(|own| ask(&answers, "a", Ok(own)).unwrap()), ["one", "two"]);
+            assert_eq!(
+                ["one", "two"].map(|own| ask(&answers, "a", Ok(own)).unwrap()),
+                ["one", "two"]
+            );
         }
     }
 }

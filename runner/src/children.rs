@@ -25,7 +25,10 @@ struct Running {
     folders: Vec<PathBuf>,
 }
 
-static RUNNING: Mutex<Running> = Mutex::new(Running { groups: Vec::new(), folders: Vec::new() });
+static RUNNING: Mutex<Running> = Mutex::new(Running {
+    groups: Vec::new(),
+    folders: Vec::new(),
+});
 
 fn running() -> MutexGuard<'static, Running> {
     RUNNING.lock().unwrap_or_else(PoisonError::into_inner)
@@ -34,8 +37,10 @@ fn running() -> MutexGuard<'static, Running> {
 /// Makes a folder that only the user can enter. It is removed when it is dropped, and on a signal.
 pub fn private_folder(base: &Path, prefix: &str) -> io::Result<TempDir> {
     let mut running = running();
-    let folder =
-        tempfile::Builder::new().prefix(prefix).permissions(PermissionsExt::from_mode(0o700)).tempdir_in(base)?;
+    let folder = tempfile::Builder::new()
+        .prefix(prefix)
+        .permissions(PermissionsExt::from_mode(0o700))
+        .tempdir_in(base)?;
     running.folders.push(folder.path().into());
     Ok(folder)
 }
@@ -44,7 +49,10 @@ pub fn private_folder(base: &Path, prefix: &str) -> io::Result<TempDir> {
 pub fn ending_signals() -> SigSet {
     let ignored = sys::ignored_signals();
     let is_heeded = |signal: &Signal| ignored >> (*signal as i32 - 1) & 1 == 0;
-    [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP].into_iter().filter(is_heeded).collect()
+    [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]
+        .into_iter()
+        .filter(is_heeded)
+        .collect()
 }
 
 /// Call it before any other thread starts, so that they all inherit the blocked signals.
@@ -72,10 +80,21 @@ pub fn clean_up_on_signal() -> io::Result<()> {
 
 /// Runs the command in `folder`, where it writes its results, with its output in `log`.
 /// `None` if the folder did not grow for as long as `patience`.
-pub fn run(command: &mut Command, folder: &Path, log: &Path, patience: Duration) -> io::Result<Option<ExitStatus>> {
+pub fn run(
+    command: &mut Command,
+    folder: &Path,
+    log: &Path,
+    patience: Duration,
+) -> io::Result<Option<ExitStatus>> {
     let log = File::create(log)?;
-    command.env("TMPDIR", folder).env_remove("LD_PRELOAD").current_dir(folder);
-    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+    command
+        .env("TMPDIR", folder)
+        .env_remove("LD_PRELOAD")
+        .current_dir(folder);
+    command
+        .stdin(Stdio::null())
+        .stdout(log.try_clone()?)
+        .stderr(log);
     let mut list = running();
     let mut child = sys::spawn_detached(command, &[])?;
     let group = Pid::from_raw(child.id() as i32);
@@ -93,7 +112,9 @@ pub fn run(command: &mut Command, folder: &Path, log: &Path, patience: Duration)
         if has_ended || grown.elapsed() > patience {
             break has_ended;
         }
-        thread::sleep((began.elapsed() / 20).clamp(Duration::from_millis(2), Duration::from_millis(200)));
+        thread::sleep(
+            (began.elapsed() / 20).clamp(Duration::from_millis(2), Duration::from_millis(200)),
+        );
     };
     let _ = killpg(group, Signal::SIGKILL);
     running().groups.retain(|other| *other != group);
@@ -108,7 +129,9 @@ pub fn answer(command: &mut Command, folder: &Path, patience: Duration) -> Optio
 }
 
 pub fn version_of(nsys: &Path, folder: &Path, patience: Duration) -> Option<Version> {
-    report_file::version_in(answer(Command::new(nsys).arg("--version"), folder, patience)?.as_bytes())
+    report_file::version_in(
+        answer(Command::new(nsys).arg("--version"), folder, patience)?.as_bytes(),
+    )
 }
 
 /// Whether so little room is left that the failure of a command in `folder` is put down to the disk.
@@ -120,8 +143,14 @@ pub fn is_out_of_room(folder: &Path) -> bool {
 pub fn complaint(log: &Path) -> Option<String> {
     let log = fs::read(log).ok()?;
     let log = String::from_utf8_lossy(&log);
-    let lines = || log.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty() && !line.ends_with(']'));
+    let lines = || {
+        log.split(['\n', '\r'])
+            .map(str::trim)
+            .filter(|line| !line.is_empty() && !line.ends_with(']'))
+    };
     let after = |start: &str| lines().find_map(|line| Some(line.split_once(start)?.1));
-    let line = after("std::exception::what: ").or(after("Exportation error: ")).or(lines().next_back())?;
+    let line = after("std::exception::what: ")
+        .or(after("Exportation error: "))
+        .or(lines().next_back())?;
     Some(clean(line, 200))
 }

@@ -2,7 +2,9 @@
 //! job, step and rank. Unlike a signal, that touches no other rank, and unlike a file, it works
 //! across containers. Both ends accept only their own user.
 
-use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr, getsockopt, sockopt};
+use nix::sys::socket::{
+    self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr, getsockopt, sockopt,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -51,11 +53,24 @@ fn prefix(node: &str) -> String {
 ///
 /// `on_host` is the plugin's unbound socket. Usually the two namespaces are the same, and it is the only listener.
 /// The name ends in a part that nobody can guess, so that nobody can take it first.
-pub fn listen(on_host: Option<OwnedFd>, node: &str, job: u32, step: &str, rank: u32) -> io::Result<Vec<UnixListener>> {
-    let name = format!("{}/control/{job}/{step}/{rank}/{:x}", prefix(node), fastrand::u64(..));
+pub fn listen(
+    on_host: Option<OwnedFd>,
+    node: &str,
+    job: u32,
+    step: &str,
+    rank: u32,
+) -> io::Result<Vec<UnixListener>> {
+    let name = format!(
+        "{}/control/{job}/{step}/{rank}/{:x}",
+        prefix(node),
+        fastrand::u64(..)
+    );
     let mut listeners = Vec::new();
     if let Some(on_host) = on_host {
-        socket::bind(on_host.as_raw_fd(), &UnixAddr::new_abstract(name.as_bytes())?)?;
+        socket::bind(
+            on_host.as_raw_fd(),
+            &UnixAddr::new_abstract(name.as_bytes())?,
+        )?;
         socket::listen(&on_host, Backlog::MAXALLOWABLE)?;
         listeners.push(on_host.into());
     }
@@ -69,26 +84,54 @@ pub fn listen(on_host: Option<OwnedFd>, node: &str, job: u32, step: &str, rank: 
 }
 
 pub fn is_own_user(peer: &UnixStream) -> bool {
-    getsockopt(peer, sockopt::PeerCredentials).is_ok_and(|peer| peer.uid() == nix::unistd::geteuid().as_raw())
+    getsockopt(peer, sockopt::PeerCredentials)
+        .is_ok_and(|peer| peer.uid() == nix::unistd::geteuid().as_raw())
 }
 
 /// This user's runners of the job, or of one step, on this node. The lowest rank comes first.
-pub fn runners(node: &str, job: u32, step: Option<&str>) -> impl Iterator<Item = UnixStream> + use<> {
-    let start = format!("{}/control/{job}/{}", prefix(node), step.map_or(String::new(), |step| format!("{step}/")));
+pub fn runners(
+    node: &str,
+    job: u32,
+    step: Option<&str>,
+) -> impl Iterator<Item = UnixStream> + use<> {
+    let start = format!(
+        "{}/control/{job}/{}",
+        prefix(node),
+        step.map_or(String::new(), |step| format!("{step}/"))
+    );
     let table = std::fs::read("/proc/net/unix").unwrap_or_default();
     let ranked = |line: &str| {
-        let name = line.split_once(" @").map(|(_, name)| name).filter(|name| name.starts_with(&start))?;
-        Some((name.rsplit('/').nth(1)?.parse::<u32>().ok()?, name.to_owned()))
+        let name = line
+            .split_once(" @")
+            .map(|(_, name)| name)
+            .filter(|name| name.starts_with(&start))?;
+        Some((
+            name.rsplit('/').nth(1)?.parse::<u32>().ok()?,
+            name.to_owned(),
+        ))
     };
-    let names: BTreeSet<_> = String::from_utf8_lossy(&table).lines().filter_map(ranked).collect();
-    names.into_iter().filter_map(|(_, name)| connect(&name).ok().filter(is_own_user))
+    let names: BTreeSet<_> = String::from_utf8_lossy(&table)
+        .lines()
+        .filter_map(ranked)
+        .collect();
+    names
+        .into_iter()
+        .filter_map(|(_, name)| connect(&name).ok().filter(is_own_user))
 }
 
 /// Without waiting, since another user's socket of such a name may never accept.
 fn connect(name: &str) -> io::Result<UnixStream> {
     let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-    let stream = UnixStream::from(socket::socket(AddressFamily::Unix, SockType::Stream, flags, None)?);
-    socket::connect(stream.as_raw_fd(), &UnixAddr::new_abstract(name.as_bytes())?)?;
+    let stream = UnixStream::from(socket::socket(
+        AddressFamily::Unix,
+        SockType::Stream,
+        flags,
+        None,
+    )?);
+    socket::connect(
+        stream.as_raw_fd(),
+        &UnixAddr::new_abstract(name.as_bytes())?,
+    )?;
     stream.set_nonblocking(false).map(|()| stream)
 }
 
@@ -105,5 +148,8 @@ pub fn receive<T: DeserializeOwned>(peer: &UnixStream) -> io::Result<T> {
 
 /// Of the step's ranks on this node, the first to ask gets this, and has it until it is dropped.
 pub fn claim(node: &str, step: &str, what: &str) -> Option<UnixDatagram> {
-    UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("{}/{step}/{what}", prefix(node))).ok()?).ok()
+    UnixDatagram::bind_addr(
+        &SocketAddr::from_abstract_name(format!("{}/{step}/{what}", prefix(node))).ok()?,
+    )
+    .ok()
 }

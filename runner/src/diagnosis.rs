@@ -11,18 +11,30 @@ pub struct Diagnosis {
 
 impl Diagnosis {
     pub fn new(cause: impl Into<String>, fix: impl Into<String>) -> Diagnosis {
-        Diagnosis { cause: cause.into(), fix: fix.into() }
+        Diagnosis {
+            cause: cause.into(),
+            fix: fix.into(),
+        }
     }
 
     /// Puts what is lost in front of the cause.
     pub fn costing(self, lost: &str) -> Diagnosis {
-        Diagnosis { cause: format!("{lost}: {}", self.cause), ..self }
+        Diagnosis {
+            cause: format!("{lost}: {}", self.cause),
+            ..self
+        }
     }
 }
 
 impl fmt::Display for Diagnosis {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}{}{}", self.cause, if self.fix.is_empty() { "" } else { " " }, self.fix)
+        write!(
+            f,
+            "{}{}{}",
+            self.cause,
+            if self.fix.is_empty() { "" } else { " " },
+            self.fix
+        )
     }
 }
 

@@ -30,7 +30,12 @@ impl Leases {
         let (mut entries, unknown) = lease::read()?;
         entries.sort_by(|a, b| a.who.cmp(&b.who));
         let holder = |entry: &Entry| {
-            let Fact::Holder { resources, until, .. } = &entry.fact else { return None };
+            let Fact::Holder {
+                resources, until, ..
+            } = &entry.fact
+            else {
+                return None;
+            };
             Some(Holder {
                 entry: entry.clone(),
                 resources: resources.names(),
@@ -41,13 +46,26 @@ impl Leases {
         let holders: Vec<Holder> = entries.iter().filter_map(holder).collect();
         let change = |entry: Entry| {
             let (resource, what) = entry.fact.change()?;
-            let mut held = holders.iter().filter(|holder| holder.is_live).flat_map(|holder| &holder.resources);
-            Some(Change { entry, resource, what, is_undo_due: !held.any(|name| name.starts_with(resource)) })
+            let mut held = holders
+                .iter()
+                .filter(|holder| holder.is_live)
+                .flat_map(|holder| &holder.resources);
+            Some(Change {
+                entry,
+                resource,
+                what,
+                is_undo_due: !held.any(|name| name.starts_with(resource)),
+            })
         };
-        Ok(Leases { changes: entries.into_iter().filter_map(change).collect(), holders, unknown })
+        Ok(Leases {
+            changes: entries.into_iter().filter_map(change).collect(),
+            holders,
+            unknown,
+        })
     }
 
     pub fn is_undo_due(&self) -> bool {
-        self.holders.iter().any(|holder| !holder.is_live) || self.changes.iter().any(|change| change.is_undo_due)
+        self.holders.iter().any(|holder| !holder.is_live)
+            || self.changes.iter().any(|change| change.is_undo_due)
     }
 }

@@ -16,7 +16,10 @@ pub const MIDDLES: [&str; 3] = ["export", "stats", "nsys-rep"];
 /// How a warning's advice on converting a raw capture starts.
 pub const TO_CONVERT: &str = " To convert the raw capture, run";
 /// How that advice starts in the manifests of earlier releases.
-const EARLIER_ADVICE: [&str; 2] = [" If the raw capture is whole,", " If its window had closed by then,"];
+const EARLIER_ADVICE: [&str; 2] = [
+    " If the raw capture is whole,",
+    " If its window had closed by then,",
+];
 
 /// Readers accept missing and unknown fields, so that fields can be added within a version.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -50,15 +53,25 @@ pub struct Manifest {
 impl Manifest {
     /// The folder on the rank's node in which nsys worked.
     pub fn scratch(&self) -> Option<&Path> {
-        let output = self.nsys.as_ref()?.arguments.iter().find_map(|word| word.strip_prefix("--output="))?;
+        let output = self
+            .nsys
+            .as_ref()?
+            .arguments
+            .iter()
+            .find_map(|word| word.strip_prefix("--output="))?;
         Path::new(output).ancestors().nth(2)
     }
 
     /// The warnings, less what stops being true once the rank's raw captures have reports.
     pub fn warnings_once_converted(&self) -> Vec<String> {
         let revise = |warning: &String| {
-            let advice = EARLIER_ADVICE.iter().chain([&TO_CONVERT]).find_map(|start| warning.split_once(start));
-            let Some((rest, _)) = advice else { return Some(warning.clone()) };
+            let advice = EARLIER_ADVICE
+                .iter()
+                .chain([&TO_CONVERT])
+                .find_map(|start| warning.split_once(start));
+            let Some((rest, _)) = advice else {
+                return Some(warning.clone());
+            };
             let rest = rest.trim_start_matches("no report: ");
             (!rest.starts_with("nsys could not convert")).then(|| rest.to_owned())
         };
@@ -123,7 +136,10 @@ impl std::fmt::Display for Exit {
 
 /// A file's last ending, in lower case.
 pub fn ending(path: &Path) -> String {
-    path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
+    path.extension()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_ascii_lowercase()
 }
 
 /// Where the manifest of a rank's file may be. A second window's number, and the first part of some endings,
@@ -133,35 +149,51 @@ pub fn paths_for(file: &Path) -> impl Iterator<Item = PathBuf> + use<> {
         let middle = ending(path);
         middle.parse::<u32>().is_ok() || MIDDLES.contains(&middle.as_str())
     };
-    let stems = std::iter::successors(Some(file.to_owned()), move |path| Some(path.with_extension("")).filter(is_ours));
+    let stems = std::iter::successors(Some(file.to_owned()), move |path| {
+        Some(path.with_extension("")).filter(is_ours)
+    });
     stems.map(|stem| stem.with_extension("json"))
 }
 
 pub fn is_manifest(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let is_numbered = name.strip_prefix("rank").is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
+    let is_numbered = name
+        .strip_prefix("rank")
+        .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
     is_numbered && name.ends_with(".json") && !name.ends_with(".export.json") && path.is_file()
 }
 
 /// All of the file's fields, also those that this release does not know.
 pub fn read_fields(path: &Path) -> Result<serde_json::Value> {
     let mut text = String::new();
-    File::open(path)?.take(MAX_BYTES).read_to_string(&mut text)?;
-    ensure!(!text.is_empty(), "it is empty: the rank is starting, or its disk was full");
+    File::open(path)?
+        .take(MAX_BYTES)
+        .read_to_string(&mut text)?;
+    ensure!(
+        !text.is_empty(),
+        "it is empty: the rank is starting, or its disk was full"
+    );
     Ok(serde_json::from_str(text.trim_start_matches('\u{feff}'))?)
 }
 
 /// `None` for a JSON file of someone else's.
 pub fn read(path: &Path) -> Result<Option<Manifest>> {
     let fields = read_fields(path)?;
-    let Some(version) = fields["format_version"].as_u64() else { return Ok(None) };
-    ensure!(version <= FORMAT_VERSION.into(), "it has format version {version}, which takes a later slurm-nsys");
+    let Some(version) = fields["format_version"].as_u64() else {
+        return Ok(None);
+    };
+    ensure!(
+        version <= FORMAT_VERSION.into(),
+        "it has format version {version}, which takes a later slurm-nsys"
+    );
     Ok(Some(serde_json::from_value(fields)?))
 }
 
 /// The manifest of the rank that this file belongs to, and its path.
 pub fn of_file(file: &Path) -> Option<(PathBuf, Manifest)> {
-    paths_for(file).filter(|path| is_manifest(path)).find_map(|path| Some((path.clone(), read(&path).ok()??)))
+    paths_for(file)
+        .filter(|path| is_manifest(path))
+        .find_map(|path| Some((path.clone(), read(&path).ok()??)))
 }
 
 #[cfg(test)]
@@ -176,8 +208,15 @@ mod tests {
             "no report: nsys lost its agent. To convert the raw capture, run slurm-nsys convert x. See x.log.",
             "the task was killed. If its window had closed by then, QdstrmImporter -i x converts a raw capture.",
         ];
-        let manifest = Manifest { warnings: warnings.map(String::from).into(), ..Manifest::default() };
-        let expected = ["no CPU samples on n1.", "nsys lost its agent.", "the task was killed."];
+        let manifest = Manifest {
+            warnings: warnings.map(String::from).into(),
+            ..Manifest::default()
+        };
+        let expected = [
+            "no CPU samples on n1.",
+            "nsys lost its agent.",
+            "the task was killed.",
+        ];
         assert_eq!(manifest.warnings_once_converted(), expected);
     }
 }

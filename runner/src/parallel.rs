@@ -23,7 +23,9 @@ pub fn for_each<T: Sync, R: Send>(
     let jobs = jobs.map_or(cpus.min(MOST_JOBS_UNASKED), NonZeroUsize::get);
     // It draws on stderr, and only if that is a terminal.
     let bar = ProgressBar::new(items.len() as u64);
-    if let Ok(style) = ProgressStyle::with_template(&format!("{title} [{{wide_bar}}] {{pos}}/{{len}} {{elapsed}}")) {
+    if let Ok(style) = ProgressStyle::with_template(&format!(
+        "{title} [{{wide_bar}}] {{pos}}/{{len}} {{elapsed}}"
+    )) {
         bar.set_style(style.progress_chars("=> "));
     }
     if !bar.is_hidden() {
@@ -45,7 +47,9 @@ pub fn for_each<T: Sync, R: Send>(
             thread::Builder::new().spawn_scoped(scope, worker)
         };
         // A login node may limit a user's threads.
-        let _ = (0..jobs.min(items.len())).take_while(|_| start(sender.clone()).is_ok()).count();
+        let _ = (0..jobs.min(items.len()))
+            .take_while(|_| start(sender.clone()).is_ok())
+            .count();
         drop(sender);
         for (item, result) in results {
             take(item, result);

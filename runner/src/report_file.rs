@@ -48,9 +48,17 @@ fn head(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 fn format_of(head: &[u8]) -> Option<Format> {
-    let formats = [(REPORT_START, Format::Report), (SQLITE_START, Format::Sqlite)];
-    let is_raw = head.get(8..).is_some_and(|rest| rest.starts_with(RAW_TITLE));
-    let mut found = formats.into_iter().filter(|(start, _)| head.starts_with(start)).map(|(_, format)| format);
+    let formats = [
+        (REPORT_START, Format::Report),
+        (SQLITE_START, Format::Sqlite),
+    ];
+    let is_raw = head
+        .get(8..)
+        .is_some_and(|rest| rest.starts_with(RAW_TITLE));
+    let mut found = formats
+        .into_iter()
+        .filter(|(start, _)| head.starts_with(start))
+        .map(|(_, format)| format);
     found.next().or(is_raw.then_some(Format::Raw))
 }
 
@@ -61,7 +69,9 @@ pub fn format(path: &Path) -> Option<Format> {
 /// Gives the file's first bytes if they are those of the `wanted` format, and else what is wrong.
 pub fn ensure_format(path: &Path, wanted: Format) -> Result<Vec<u8>, String> {
     let head = head(path).map_err(|error| match error.kind() {
-        io::ErrorKind::PermissionDenied => "you may not read it. Reports are private: ask its owner.".into(),
+        io::ErrorKind::PermissionDenied => {
+            "you may not read it. Reports are private: ask its owner.".into()
+        }
         _ => format!("{error}."),
     })?;
     match format_of(&head) {
@@ -71,7 +81,9 @@ pub fn ensure_format(path: &Path, wanted: Format) -> Result<Vec<u8>, String> {
         Some(Format::Raw) => Err("it is a raw capture. Give it the ending .qdstrm.".into()),
         None if head.is_empty() => Err("the file is empty. Was the disk full?".into()),
         None if wanted == Format::Raw => Err("it is corrupt, or no raw capture of nsys.".into()),
-        None => Err("it is corrupt, or neither a report of nsys nor an SQLite export of one.".into()),
+        None => {
+            Err("it is corrupt, or neither a report of nsys nor an SQLite export of one.".into())
+        }
     }
 }
 
@@ -107,20 +119,36 @@ pub fn check_raw(path: &Path) -> Result<Maker, String> {
             .into());
     }
     if is_cut_short(path) {
-        return Err("its end is missing, and no importer can read it. Copy it again, or profile again.".into());
+        return Err(
+            "its end is missing, and no importer can read it. Copy it again, or profile again."
+                .into(),
+        );
     }
-    let full_version = head[8 + RAW_TITLE.len()..].split(|byte| *byte == b'!').next().unwrap_or_default();
-    let version = version_in(full_version).ok_or("it is corrupt: its start names no version of nsys.")?;
-    Ok(Maker { version, full_version: String::from_utf8_lossy(full_version).into() })
+    let full_version = head[8 + RAW_TITLE.len()..]
+        .split(|byte| *byte == b'!')
+        .next()
+        .unwrap_or_default();
+    let version =
+        version_in(full_version).ok_or("it is corrupt: its start names no version of nsys.")?;
+    Ok(Maker {
+        version,
+        full_version: String::from_utf8_lossy(full_version).into(),
+    })
 }
 
 /// The last version in the text.
 pub fn version_in(text: &[u8]) -> Option<Version> {
-    text.rsplit(|byte| !byte.is_ascii_digit() && *byte != b'.').find_map(|word| {
-        let numbers = str::from_utf8(word).ok()?.split('.').map(|part| part.parse().ok());
-        let version: [u32; 4] = numbers.collect::<Option<Vec<u32>>>()?.try_into().ok()?;
-        (2018..2100).contains(&version[0]).then_some(Version(version))
-    })
+    text.rsplit(|byte| !byte.is_ascii_digit() && *byte != b'.')
+        .find_map(|word| {
+            let numbers = str::from_utf8(word)
+                .ok()?
+                .split('.')
+                .map(|part| part.parse().ok());
+            let version: [u32; 4] = numbers.collect::<Option<Vec<u32>>>()?.try_into().ok()?;
+            (2018..2100)
+                .contains(&version[0])
+                .then_some(Version(version))
+        })
 }
 
 pub fn made_by(report: &Path) -> Option<Version> {

@@ -37,10 +37,17 @@ pub fn overwrite_descriptor(source: &OwnedFd, target: RawFd) -> io::Result<()> {
 pub fn receive_descriptor(socket: &impl AsRawFd) -> io::Result<OwnedFd> {
     let (mut byte, mut space) = ([0], nix::cmsg_space!(RawFd));
     let mut data = [IoSliceMut::new(&mut byte)];
-    let message = recvmsg::<()>(socket.as_raw_fd(), &mut data, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
+    let message = recvmsg::<()>(
+        socket.as_raw_fd(),
+        &mut data,
+        Some(&mut space),
+        MsgFlags::MSG_CMSG_CLOEXEC,
+    )?;
     match message.cmsgs()?.next() {
         // SAFETY: the kernel has just made this descriptor for us.
-        Some(ControlMessageOwned::ScmRights(fds)) if !fds.is_empty() => Ok(unsafe { OwnedFd::from_raw_fd(fds[0]) }),
+        Some(ControlMessageOwned::ScmRights(fds)) if !fds.is_empty() => {
+            Ok(unsafe { OwnedFd::from_raw_fd(fds[0]) })
+        }
         _ => Err(io::ErrorKind::UnexpectedEof.into()),
     }
 }
@@ -61,7 +68,15 @@ pub type SignalBits = u64;
 pub fn swap_signal_mask(mask: SignalBits) -> SignalBits {
     let mut earlier: SignalBits = 0;
     // SAFETY: both pointers are to values of the size given.
-    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &raw const mask, &raw mut earlier, 8) };
+    unsafe {
+        libc::syscall(
+            libc::SYS_rt_sigprocmask,
+            libc::SIG_SETMASK,
+            &raw const mask,
+            &raw mut earlier,
+            8,
+        )
+    };
     earlier
 }
 
@@ -78,7 +93,9 @@ fn swap_action(signal: i32, action: Option<libc::sighandler_t>) -> libc::sighand
 
 pub fn ignored_signals() -> SignalBits {
     let ignored = |signal: &i32| swap_action(*signal, None) == libc::SIG_IGN;
-    (1..=64).filter(ignored).fold(0, |bits, signal| bits | 1 << (signal - 1))
+    (1..=64)
+        .filter(ignored)
+        .fold(0, |bits, signal| bits | 1 << (signal - 1))
 }
 
 /// Ignores these signals and gives all others their default action.
@@ -86,7 +103,11 @@ pub fn set_ignored_signals(bits: SignalBits) {
     let now = ignored_signals();
     // Only those that differ: setting a signal's action can discard a pending one.
     for signal in (1..=64).filter(|signal| (bits ^ now) >> (signal - 1) & 1 == 1) {
-        let action = if bits >> (signal - 1) & 1 == 1 { libc::SIG_IGN } else { libc::SIG_DFL };
+        let action = if bits >> (signal - 1) & 1 == 1 {
+            libc::SIG_IGN
+        } else {
+            libc::SIG_DFL
+        };
         swap_action(signal, Some(action));
     }
 }
@@ -111,7 +132,9 @@ pub struct Ended {
 /// A child that has ended, if there is one: `pid`, or any. With `reap` unset it stays a
 /// zombie, so its pid is not reused. Unlike nix's, this copes with real-time signals.
 pub fn ended_child(pid: Option<Pid>, reap: bool) -> Option<(Pid, Ended)> {
-    let (kind, id) = pid.map_or((libc::P_ALL, 0), |pid| (libc::P_PID, pid.as_raw() as libc::id_t));
+    let (kind, id) = pid.map_or((libc::P_ALL, 0), |pid| {
+        (libc::P_PID, pid.as_raw() as libc::id_t)
+    });
     let flags = libc::WEXITED | libc::WNOHANG | if reap { 0 } else { libc::WNOWAIT };
     // SAFETY: `siginfo_t` is plain data. `waitid` fills the fields that are read, or leaves them 0.
     let (child, code, status) = unsafe {
@@ -119,8 +142,15 @@ pub fn ended_child(pid: Option<Pid>, reap: bool) -> Option<(Pid, Ended)> {
         libc::waitid(kind, id, &mut info, flags);
         (info.si_pid(), info.si_code, info.si_status())
     };
-    let exit = if code == libc::CLD_EXITED { Exit::Code(status) } else { Exit::Signal(status) };
-    let ended = Ended { exit, dumped_core: code == libc::CLD_DUMPED };
+    let exit = if code == libc::CLD_EXITED {
+        Exit::Code(status)
+    } else {
+        Exit::Signal(status)
+    };
+    let ended = Ended {
+        exit,
+        dumped_core: code == libc::CLD_DUMPED,
+    };
     (child != 0).then_some((Pid::from_raw(child), ended))
 }
 

@@ -18,7 +18,9 @@ pub fn accepts(opt: Opt, value: &[u8]) -> bool {
         return false;
     }
     let command = env::args_os().next().unwrap_or_default();
-    let has_no_script = ["srun", "salloc"].iter().any(|name| Path::new(&command).ends_with(name));
+    let has_no_script = ["srun", "salloc"]
+        .iter()
+        .any(|name| Path::new(&command).ends_with(name));
     if opt == Opt::Batch && has_no_script && !is_inherited(opt, b"") {
         say("--nsys-batch profiles a batch script, so only sbatch takes it. Use --nsys here.");
         return false;
@@ -36,9 +38,14 @@ fn is_inherited(opt: Opt, value: &[u8]) -> bool {
 
 /// `--nsys=off` is meant for inherited options. One that was typed should not vanish in silence.
 pub fn point_out_cancelled(options: &RawOptions) {
-    let typed = options.iter().find(|(opt, value)| *opt != Opt::Nsys && !is_inherited(*opt, value));
+    let typed = options
+        .iter()
+        .find(|(opt, value)| *opt != Opt::Nsys && !is_inherited(*opt, value));
     if let Some((opt, _)) = typed.filter(|_| options.is_off()) {
-        say(&format!("not profiling: --nsys=off cancels --{}. Add --nsys after it to profile.", opt.name()));
+        say(&format!(
+            "not profiling: --nsys=off cancels --{}. Add --nsys after it to profile.",
+            opt.name()
+        ));
     }
 }
 

@@ -16,7 +16,13 @@ use std::path::{Path, PathBuf};
 ///
 /// A socket stays in the network namespace in which it was created, wherever it is bound later.
 pub fn control_socket() -> Option<OwnedFd> {
-    socket(AddressFamily::Unix, SockType::Stream, SockFlag::SOCK_CLOEXEC, None).ok()
+    socket(
+        AddressFamily::Unix,
+        SockType::Stream,
+        SockFlag::SOCK_CLOEXEC,
+        None,
+    )
+    .ok()
 }
 
 /// The deepest folder on the way to the reports that exists now.
@@ -28,9 +34,19 @@ pub fn open_folder(spank: Spank, output: &OutputPattern) -> Option<(OwnedFd, Hos
     };
     fixed.ancestors().find_map(|ancestor| {
         let path = resolve(ancestor)?;
-        let fd = open(&path, OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty()).ok()?;
+        let fd = open(
+            &path,
+            OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC,
+            Mode::empty(),
+        )
+        .ok()?;
         let (depth, namespace) = (ancestor.components().count(), handoff::mount_namespace()?);
-        let folder = HostFolder { fd: fd.as_raw_fd(), path, depth, namespace };
+        let folder = HostFolder {
+            fd: fd.as_raw_fd(),
+            path,
+            depth,
+            namespace,
+        };
         Some((fd, folder))
     })
 }

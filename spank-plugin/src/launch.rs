@@ -15,14 +15,27 @@ use std::path::{Path, PathBuf};
 /// `PREFIX/libexec/slurm-nsys`, for a plugin in `PREFIX/lib/slurm-nsys`.
 pub fn libexec() -> PathBuf {
     sys::plugin_path()
-        .and_then(|plugin| Some(plugin.canonicalize().ok()?.ancestors().nth(3)?.join("libexec/slurm-nsys")))
+        .and_then(|plugin| {
+            Some(
+                plugin
+                    .canonicalize()
+                    .ok()?
+                    .ancestors()
+                    .nth(3)?
+                    .join("libexec/slurm-nsys"),
+            )
+        })
         .filter(|folder| folder.is_dir())
         .unwrap_or_else(|| "/usr/libexec/slurm-nsys".into())
 }
 
 /// The runner is started through a descriptor, which stays valid inside a container. It
 /// inherits these others too.
-pub fn through_runner(spank: Spank, handoff: &mut Handoff, mut inherited: Vec<OwnedFd>) -> Result<(), String> {
+pub fn through_runner(
+    spank: Spank,
+    handoff: &mut Handoff,
+    mut inherited: Vec<OwnedFd>,
+) -> Result<(), String> {
     if !sys::can_prepend() {
         let argv = spank.argv();
         if is_multi_prog(&argv) {
@@ -34,14 +47,20 @@ pub fn through_runner(spank: Spank, handoff: &mut Handoff, mut inherited: Vec<Ow
     }
     let path = libexec().join("task");
     let broken = |error: io::Error| {
-        format!("cannot start {}: {error}. Ask your operators to reinstall slurm-nsys.", path.display())
+        format!(
+            "cannot start {}: {error}. Ask your operators to reinstall slurm-nsys.",
+            path.display()
+        )
     };
     let runner = File::open(&path).map_err(broken)?;
     if runner.metadata().map_err(broken)?.permissions().mode() & 0o001 == 0 {
         return Err(broken(io::ErrorKind::PermissionDenied.into()));
     }
     handoff.runner_fd = runner.as_raw_fd();
-    inherited.extend([runner.into(), write_handoff(handoff).map_err(broken)?.into()]);
+    inherited.extend([
+        runner.into(),
+        write_handoff(handoff).map_err(broken)?.into(),
+    ]);
     for fd in &inherited {
         fcntl(fd, FcntlArg::F_SETFD(FdFlag::empty())).map_err(|errno| broken(errno.into()))?;
     }
@@ -67,16 +86,25 @@ fn is_multi_prog(argv: &[Vec<u8>]) -> bool {
         return false;
     };
     let path = Path::new(OsStr::from_bytes(name));
-    let same_size = fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() == text.len() as u64);
+    let same_size =
+        fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() == text.len() as u64);
     if same_size && fs::read(path).is_ok_and(|content| content == *text) {
         return true;
     }
     // The file need not exist on this node: go by the text, which maps ranks to commands.
     let text = String::from_utf8_lossy(text).replace("\\\n", "");
-    let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).peekable();
+    let mut lines = text
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+        .peekable();
     let maps_ranks = |line: &str| {
         line.split_once(char::is_whitespace)
-            .is_some_and(|(ranks, _)| ranks.chars().all(|c| c.is_ascii_digit() || ",-*".contains(c)))
+            .is_some_and(|(ranks, _)| {
+                ranks
+                    .chars()
+                    .all(|c| c.is_ascii_digit() || ",-*".contains(c))
+            })
     };
     !path.exists() && text.contains('\n') && lines.peek().is_some() && lines.all(maps_ranks)
 }

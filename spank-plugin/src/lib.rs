@@ -46,8 +46,8 @@ fn options_complete(spank: Spank) {
     match sys::context() {
         Context::Client => client::point_out_cancelled(&given),
         Context::Stepd => {
-            let profiled =
-                task::options_of_step(spank, given).filter(|(step, options)| task::is_profiled(*step, options));
+            let profiled = task::options_of_step(spank, given)
+                .filter(|(step, options)| task::is_profiled(*step, options));
             if let Some((step, options)) = profiled {
                 record::write(spank, step, options);
                 shared::create();

@@ -27,23 +27,39 @@ const DEVICES: [&str; 6] = [
 ];
 
 /// Completes the handoff. The socket that holds the leases, if any, is for the runner to inherit.
-pub fn run(spank: Spank, handoff: &mut Handoff, answers: Option<&File>) -> io::Result<Option<UnixStream>> {
+pub fn run(
+    spank: Spank,
+    handoff: &mut Handoff,
+    answers: Option<&File>,
+) -> io::Result<Option<UnixStream>> {
     let ((lease, helpers_end), (mut ours, theirs)) = (UnixStream::pair()?, UnixStream::pair()?);
     fcntl(&lease, FcntlArg::F_SETFD(FdFlag::empty()))?;
-    answers.map(|answers| fcntl(answers, FcntlArg::F_SETFD(FdFlag::empty()))).transpose()?;
+    answers
+        .map(|answers| fcntl(answers, FcntlArg::F_SETFD(FdFlag::empty())))
+        .transpose()?;
     ours.set_read_timeout(Some(PATIENCE))?;
     ours.set_write_timeout(Some(PATIENCE))?;
     let mut child = Command::new(libexec().join("prepare"))
         .env_clear()
-        .envs(DEVICES.iter().filter_map(|name| Some((name, OsString::from_vec(spank.getenv(name)?)))))
+        .envs(
+            DEVICES
+                .iter()
+                .filter_map(|name| Some((name, OsString::from_vec(spank.getenv(name)?)))),
+        )
         .stdin(OwnedFd::from(theirs))
         .stdout(OwnedFd::from(helpers_end))
         .stderr(Stdio::null())
         .spawn()?;
     let mut answer = Vec::new();
-    let talked = (ours.write_all(&Handoff { lease_fd: Some(lease.as_raw_fd()), ..handoff.clone() }.encode()))
-        .and_then(|()| ours.shutdown(Shutdown::Write))
-        .and_then(|()| ours.read_to_end(&mut answer));
+    let talked = (ours.write_all(
+        &Handoff {
+            lease_fd: Some(lease.as_raw_fd()),
+            ..handoff.clone()
+        }
+        .encode(),
+    ))
+    .and_then(|()| ours.shutdown(Shutdown::Write))
+    .and_then(|()| ours.read_to_end(&mut answer));
     // It may be stuck in the driver, so the wait for it is bounded too.
     let _ = child.kill();
     for _ in (0..1000).take_while(|_| matches!(child.try_wait(), Ok(None))) {

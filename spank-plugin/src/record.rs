@@ -27,7 +27,11 @@ pub fn write(spank: Spank, step: StepId, options: RawOptions) -> Option<()> {
     };
     let folder = Path::new(STEPS).join(format!("{}.{step}.{}", record.job, std::process::id()));
     let _ = DirBuilder::new().mode(0o755).create(RUN);
-    DirBuilder::new().mode(0o700).recursive(true).create(&folder).ok()?;
+    DirBuilder::new()
+        .mode(0o700)
+        .recursive(true)
+        .create(&folder)
+        .ok()?;
     match write_locked(&folder.join(RECORD), &record.encode()) {
         Some(lock) => *RECORDED.lock().ok()? = Some((folder, lock)),
         None => fs::remove_dir_all(folder).ok()?,
@@ -36,13 +40,24 @@ pub fn write(spank: Spank, step: StepId, options: RawOptions) -> Option<()> {
 }
 
 fn write_locked(path: &Path, bytes: &[u8]) -> Option<Flock<File>> {
-    File::options().write(true).create_new(true).mode(0o600).open(path).ok()?.write_all(bytes).ok()?;
+    File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)
+        .ok()?
+        .write_all(bytes)
+        .ok()?;
     // Read-only, since each task has a copy of this descriptor until it executes its program.
     Flock::lock(File::open(path).ok()?, FlockArg::LockExclusiveNonblock).ok()
 }
 
 pub fn remove() {
-    if let Some((folder, _lock)) = RECORDED.lock().ok().and_then(|mut recorded| recorded.take()) {
+    if let Some((folder, _lock)) = RECORDED
+        .lock()
+        .ok()
+        .and_then(|mut recorded| recorded.take())
+    {
         let _ = fs::remove_dir_all(folder);
     }
 }

@@ -25,7 +25,10 @@ pub struct SharedFile(OnceLock<File>);
 
 /// In slurmstepd, before it forks the tasks.
 pub fn create() {
-    for (shared, name) in [(&TRAILS, "slurm-nsys-trails"), (&ANSWERS, "slurm-nsys-answers")] {
+    for (shared, name) in [
+        (&TRAILS, "slurm-nsys-trails"),
+        (&ANSWERS, "slurm-nsys-answers"),
+    ] {
         if let Ok(file) = memfd_create(name, MFdFlags::MFD_CLOEXEC)
             && fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND)).is_ok()
         {
@@ -33,7 +36,10 @@ pub fn create() {
         }
     }
     if let Ok((runners_end, sweepers_end)) = UnixDatagram::pair() {
-        PINS.get_or_init(|| Pins { runners_end, sweepers_end });
+        PINS.get_or_init(|| Pins {
+            runners_end,
+            sweepers_end,
+        });
     }
 }
 

@@ -20,7 +20,9 @@ const TRIES: u32 = 3;
 static WAS_KILLED: AtomicBool = AtomicBool::new(false);
 
 pub fn task_ended(spank: Spank) {
-    if spank.number(Item::TaskExitStatus).map(|status| ExitStatus::from_raw(status as i32).signal())
+    if spank
+        .number(Item::TaskExitStatus)
+        .map(|status| ExitStatus::from_raw(status as i32).signal())
         == Some(Some(libc::SIGKILL))
     {
         WAS_KILLED.store(true, Ordering::Relaxed);
@@ -29,11 +31,21 @@ pub fn task_ended(spank: Spank) {
 
 /// When all of the step's processes are gone.
 pub fn run(spank: Spank) -> Option<()> {
-    let trails = WAS_KILLED.load(Ordering::Relaxed).then(|| TRAILS.open())??;
-    let ids = [spank.number(Item::JobUid)?, spank.number(Item::JobGid)?].into_iter().chain(spank.groups());
+    let trails = WAS_KILLED
+        .load(Ordering::Relaxed)
+        .then(|| TRAILS.open())??;
+    let ids = [spank.number(Item::JobUid)?, spank.number(Item::JobGid)?]
+        .into_iter()
+        .chain(spank.groups());
     let mut sweeper = Command::new(libexec().join("sweeper"));
-    let pins = PINS.get().and_then(|pins| pins.sweepers_end.try_clone().ok());
-    sweeper.args(ids.map(|id| id.to_string())).env_clear().current_dir("/").stderr(Stdio::null());
+    let pins = PINS
+        .get()
+        .and_then(|pins| pins.sweepers_end.try_clone().ok());
+    sweeper
+        .args(ids.map(|id| id.to_string()))
+        .env_clear()
+        .current_dir("/")
+        .stderr(Stdio::null());
     sweeper.stdout(pins.map_or(Stdio::null(), |socket| OwnedFd::from(socket).into()));
     let deadline = Instant::now() + PATIENCE;
     for _ in 0..TRIES {

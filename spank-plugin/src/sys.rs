@@ -87,7 +87,11 @@ unsafe fn strings<'a>(list: *const *const c_char) -> impl Iterator<Item = &'a [u
     (0..).map_while(move |index| {
         // SAFETY: by the contract; the walk ends at the first null.
         unsafe {
-            let entry = if list.is_null() { ptr::null() } else { *list.add(index) };
+            let entry = if list.is_null() {
+                ptr::null()
+            } else {
+                *list.add(index)
+            };
             (!entry.is_null()).then(|| CStr::from_ptr(entry).to_bytes())
         }
     })
@@ -97,7 +101,11 @@ impl Spank {
     pub fn register(self, spec: &Spec) {
         let option = SpankOption {
             name: leak(spec.name),
-            arginfo: if spec.value.is_empty() { ptr::null() } else { leak(spec.value) },
+            arginfo: if spec.value.is_empty() {
+                ptr::null()
+            } else {
+                leak(spec.value)
+            },
             usage: leak(spec.help),
             has_arg: spec.takes as c_int,
             val: spec.opt as c_int,
@@ -116,7 +124,8 @@ impl Spank {
     pub fn global_id(self, local: u32) -> Option<u32> {
         let mut value = 0u32;
         // SAFETY: this item takes a `uint32_t` and a `uint32_t *`.
-        let status = unsafe { spank_get_item(self, S_JOB_LOCAL_TO_GLOBAL_ID, local, &raw mut value) };
+        let status =
+            unsafe { spank_get_item(self, S_JOB_LOCAL_TO_GLOBAL_ID, local, &raw mut value) };
         (status == 0).then_some(value)
     }
 
@@ -124,8 +133,17 @@ impl Spank {
         let (mut list, mut count): (*const libc::gid_t, c_int) = (ptr::null(), 0);
         // SAFETY: this item takes a `gid_t **` and an `int *`, and yields an array of that length.
         unsafe {
-            spank_get_item(self, S_JOB_SUPPLEMENTARY_GIDS, &raw mut list, &raw mut count);
-            if list.is_null() { Vec::new() } else { std::slice::from_raw_parts(list, count.max(0) as usize).to_vec() }
+            spank_get_item(
+                self,
+                S_JOB_SUPPLEMENTARY_GIDS,
+                &raw mut list,
+                &raw mut count,
+            );
+            if list.is_null() {
+                Vec::new()
+            } else {
+                std::slice::from_raw_parts(list, count.max(0) as usize).to_vec()
+            }
         }
     }
 
@@ -136,7 +154,14 @@ impl Spank {
         // changes before the value is copied.
         unsafe {
             spank_get_item(self, S_JOB_ENV, &raw mut list);
-            strings(list).find_map(|entry| Some(entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")?.to_vec()))
+            strings(list).find_map(|entry| {
+                Some(
+                    entry
+                        .strip_prefix(name.as_bytes())?
+                        .strip_prefix(b"=")?
+                        .to_vec(),
+                )
+            })
         }
     }
 
@@ -156,7 +181,10 @@ impl Spank {
     pub fn argv(self) -> Vec<Vec<u8>> {
         let (count, list) = self.raw_argv();
         // SAFETY: the first `count` entries are C strings, and no more are read.
-        unsafe { strings(list) }.take(count).map(<[u8]>::to_vec).collect()
+        unsafe { strings(list) }
+            .take(count)
+            .map(<[u8]>::to_vec)
+            .collect()
     }
 
     /// In `task_init`: runs `program` with the task's command as its arguments or, where
@@ -195,7 +223,8 @@ pub fn plugin_path() -> Option<PathBuf> {
     // SAFETY: `Dl_info` is plain data, and its file name lives as long as this library.
     unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();
-        let found = libc::dladdr(plugin_path as *const c_void, &mut info) != 0 && !info.dli_fname.is_null();
+        let found =
+            libc::dladdr(plugin_path as *const c_void, &mut info) != 0 && !info.dli_fname.is_null();
         found.then(|| OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into())
     }
 }
@@ -226,8 +255,16 @@ fn never_fail(hook: impl FnOnce() + UnwindSafe) -> c_int {
 
 unsafe extern "C" fn on_option(val: c_int, value: *const c_char, _remote: c_int) -> c_int {
     // SAFETY: Slurm passes null or a C string that outlives the callback.
-    let value = if value.is_null() { &[] } else { unsafe { CStr::from_ptr(value) }.to_bytes() };
-    let refused = catch_unwind(|| SPECS.get(val as usize).is_some_and(|spec| !crate::option_given(spec.opt, value)));
+    let value = if value.is_null() {
+        &[]
+    } else {
+        unsafe { CStr::from_ptr(value) }.to_bytes()
+    };
+    let refused = catch_unwind(|| {
+        SPECS
+            .get(val as usize)
+            .is_some_and(|spec| !crate::option_given(spec.opt, value))
+    });
     if refused.unwrap_or(false) { -1 } else { 0 }
 }
 

@@ -28,11 +28,21 @@ struct Place {
 }
 
 impl Place {
-    const BATCH: fn() -> Place = || Place { rank: 0, on_node: vec![0], tasks: 1, offset: 0 };
+    const BATCH: fn() -> Place = || Place {
+        rank: 0,
+        on_node: vec![0],
+        tasks: 1,
+        offset: 0,
+    };
 
     fn of(spank: Spank) -> Option<Place> {
         let own = spank.number(Item::TaskGlobalId)?;
-        let from_slurm = |name| str::from_utf8(&spank.getenv(name)?).ok()?.parse::<u32>().ok();
+        let from_slurm = |name| {
+            str::from_utf8(&spank.getenv(name)?)
+                .ok()?
+                .parse::<u32>()
+                .ok()
+        };
         // SPANK's ids restart at 0 in each component of a heterogeneous step.
         let rank = from_slurm("SLURM_PROCID").unwrap_or(own);
         let offset = rank.checked_sub(own)?;
@@ -40,8 +50,15 @@ impl Place {
         let on_node = (0..spank.number(Item::LocalTasks)?)
             .map(|local| spank.global_id(local)?.checked_add(offset))
             .collect::<Option<_>>()?;
-        let tasks = from_slurm("SLURM_NTASKS").unwrap_or(0).max(offset.checked_add(in_component)?);
-        Some(Place { rank, on_node, tasks, offset })
+        let tasks = from_slurm("SLURM_NTASKS")
+            .unwrap_or(0)
+            .max(offset.checked_add(in_component)?);
+        Some(Place {
+            rank,
+            on_node,
+            tasks,
+            offset,
+        })
     }
 }
 
@@ -51,7 +68,8 @@ pub fn options_of_step(spank: Spank, mut options: RawOptions) -> Option<(StepId,
     if step == StepId::BATCH {
         add_inherited(spank, &mut options);
     }
-    ((step == StepId::BATCH || step.is_numbered()) && !options.is_empty()).then_some((step, options))
+    ((step == StepId::BATCH || step.is_numbered()) && !options.is_empty())
+        .then_some((step, options))
 }
 
 pub fn is_profiled(step: StepId, options: &RawOptions) -> bool {
@@ -64,8 +82,10 @@ pub fn prepare(spank: Spank, options: RawOptions) {
     };
     if !is_profiled(step, &options) && !options.is_off() {
         // The variables stay, and hand the options to each srun in the script.
-        return say("profiling each srun step of this job, not the script itself. \
-            If the script has no srun, submit it with --nsys-batch.");
+        return say(
+            "profiling each srun step of this job, not the script itself. \
+            If the script has no srun, submit it with --nsys-batch.",
+        );
     }
     for spec in SPECS {
         spank.unsetenv(&spec.opt.variable());
@@ -73,24 +93,40 @@ pub fn prepare(spank: Spank, options: RawOptions) {
     }
 
     let strict = options.has(Opt::Strict);
-    let place = if step == StepId::BATCH { Some(Place::BATCH()) } else { Place::of(spank) };
+    let place = if step == StepId::BATCH {
+        Some(Place::BATCH())
+    } else {
+        Place::of(spank)
+    };
     let Some(place) = place else {
         return give_up("Slurm did not tell this task's rank.", true, strict);
     };
     match Request::parse(&options) {
         Ok(None) => {}
         Ok(Some(request)) => {
-            let handoff = Handoff { options, step, rank: place.rank, ..Handoff::default() };
+            let handoff = Handoff {
+                options,
+                step,
+                rank: place.rank,
+                ..Handoff::default()
+            };
             profile_if_selected(spank, &request, &place, handoff);
         }
-        Err(error) => give_up(&error.to_string(), place.on_node.first() == Some(&place.rank), strict),
+        Err(error) => give_up(
+            &error.to_string(),
+            place.on_node.first() == Some(&place.rank),
+            strict,
+        ),
     }
 }
 
 /// With `--export`, some releases give the batch step its options only in this form.
 fn add_inherited(spank: Spank, options: &mut RawOptions) {
     for opt in SPECS.iter().map(|spec| spec.opt) {
-        if let Some(value) = spank.getenv(&opt.inherited_variable()).filter(|_| !options.has(opt)) {
+        if let Some(value) = spank
+            .getenv(&opt.inherited_variable())
+            .filter(|_| !options.has(opt))
+        {
             options.set(opt, &value);
         }
     }
@@ -109,21 +145,39 @@ fn profile_if_selected(spank: Spank, request: &Request, place: &Place, mut hando
     if let Some(reason) = container_obstacle(spank) {
         // The step's lowest rank cannot speak for a later component, which may be the only one with a container.
         let lowest = request.ranks.lowest();
-        let speaker = if lowest < place.offset { selected[0] } else { lowest };
+        let speaker = if lowest < place.offset {
+            selected[0]
+        } else {
+            lowest
+        };
         return give_up(reason, place.rank == speaker, request.strict);
     }
-    if let Some(highest) = request.ranks.highest_named().filter(|highest| *highest > last) {
-        let reason = format!("--nsys-ranks names rank {highest}, but this step has only ranks 0 to {last}.");
+    if let Some(highest) = request
+        .ranks
+        .highest_named()
+        .filter(|highest| *highest > last)
+    {
+        let reason =
+            format!("--nsys-ranks names rank {highest}, but this step has only ranks 0 to {last}.");
         handoff.unmet.push(reason);
     }
     handoff.job = spank.number(Item::JobId).unwrap_or(0);
     handoff.node_lead = selected[0];
     handoff.profiled_here = selected.len() as u32;
     handoff.unprofiled_here = (place.on_node.len() - selected.len()) as u32;
-    handoff.local_task = place.on_node.iter().position(|rank| *rank == place.rank).unwrap_or(0) as u32;
-    handoff.position = request.ranks.position(place.rank, spank.number(Item::NodeId).unwrap_or(0));
-    handoff.node =
-        spank.getenv("SLURMD_NODENAME").map_or("this node".into(), |name| String::from_utf8_lossy(&name).into());
+    handoff.local_task = place
+        .on_node
+        .iter()
+        .position(|rank| *rank == place.rank)
+        .unwrap_or(0) as u32;
+    handoff.position = request
+        .ranks
+        .position(place.rank, spank.number(Item::NodeId).unwrap_or(0));
+    handoff.node = spank
+        .getenv("SLURMD_NODENAME")
+        .map_or("this node".into(), |name| {
+            String::from_utf8_lossy(&name).into()
+        });
 
     let has_rules = add_policy(&mut handoff);
     let answers = ANSWERS.open();
@@ -138,7 +192,11 @@ fn profile_if_selected(spank: Spank, request: &Request, place: &Place, mut hando
             None
         });
     }
-    if let Some(most) = handoff.reply.max_ranks.filter(|most| handoff.position >= *most && !handoff.reply.denied) {
+    if let Some(most) = handoff
+        .reply
+        .max_ranks
+        .filter(|most| handoff.position >= *most && !handoff.reply.denied)
+    {
         let reason = format!(
             "the policy lets you profile {most} ranks of a step, so not rank {} and later ones. \
              Choose them with --nsys-ranks, or ask your operators about max_ranks.",
@@ -148,16 +206,28 @@ fn profile_if_selected(spank: Spank, request: &Request, place: &Place, mut hando
     }
     let trails = TRAILS.open();
     handoff.trail_fd = trails.as_ref().map(AsRawFd::as_raw_fd);
-    let pins = PINS.get().and_then(|pins| pins.runners_end.try_clone().ok());
+    let pins = PINS
+        .get()
+        .and_then(|pins| pins.runners_end.try_clone().ok());
     handoff.pins_fd = pins.as_ref().map(AsRawFd::as_raw_fd);
     handoff.sweeper_namespace = view::node_mount_namespace();
     let control = host::control_socket();
     handoff.control_fd = control.as_ref().map(AsRawFd::as_raw_fd);
     let (folder, host_folder) = host::open_folder(spank, &request.output).unzip();
     handoff.host_folder = host_folder;
-    let inherited =
-        [lease.map(Into::into), trails.map(Into::into), answers.map(Into::into), pins.map(Into::into), control, folder];
-    match launch::through_runner(spank, &mut handoff, inherited.into_iter().flatten().collect()) {
+    let inherited = [
+        lease.map(Into::into),
+        trails.map(Into::into),
+        answers.map(Into::into),
+        pins.map(Into::into),
+        control,
+        folder,
+    ];
+    match launch::through_runner(
+        spank,
+        &mut handoff,
+        inherited.into_iter().flatten().collect(),
+    ) {
         Ok(()) => {}
         Err(reason) => give_up(&reason, place.rank == handoff.node_lead, request.strict),
     }
@@ -165,7 +235,10 @@ fn profile_if_selected(spank: Spank, request: &Request, place: &Place, mut hando
 
 /// Returns the reason why this task's container cannot be profiled, if there is one.
 fn container_obstacle(spank: Spank) -> Option<&'static str> {
-    if spank.getenv("SLURM_CONTAINER").is_some_and(|bundle| !bundle.is_empty()) {
+    if spank
+        .getenv("SLURM_CONTAINER")
+        .is_some_and(|bundle| !bundle.is_empty())
+    {
         return Some(SLURMS_CONTAINER);
     }
     view::is_in_container().then_some(ALREADY_IN_CONTAINER)
@@ -174,10 +247,15 @@ fn container_obstacle(spank: Spank) -> Option<&'static str> {
 /// Tells whether it has any rule.
 fn add_policy(handoff: &mut Handoff) -> bool {
     let parse = |text: String| Policy::parse(&text).map(|policy| (text, !policy.rules.is_empty()));
-    let policy = file::read_installed().and_then(|text| text.map(parse).transpose()).unwrap_or_else(|error| {
-        handoff.notes.push(format!("ignoring {}, so it grants nothing. Tell your operators: {error}", file::PATH));
-        None
-    });
+    let policy = file::read_installed()
+        .and_then(|text| text.map(parse).transpose())
+        .unwrap_or_else(|error| {
+            handoff.notes.push(format!(
+                "ignoring {}, so it grants nothing. Tell your operators: {error}",
+                file::PATH
+            ));
+            None
+        });
     let (text, has_rules) = policy.unzip();
     handoff.policy = text;
     has_rules == Some(true)
@@ -186,7 +264,9 @@ fn add_policy(handoff: &mut Handoff) -> bool {
 /// Lets the task run without a profiler, or ends it under `--nsys-strict`.
 fn give_up(reason: &str, speaks: bool, strict: bool) {
     if strict {
-        say(&format!("not starting the program (--nsys-strict): {reason}"));
+        say(&format!(
+            "not starting the program (--nsys-strict): {reason}"
+        ));
         // Slurm ignores the failure of an optional plugin, so the task ends itself.
         sys::end_task(1);
     }

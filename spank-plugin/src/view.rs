@@ -40,7 +40,9 @@ pub fn remember() {
 /// A mount namespace alone is no container: `job_container/tmpfs` and some plugins make one only for a private /tmp.
 pub fn is_in_container() -> bool {
     let own = View::current();
-    OF_SLURMSTEPD.get().is_some_and(|node| node.root != own.root || node.uid_map != own.uid_map)
+    OF_SLURMSTEPD
+        .get()
+        .is_some_and(|node| node.root != own.root || node.uid_map != own.uid_map)
 }
 
 /// Returns slurmstepd's mount namespace, in which the sweeper will run.

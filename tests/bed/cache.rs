@@ -55,7 +55,10 @@ pub fn lock(path: &Path) -> Result<Flock<File>> {
 impl Part {
     /// The name ends in the script's revision, so that a changed recipe is fetched anew.
     pub fn path(&self, cache: &Path) -> PathBuf {
-        let revision = FETCH.lines().find_map(|line| line.strip_prefix("# Revision: ")).unwrap_or("0");
+        let revision = FETCH
+            .lines()
+            .find_map(|line| line.strip_prefix("# Revision: "))
+            .unwrap_or("0");
         cache.join(format!("{}-{}.{revision}", self.0, self.1))
     }
 
@@ -67,10 +70,21 @@ impl Part {
         fs::create_dir_all(cache)?;
         let _lock = lock(&cache.join("lock"))?;
         if !path.exists() {
-            eprintln!("cluster: downloading {} (once; about a minute)", path.display());
+            eprintln!(
+                "cluster: downloading {} (once; about a minute)",
+                path.display()
+            );
             let log = cache.join("fetch.log");
             let mut fetch = Command::new("bash");
-            fetch.args(["-c", &format!("exec >&2\n{FETCH}"), "fetch.sh", self.0, self.1]).arg(&path);
+            fetch
+                .args([
+                    "-c",
+                    &format!("exec >&2\n{FETCH}"),
+                    "fetch.sh",
+                    self.0,
+                    self.1,
+                ])
+                .arg(&path);
             process::run(fetch.stderr(File::create(&log)?)).map_err(|_| {
                 let text = fs::read_to_string(&log).unwrap_or_default();
                 let lines: Vec<&str> = text.lines().collect();

@@ -18,10 +18,15 @@ pub struct Cgroup(PathBuf);
 
 impl Cgroup {
     pub fn create() -> Result<Cgroup> {
-        let parent = Path::new(if is_unified() { "/sys/fs/cgroup" } else { "/sys/fs/cgroup/freezer" });
+        let parent = Path::new(if is_unified() {
+            "/sys/fs/cgroup"
+        } else {
+            "/sys/fs/cgroup/freezer"
+        });
         remove_abandoned(parent);
         let path = parent.join(format!("{PREFIX}{}", std::process::id()));
-        fs::create_dir(&path).with_context(|| format!("cannot create the cgroup {}", path.display()))?;
+        fs::create_dir(&path)
+            .with_context(|| format!("cannot create the cgroup {}", path.display()))?;
         Ok(Cgroup(path))
     }
 
@@ -34,7 +39,10 @@ impl Cgroup {
 impl Drop for Cgroup {
     fn drop(&mut self) {
         if !wait_until(Duration::from_secs(20), || remove(&self.0)) {
-            eprintln!("cluster: {} is still in use; the next run removes it", self.0.display());
+            eprintln!(
+                "cluster: {} is still in use; the next run removes it",
+                self.0.display()
+            );
         }
     }
 }
@@ -55,7 +63,12 @@ fn remove(cgroup: &Path) -> bool {
     if !is_unified() {
         let _ = fs::write(cgroup.join("freezer.state"), "THAWED");
     }
-    for entry in fs::read_dir(cgroup).into_iter().flatten().flatten().filter(|entry| entry.path().is_dir()) {
+    for entry in fs::read_dir(cgroup)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|entry| entry.path().is_dir())
+    {
         remove(&entry.path());
     }
     fs::remove_dir(cgroup).is_ok() || !cgroup.exists()

@@ -20,8 +20,16 @@ pub fn command(words: &[&str]) -> Command {
 
 /// In a session of its own, out of reach of Ctrl-C. It ends with the pid namespace.
 fn daemon(words: &[&str]) -> Result<()> {
-    let log = File::options().append(true).create(true).open("/var/log/slurm/daemons.log")?;
-    command(&["setsid"]).args(words).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()?;
+    let log = File::options()
+        .append(true)
+        .create(true)
+        .open("/var/log/slurm/daemons.log")?;
+    command(&["setsid"])
+        .args(words)
+        .stdin(Stdio::null())
+        .stdout(log.try_clone()?)
+        .stderr(log)
+        .spawn()?;
     Ok(())
 }
 
@@ -59,23 +67,38 @@ pub fn start(options: &Options) -> Result<()> {
     nix::unistd::sethostname(if options.vm { "n1" } else { "login" })?;
     daemon(&["slurmctld", "-D"])?;
     // A slurmd or a client that comes too early waits a second or more before it tries again.
-    expect("slurmctld", || std::net::TcpStream::connect((ADDRESS, 6817)).is_ok())?;
+    expect("slurmctld", || {
+        std::net::TcpStream::connect((ADDRESS, 6817)).is_ok()
+    })?;
     if options.vm {
-        run(&mut command(&["sh", "-c", "systemctl daemon-reload && systemctl start slurmd slurm-nsys-reap.timer"]))?;
+        run(&mut command(&[
+            "sh",
+            "-c",
+            "systemctl daemon-reload && systemctl start slurmd slurm-nsys-reap.timer",
+        ]))?;
     }
     for &node in nodes(options).iter().filter(|_| !options.vm) {
         let start = move || become_host(node).and_then(|()| daemon(&["slurmd", "-D", "-N", node]));
-        std::thread::spawn(start).join().map_err(|_| anyhow!("cannot start {node}"))??;
+        std::thread::spawn(start)
+            .join()
+            .map_err(|_| anyhow!("cannot start {node}"))??;
     }
     expect("the nodes", || {
-        let idle = command(&["timeout", "-k", "1", "10", "sinfo", "-hN", "-p", "main", "-o", "%t"]).output();
+        let idle = command(&[
+            "timeout", "-k", "1", "10", "sinfo", "-hN", "-p", "main", "-o", "%t",
+        ])
+        .output();
         idle.is_ok_and(|idle| idle.stdout == "idle\n".repeat(nodes(options).len()).as_bytes())
     })
 }
 
 fn expect(what: &str, is_up: impl FnMut() -> bool) -> Result<()> {
     if !wait_until(PATIENCE, is_up) {
-        run(&mut command(&["sh", "-c", "tail -n 15 /var/log/slurm/*.log"]))?;
+        run(&mut command(&[
+            "sh",
+            "-c",
+            "tail -n 15 /var/log/slurm/*.log",
+        ]))?;
         bail!("{what} did not come up");
     }
     Ok(())

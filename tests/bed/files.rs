@@ -22,22 +22,38 @@ pub fn folder(path: impl AsRef<Path>, mode: u32) -> Result<()> {
 }
 
 fn append(path: &str, text: &str) -> Result<()> {
-    Ok(File::options().append(true).create(true).open(path)?.write_all(text.as_bytes())?)
+    Ok(File::options()
+        .append(true)
+        .create(true)
+        .open(path)?
+        .write_all(text.as_bytes())?)
 }
 
 pub fn write_all(options: &Options) -> Result<()> {
     for (name, id) in [("user1", 2001), ("user2", 2002)] {
-        append("/etc/passwd", &format!("{name}:x:{id}:{id}::/home/{name}:/bin/bash\n"))?;
+        append(
+            "/etc/passwd",
+            &format!("{name}:x:{id}:{id}::/home/{name}:/bin/bash\n"),
+        )?;
         append("/etc/shadow", &format!("{name}:*:20000::::::\n"))?;
         append("/etc/group", &format!("{name}:x:{id}:\n"))?;
         folder(format!("/home/{name}"), 0o755)?;
         chown(format!("/home/{name}"), Some(id), Some(id))?;
     }
     append("/etc/group", "profilers:x:2100:user1\n")?;
-    fs::write("/etc/hosts", format!("127.0.0.1 localhost\n{ADDRESS} login {}\n", nodes(options).join(" ")))?;
+    fs::write(
+        "/etc/hosts",
+        format!(
+            "127.0.0.1 localhost\n{ADDRESS} login {}\n",
+            nodes(options).join(" ")
+        ),
+    )?;
     let _ = fs::remove_file("/etc/resolv.conf");
     fs::write("/etc/resolv.conf", "")?;
-    fs::write("/etc/nsswitch.conf", "passwd: files\ngroup: files\nshadow: files\nhosts: files\n")?;
+    fs::write(
+        "/etc/nsswitch.conf",
+        "passwd: files\ngroup: files\nshadow: files\nhosts: files\n",
+    )?;
     symlink("/opt/nsys/bin/nsys", "/usr/local/bin/nsys")?;
     if Path::new("/opt/conda").exists() {
         symlink("/opt/conda/bin/julia", "/usr/local/bin/julia")?;
@@ -55,7 +71,9 @@ pub fn write_all(options: &Options) -> Result<()> {
 
     let mut conf = include_str!("slurm.conf").to_owned();
     if options.vm {
-        conf = conf.replace("SlurmctldHost=login", "SlurmctldHost=n1").replace("NodeName=n2", "#");
+        conf = conf
+            .replace("SlurmctldHost=login", "SlurmctldHost=n1")
+            .replace("NodeName=n2", "#");
     }
     fs::write("/etc/slurm/slurm.conf", conf)?;
     let cgroups = match (options.vm, cgroup::is_unified()) {
@@ -65,19 +83,31 @@ pub fn write_all(options: &Options) -> Result<()> {
     };
     fs::write("/etc/slurm/cgroup.conf", cgroups)?;
     folder("/etc/slurm/plugstack.conf.d", 0o755)?;
-    fs::write("/etc/slurm/plugstack.conf", "include /etc/slurm/plugstack.conf.d/*.conf\n")?;
-    fs::copy("/usr/share/slurm-nsys/plugstack.conf", "/etc/slurm/plugstack.conf.d/nsys.conf")?;
+    fs::write(
+        "/etc/slurm/plugstack.conf",
+        "include /etc/slurm/plugstack.conf.d/*.conf\n",
+    )?;
+    fs::copy(
+        "/usr/share/slurm-nsys/plugstack.conf",
+        "/etc/slurm/plugstack.conf.d/nsys.conf",
+    )?;
 
     let level = match options.paranoid {
         Some(level) => format!("{level}\n"),
         None => fs::read_to_string(crate::mounts::PARANOID)?,
     };
     if let Some(model) = &options.gpus {
-        nodes(options).iter().try_for_each(|node| gpus::create(node, model))?;
+        nodes(options)
+            .iter()
+            .try_for_each(|node| gpus::create(node, model))?;
     }
     if options.vm {
         folder("/nodes/n1", 0o755)?;
-        for (name, real) in [("tmp", "/tmp"), ("run", "/run/slurm-nsys"), ("paranoid", crate::mounts::PARANOID)] {
+        for (name, real) in [
+            ("tmp", "/tmp"),
+            ("run", "/run/slurm-nsys"),
+            ("paranoid", crate::mounts::PARANOID),
+        ] {
             symlink(real, Path::new("/nodes/n1").join(name))?;
         }
         return Ok(fs::write(crate::mounts::PARANOID, level)?);

@@ -13,24 +13,50 @@ const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
 /// As the caller: builds them into the staged tree.
 pub fn stage(options: &Options, tree: &Path, staged: &Path) -> Result<()> {
     let mut cargo = Command::new("cargo");
-    cargo.args(["build", "--quiet", "--locked", "--release", "--target-dir=target", "-p", "slurm-nsys-doubles"]);
+    cargo.args([
+        "build",
+        "--quiet",
+        "--locked",
+        "--release",
+        "--target-dir=target",
+        "-p",
+        "slurm-nsys-doubles",
+    ]);
     process::run(cargo.current_dir(tree))?;
     let built = tree.join("target/release");
     // The chain of links that Debian's driver has.
-    let (current, alternative) = (format!("{LIBRARIES}/nvidia/current"), "etc/alternatives/nvidia--libnvidia-ml.so.1");
+    let (current, alternative) = (
+        format!("{LIBRARIES}/nvidia/current"),
+        "etc/alternatives/nvidia--libnvidia-ml.so.1",
+    );
     for path in [&current, "etc/alternatives"] {
         fs::create_dir_all(staged.join(path))?;
     }
     let library = format!("{current}/libnvidia-ml.so.570.148.08");
-    let commands = if options.vm { &["usr/bin/dcgmi"][..] } else { &["usr/bin/dcgmi", "usr/bin/systemctl"] };
-    for (source, target) in
-        commands.iter().map(|path| ("command-double", *path)).chain([("libnvml_double.so", &*library)])
+    let commands = if options.vm {
+        &["usr/bin/dcgmi"][..]
+    } else {
+        &["usr/bin/dcgmi", "usr/bin/systemctl"]
+    };
+    for (source, target) in commands
+        .iter()
+        .map(|path| ("command-double", *path))
+        .chain([("libnvml_double.so", &*library)])
     {
         fs::copy(built.join(source), staged.join(target))?;
     }
-    symlink("libnvidia-ml.so.570.148.08", staged.join(&current).join("libnvidia-ml.so.1"))?;
-    symlink(format!("/{current}/libnvidia-ml.so.1"), staged.join(alternative))?;
-    Ok(symlink(format!("/{alternative}"), staged.join(LIBRARIES).join("libnvidia-ml.so.1"))?)
+    symlink(
+        "libnvidia-ml.so.570.148.08",
+        staged.join(&current).join("libnvidia-ml.so.1"),
+    )?;
+    symlink(
+        format!("/{current}/libnvidia-ml.so.1"),
+        staged.join(alternative),
+    )?;
+    Ok(symlink(
+        format!("/{alternative}"),
+        staged.join(LIBRARIES).join("libnvidia-ml.so.1"),
+    )?)
 }
 
 /// Persistence mode is off, DCGM and its exporter run, and the driver allows profiling.
@@ -44,10 +70,18 @@ pub fn create(node: &str, model: &str) -> Result<()> {
         ("calls", ""),
         ("units/nvidia-persistenced.service", "inactive"),
         ("units/nvidia-dcgm-exporter.service", "active 1"),
-        ("driver/nvidia/params", "ModifyDeviceFiles: 1\nRmProfilingAdminOnly: 0\n"),
-        ("driver/nvidia/version", "NVRM version: NVIDIA UNIX x86_64 Kernel Module  570.148.08\n"),
+        (
+            "driver/nvidia/params",
+            "ModifyDeviceFiles: 1\nRmProfilingAdminOnly: 0\n",
+        ),
+        (
+            "driver/nvidia/version",
+            "NVRM version: NVIDIA UNIX x86_64 Kernel Module  570.148.08\n",
+        ),
     ];
-    Ok(files.iter().try_for_each(|(name, text)| fs::write(state.join(name), text))?)
+    Ok(files
+        .iter()
+        .try_for_each(|(name, text)| fs::write(state.join(name), text))?)
 }
 
 /// Shows a host its GPUs, if it has any.

@@ -22,11 +22,21 @@ pub fn run(options: &Options) -> Result<u8> {
     relay::send(line, BOOTED, &[])?;
 
     let mut command = inside::command(options, std::env::var_os("HOST_HAS_TERMINAL").is_some());
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-    let ((mut stdin, stdout), stderr) =
-        child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take()).context("no pipes")?;
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let ((mut stdin, stdout), stderr) = child
+        .stdin
+        .take()
+        .zip(child.stdout.take())
+        .zip(child.stderr.take())
+        .context("no pipes")?;
     thread::spawn(move || {
-        while relay::receive(&port).is_ok_and(|(_, bytes)| !bytes.is_empty() && stdin.write_all(&bytes).is_ok()) {}
+        while relay::receive(&port)
+            .is_ok_and(|(_, bytes)| !bytes.is_empty() && stdin.write_all(&bytes).is_ok())
+        {}
     });
     let outputs = [
         thread::spawn(|| relay::forward(stdout, line, STDOUT)),
@@ -34,7 +44,9 @@ pub fn run(options: &Options) -> Result<u8> {
     ];
     let status = process::shell_status(child.wait()?);
     // A child left in the background may keep the pipes open.
-    process::wait_until(Duration::from_secs(5), || outputs.iter().all(thread::JoinHandle::is_finished));
+    process::wait_until(Duration::from_secs(5), || {
+        outputs.iter().all(thread::JoinHandle::is_finished)
+    });
     relay::send(line, EXIT, &[status])?;
     loop {
         thread::park();
@@ -44,9 +56,13 @@ pub fn run(options: &Options) -> Result<u8> {
 fn set_up(options: &Options) -> Result<()> {
     std::env::set_current_dir("/")?;
     mounts::install(Path::new("/mnt"))?;
-    for tag in ["nsys"].into_iter().chain(cache::tools(options).map(|_| "conda")) {
-        let mount =
-            format!("mkdir -p /opt/{tag} && mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 {tag} /opt/{tag}");
+    for tag in ["nsys"]
+        .into_iter()
+        .chain(cache::tools(options).map(|_| "conda"))
+    {
+        let mount = format!(
+            "mkdir -p /opt/{tag} && mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 {tag} /opt/{tag}"
+        );
         process::run(&mut daemons::command(&["sh", "-c", &mount]))?;
     }
     files::write_all(options)?;

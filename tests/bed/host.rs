@@ -17,13 +17,23 @@ pub fn build(options: &Options) -> Result<u8> {
     let tree = PathBuf::from(env::var_os("SLURM_NSYS_TREE").context("start me as tests/cluster")?);
     // It holds a setuid program, which is not for the host's users.
     let private = fs::Permissions::from_mode(0o700);
-    let staged = tempfile::Builder::new().prefix("staged-").permissions(private).tempdir_in(tree.join("target"))?;
+    let staged = tempfile::Builder::new()
+        .prefix("staged-")
+        .permissions(private)
+        .tempdir_in(tree.join("target"))?;
     {
         // The plugin is rebuilt in place for each Slurm release.
         let _lock = cache::lock(&tree.join("target/install.lock"))?;
         let mut make = Command::new("make");
-        make.args(["--silent", "--no-print-directory", "install", "PREFIX=/usr", "CARGO_FLAGS=--quiet"]);
-        make.arg(format!("SLURM_VERSION={}", options.slurm)).arg(format!("DESTDIR={}", staged.path().display()));
+        make.args([
+            "--silent",
+            "--no-print-directory",
+            "install",
+            "PREFIX=/usr",
+            "CARGO_FLAGS=--quiet",
+        ]);
+        make.arg(format!("SLURM_VERSION={}", options.slurm))
+            .arg(format!("DESTDIR={}", staged.path().display()));
         process::run(make.current_dir(&tree).env_remove("MAKEFLAGS"))?;
     }
     // A build beside us may replace this program before the later phases start it.
@@ -42,21 +52,46 @@ pub fn build(options: &Options) -> Result<u8> {
     }
     if let Some(packages) = &options.packages {
         fs::create_dir(staged.path().join("opt"))?;
-        process::run(Command::new("cp").arg("-rTL").arg(packages).arg(staged.path().join("opt/packages")))?;
+        process::run(
+            Command::new("cp")
+                .arg("-rTL")
+                .arg(packages)
+                .arg(staged.path().join("opt/packages")),
+        )?;
     }
     if let Some(program) = options.command.first().filter(|_| options.carry) {
         fs::copy(program, staged.path().join(crate::files::CARRIED))
             .with_context(|| format!("cannot copy {program:?}"))?;
     }
 
-    let mut words = process::own_command_line(&["--phase=host".into(), "--staged".into(), staged.path().into()])?;
+    let mut words = process::own_command_line(&[
+        "--phase=host".into(),
+        "--staged".into(),
+        staged.path().into(),
+    ])?;
     words[0] = copy.into();
     if !nix::unistd::geteuid().is_root() {
         // PATH finds micromamba; the others reach the cluster's command or a proxy.
-        let kept = ["PATH", "CI", "SOAK_SEED", "SOAK_STEP", "TERM", "http_proxy", "https_proxy"];
-        let kept = kept.iter().filter_map(|name| Some(format!("{name}={}", env::var(name).ok()?).into()));
+        let kept = [
+            "PATH",
+            "CI",
+            "SOAK_SEED",
+            "SOAK_STEP",
+            "TERM",
+            "http_proxy",
+            "https_proxy",
+        ];
+        let kept = kept
+            .iter()
+            .filter_map(|name| Some(format!("{name}={}", env::var(name).ok()?).into()));
         let prompt = "[sudo] the throw-away cluster needs root. Password for %p: ";
-        words.splice(0..0, ["sudo", "-p", prompt, "env"].map(Into::into).into_iter().chain(kept));
+        words.splice(
+            0..0,
+            ["sudo", "-p", prompt, "env"]
+                .map(Into::into)
+                .into_iter()
+                .chain(kept),
+        );
     }
     process::run_until_stopped(dying_with_us("TERM").args(words), Signal::SIGTERM)
 }
@@ -71,8 +106,17 @@ pub fn dying_with_us(signal: &str) -> Command {
 /// As root: fetches what is missing, and starts the cluster in a cgroup and namespaces of its own.
 pub fn run(options: &Options) -> Result<u8> {
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
-    let optional = [cache::tools(options), cache::cuda(options), cache::rpm(options)].into_iter().flatten();
-    for part in [cache::root(options), cache::nsys(options)].into_iter().chain(optional) {
+    let optional = [
+        cache::tools(options),
+        cache::cuda(options),
+        cache::rpm(options),
+    ]
+    .into_iter()
+    .flatten();
+    for part in [cache::root(options), cache::nsys(options)]
+        .into_iter()
+        .chain(optional)
+    {
         part.fetch(&options.cache)?;
     }
     if options.vm {
@@ -81,6 +125,15 @@ pub fn run(options: &Options) -> Result<u8> {
     fs::create_dir_all(options.cache.join(crate::mounts::MOUNT_POINT))?;
     let cgroup = Cgroup::create()?;
     let mut command = dying_with_us("KILL");
-    command.args(["sh", "-c", r#"echo $$ >"$0" && exec unshare -mnupiCf --kill-child "$@""#]).arg(cgroup.door());
-    process::run_until_stopped(command.args(process::own_command_line(&["--phase=inside".into()])?), Signal::SIGKILL)
+    command
+        .args([
+            "sh",
+            "-c",
+            r#"echo $$ >"$0" && exec unshare -mnupiCf --kill-child "$@""#,
+        ])
+        .arg(cgroup.door());
+    process::run_until_stopped(
+        command.args(process::own_command_line(&["--phase=inside".into()])?),
+        Signal::SIGKILL,
+    )
 }

@@ -13,8 +13,20 @@ use std::process::Command;
 
 /// What the user asked to run.
 pub fn command(options: &Options, has_terminal: bool) -> Command {
-    let (user, home) = if options.root { ("root", "/root") } else { ("user1", "/home/user1") };
-    let mut command = daemons::command(&["setpriv", "--init-groups", "--reuid", user, "--regid", user, "--"]);
+    let (user, home) = if options.root {
+        ("root", "/root")
+    } else {
+        ("user1", "/home/user1")
+    };
+    let mut command = daemons::command(&[
+        "setpriv",
+        "--init-groups",
+        "--reuid",
+        user,
+        "--regid",
+        user,
+        "--",
+    ]);
     match options.command.split_first() {
         Some((_, rest)) if options.carry => command.arg(Path::new("/").join(CARRIED)).args(rest),
         Some(_) => command.args(&options.command),
@@ -22,19 +34,27 @@ pub fn command(options: &Options, has_terminal: bool) -> Command {
         None if has_terminal => command.args(["script", "-qec", "bash", "/dev/null"]),
         None => command.arg("bash"),
     };
-    command.current_dir(home).envs([("HOME", home), ("USER", user), ("LOGNAME", user)]);
+    command
+        .current_dir(home)
+        .envs([("HOME", home), ("USER", user), ("LOGNAME", user)]);
     command.envs([("SHELL", "/bin/bash"), ("LANG", "C.UTF-8")]);
-    command.envs(
-        std::env::vars_os()
-            .filter(|(name, _)| ["TERM", "CI", "SOAK_SEED", "SOAK_STEP"].iter().any(|kept| name == kept)),
-    );
+    command.envs(std::env::vars_os().filter(|(name, _)| {
+        ["TERM", "CI", "SOAK_SEED", "SOAK_STEP"]
+            .iter()
+            .any(|kept| name == kept)
+    }));
     command
 }
 
 /// Keeps what is sent to /dev/log in /var/log/syslog.
 fn start_syslog() -> Result<()> {
-    let (socket, mut log) =
-        (UnixDatagram::bind("/dev/log")?, File::options().append(true).create(true).open("/var/log/syslog")?);
+    let (socket, mut log) = (
+        UnixDatagram::bind("/dev/log")?,
+        File::options()
+            .append(true)
+            .create(true)
+            .open("/var/log/syslog")?,
+    );
     std::fs::set_permissions("/dev/log", PermissionsExt::from_mode(0o666))?;
     std::thread::spawn(move || {
         let mut line = [0; 65536];
@@ -52,12 +72,16 @@ pub fn run(options: &Options) -> Result<u8> {
     daemons::start(options)?;
     daemons::become_host("login")?;
 
-    let child =
-        command(options, std::io::stdin().is_terminal()).spawn().context("cannot start the command")?.id() as i32;
+    let child = command(options, std::io::stdin().is_terminal())
+        .spawn()
+        .context("cannot start the command")?
+        .id() as i32;
     loop {
         match wait() {
             Ok(WaitStatus::Exited(pid, code)) if pid.as_raw() == child => return Ok(code as u8),
-            Ok(WaitStatus::Signaled(pid, signal, _)) if pid.as_raw() == child => return Ok(128 + signal as u8),
+            Ok(WaitStatus::Signaled(pid, signal, _)) if pid.as_raw() == child => {
+                return Ok(128 + signal as u8);
+            }
             Err(nix::Error::ECHILD) => anyhow::bail!("the command's status was lost"),
             _ => {}
         }

@@ -61,7 +61,11 @@ pub struct Options {
     #[arg(long, hide = true, default_value = ".")]
     staged: PathBuf,
     /// Where downloads are kept
-    #[arg(long, value_name = "DIR", default_value = "/var/cache/slurm-nsys-tests")]
+    #[arg(
+        long,
+        value_name = "DIR",
+        default_value = "/var/cache/slurm-nsys-tests"
+    )]
     cache: PathBuf,
     #[arg(last = true)]
     command: Vec<OsString>,
@@ -79,8 +83,11 @@ enum Phase {
 const FAILED: u8 = 125;
 
 fn main() -> ExitCode {
-    let options = <Options as clap::CommandFactory>::command().args_override_self(true).get_matches();
-    let options = <Options as clap::FromArgMatches>::from_arg_matches(&options).unwrap_or_else(|error| error.exit());
+    let options = <Options as clap::CommandFactory>::command()
+        .args_override_self(true)
+        .get_matches();
+    let options = <Options as clap::FromArgMatches>::from_arg_matches(&options)
+        .unwrap_or_else(|error| error.exit());
     let status = match options.phase {
         Phase::Build => host::build(&options),
         Phase::Host => host::run(&options),

@@ -26,26 +26,47 @@ pub fn bind(source: impl AsRef<Path>, target: impl AsRef<Path>) -> Result<()> {
     } else if !target.exists() {
         File::create(target)?;
     }
-    mount(Some(source), target, None::<&str>, MsFlags::MS_BIND, None::<&str>)
-        .with_context(|| format!("cannot bind {} to {}", source.display(), target.display()))
+    mount(
+        Some(source),
+        target,
+        None::<&str>,
+        MsFlags::MS_BIND,
+        None::<&str>,
+    )
+    .with_context(|| format!("cannot bind {} to {}", source.display(), target.display()))
 }
 
 fn bind_read_only(source: impl AsRef<Path>, target: &str) -> Result<()> {
     bind(source, target)?;
     let flags = MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY;
-    Ok(mount(None::<&str>, target, None::<&str>, flags, None::<&str>)?)
+    Ok(mount(
+        None::<&str>,
+        target,
+        None::<&str>,
+        flags,
+        None::<&str>,
+    )?)
 }
 
 /// Builds the cluster's root and moves into it.
 pub fn enter(options: &Options) -> Result<()> {
-    let (cache, staged) = (options.cache.canonicalize()?, options.staged.canonicalize()?);
+    let (cache, staged) = (
+        options.cache.canonicalize()?,
+        options.staged.canonicalize()?,
+    );
     let memory = cache.join(MOUNT_POINT);
     new_fs("tmpfs", &memory, "mode=755")?;
     std::env::set_current_dir(&memory)?;
     ["upper", "work"].iter().try_for_each(fs::create_dir)?;
-    let layers = [cache::root(options)].into_iter().chain(cache::rpm(options));
+    let layers = [cache::root(options)]
+        .into_iter()
+        .chain(cache::rpm(options));
     let lower = std::env::join_paths(layers.map(|layer| layer.path(&cache)))?;
-    new_fs("overlay", "root", &format!("lowerdir={},upperdir=upper,workdir=work", lower.display()))?;
+    new_fs(
+        "overlay",
+        "root",
+        &format!("lowerdir={},upperdir=upper,workdir=work", lower.display()),
+    )?;
     std::env::set_current_dir("root")?;
 
     install(&staged)?;
@@ -66,9 +87,16 @@ pub fn enter(options: &Options) -> Result<()> {
 
 /// Copies the staged tree into the working folder. Root owns the files, and the caller's umask does not show.
 pub fn install(staged: &Path) -> Result<()> {
-    let pack = format!(r#"tar -C "$0" -c --exclude={} --mode=go-w,a+rX ."#, crate::host::OWN);
+    let pack = format!(
+        r#"tar -C "$0" -c --exclude={} --mode=go-w,a+rX ."#,
+        crate::host::OWN
+    );
     let unpack = "tar -xp --no-same-owner --no-overwrite-dir --keep-directory-symlink --warning=no-timestamp";
-    process::run(Command::new("sh").args(["-c", &format!("{pack} | {unpack}")]).arg(staged))
+    process::run(
+        Command::new("sh")
+            .args(["-c", &format!("{pack} | {unpack}")])
+            .arg(staged),
+    )
 }
 
 fn devices() -> Result<()> {
@@ -76,7 +104,11 @@ fn devices() -> Result<()> {
     for name in ["null", "zero", "full", "random", "urandom", "tty"] {
         bind(Path::new("/dev").join(name), Path::new("dev").join(name))?;
     }
-    new_fs("devpts", "dev/pts", "newinstance,ptmxmode=666,mode=620,gid=5")?;
+    new_fs(
+        "devpts",
+        "dev/pts",
+        "newinstance,ptmxmode=666,mode=620,gid=5",
+    )?;
     new_fs("tmpfs", "dev/shm", "mode=1777")?;
     symlink("pts/ptmx", "dev/ptmx")?;
     symlink("/proc/self/fd", "dev/fd")?;
@@ -91,7 +123,13 @@ fn kernel_views() -> Result<()> {
     let unified = cgroup::is_unified();
     new_fs("proc", "proc", "")?;
     bind_read_only("proc/sys", "proc/sys")?;
-    mount(Some("sysfs"), "sys", Some("sysfs"), MsFlags::MS_RDONLY, None::<&str>)?;
+    mount(
+        Some("sysfs"),
+        "sys",
+        Some("sysfs"),
+        MsFlags::MS_RDONLY,
+        None::<&str>,
+    )?;
     if unified {
         // Options here would change those of the host's mount.
         return new_fs("cgroup2", "sys/fs/cgroup", "");

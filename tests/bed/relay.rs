@@ -11,7 +11,9 @@ pub const BOOTED: u8 = 4;
 
 pub fn send(line: &Mutex<impl Write>, kind: u8, bytes: &[u8]) -> io::Result<()> {
     let frame = [&[kind], &(bytes.len() as u16).to_le_bytes()[..], bytes].concat();
-    line.lock().map_err(|_| io::ErrorKind::Other)?.write_all(&frame)
+    line.lock()
+        .map_err(|_| io::ErrorKind::Other)?
+        .write_all(&frame)
 }
 
 pub fn receive(mut line: impl Read) -> io::Result<(u8, Vec<u8>)> {

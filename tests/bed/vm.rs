@@ -20,12 +20,23 @@ const BOOT_PATIENCE: Duration = Duration::from_secs(900);
 /// As the caller.
 pub fn stage(staged: &Path) -> Result<()> {
     let mut words = process::own_command_line(&["--phase=guest".into()])?;
-    let kept = ["TERM", "CI"].iter().filter_map(|name| Some(format!("{name}={}", env::var(name).ok()?).into()));
-    let terminal = io::stdin().is_terminal().then(|| "HOST_HAS_TERMINAL=1".into());
-    words.splice(0..1, kept.chain(terminal).chain([format!("/mnt/{OWN}/cluster").into()]));
+    let kept = ["TERM", "CI"]
+        .iter()
+        .filter_map(|name| Some(format!("{name}={}", env::var(name).ok()?).into()));
+    let terminal = io::stdin()
+        .is_terminal()
+        .then(|| "HOST_HAS_TERMINAL=1".into());
+    words.splice(
+        0..1,
+        kept.chain(terminal)
+            .chain([format!("/mnt/{OWN}/cluster").into()]),
+    );
     Ok(fs::write(
         staged.join(OWN).join("arguments"),
-        words.iter().flat_map(|word| [word.as_bytes(), b"\0"].concat()).collect::<Vec<_>>(),
+        words
+            .iter()
+            .flat_map(|word| [word.as_bytes(), b"\0"].concat())
+            .collect::<Vec<_>>(),
     )?)
 }
 
@@ -34,43 +45,105 @@ fn qemu(options: &Options) -> Command {
     // qemu separates settings by commas.
     let escaped = |path: &Path| path.display().to_string().replace(',', ",,");
     let mut qemu = host::dying_with_us("TERM");
-    qemu.args(["timeout", "-k", "5", "12h", "qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none"]);
+    qemu.args([
+        "timeout",
+        "-k",
+        "5",
+        "12h",
+        "qemu-system-x86_64",
+        "-nodefaults",
+        "-no-reboot",
+        "-display",
+        "none",
+    ]);
     // With two CPUs, one can run code that the other is patching, as the kernel does when perf
     // events come and go. The emulator then gets that wrong at times, and the guest panics.
-    qemu.args(["-accel", "tcg", "-cpu", "max", "-smp", "1", "-m", "3G", "-nic", "none"]);
-    qemu.arg("-kernel").arg(image.join("vmlinuz")).arg("-initrd").arg(image.join("initrd.img"));
-    qemu.args(["-append", "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off"]);
-    qemu.args(["-drive", &format!("file={},format=raw,if=virtio,snapshot=on", escaped(&image.join("disk")))]);
-    qemu.args(["-chardev", "file,id=console,path=/dev/stdout,append=on", "-serial", "chardev:console"]);
+    qemu.args([
+        "-accel", "tcg", "-cpu", "max", "-smp", "1", "-m", "3G", "-nic", "none",
+    ]);
+    qemu.arg("-kernel")
+        .arg(image.join("vmlinuz"))
+        .arg("-initrd")
+        .arg(image.join("initrd.img"));
+    qemu.args([
+        "-append",
+        "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off",
+    ]);
+    qemu.args([
+        "-drive",
+        &format!(
+            "file={},format=raw,if=virtio,snapshot=on",
+            escaped(&image.join("disk"))
+        ),
+    ]);
+    qemu.args([
+        "-chardev",
+        "file,id=console,path=/dev/stdout,append=on",
+        "-serial",
+        "chardev:console",
+    ]);
     qemu.args(["-device", "virtio-rng", "-device", "virtio-serial"]);
-    qemu.args(["-chardev", "socket,id=relay,fd=0", "-device", "virtserialport,chardev=relay,name=relay"]);
+    qemu.args([
+        "-chardev",
+        "socket,id=relay,fd=0",
+        "-device",
+        "virtserialport,chardev=relay,name=relay",
+    ]);
     let tools = cache::tools(options).map(|tools| ("conda", tools.path(&options.cache)));
-    for (tag, path) in [("staged", options.staged.clone()), ("nsys", cache::nsys(options).path(&options.cache))]
-        .into_iter()
-        .chain(tools)
+    for (tag, path) in [
+        ("staged", options.staged.clone()),
+        ("nsys", cache::nsys(options).path(&options.cache)),
+    ]
+    .into_iter()
+    .chain(tools)
     {
         qemu.args([
             "-virtfs",
-            &format!("local,path={},mount_tag={tag},security_model=none,readonly=on", escaped(&path)),
+            &format!(
+                "local,path={},mount_tag={tag},security_model=none,readonly=on",
+                escaped(&path)
+            ),
         ]);
     }
     qemu
 }
 
 pub fn run(options: &Options) -> Result<u8> {
-    if Command::new("qemu-system-x86_64").arg("--version").output().is_err() {
-        let install = "apt-get update -qq && apt-get install -qqy --no-install-recommends qemu-system-x86";
-        process::run(Command::new("sh").args(["-c", install]).env("DEBIAN_FRONTEND", "noninteractive"))?;
+    if Command::new("qemu-system-x86_64")
+        .arg("--version")
+        .output()
+        .is_err()
+    {
+        let install =
+            "apt-get update -qq && apt-get install -qqy --no-install-recommends qemu-system-x86";
+        process::run(
+            Command::new("sh")
+                .args(["-c", install])
+                .env("DEBIAN_FRONTEND", "noninteractive"),
+        )?;
     }
     let console = options.staged.join(OWN).join("console");
     let (line, theirs) = UnixStream::pair()?;
-    let log = fs::File::options().append(true).create(true).open(&console)?;
-    let mut machine = qemu(options).stdin(OwnedFd::from(theirs)).stdout(log.try_clone()?).stderr(log).spawn()?;
+    let log = fs::File::options()
+        .append(true)
+        .create(true)
+        .open(&console)?;
+    let mut machine = qemu(options)
+        .stdin(OwnedFd::from(theirs))
+        .stdout(log.try_clone()?)
+        .stderr(log)
+        .spawn()?;
     let status = talk(options, line);
-    nix::sys::signal::kill(nix::unistd::Pid::from_raw(machine.id() as i32), nix::sys::signal::SIGTERM)?;
+    nix::sys::signal::kill(
+        nix::unistd::Pid::from_raw(machine.id() as i32),
+        nix::sys::signal::SIGTERM,
+    )?;
     machine.wait()?;
     status.with_context(|| {
-        format!("the VM fell silent. Its console:\n{}", fs::read_to_string(console).unwrap_or_default())
+        format!(
+            "the VM fell silent. Its console:\n{}",
+            fs::read_to_string(console).unwrap_or_default()
+        )
     })
 }
 
@@ -79,7 +152,9 @@ fn talk(options: &Options, line: UnixStream) -> Result<u8> {
     relay::receive(&line)?;
     line.set_read_timeout(None)?;
     // The shell has a terminal of its own in the VM.
-    let terminal = tcgetattr(io::stdin()).ok().filter(|_| options.command.is_empty());
+    let terminal = tcgetattr(io::stdin())
+        .ok()
+        .filter(|_| options.command.is_empty());
     if let Some(mut raw) = terminal.clone() {
         cfmakeraw(&mut raw);
         tcsetattr(io::stdin(), SetArg::TCSANOW, &raw)?;
@@ -88,13 +163,17 @@ fn talk(options: &Options, line: UnixStream) -> Result<u8> {
     std::thread::spawn(move || relay::forward(io::stdin(), &sender, STDIN));
     let status = loop {
         let _ = match relay::receive(&line) {
-            Ok((STDOUT, bytes)) => io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush()),
+            Ok((STDOUT, bytes)) => io::stdout()
+                .write_all(&bytes)
+                .and_then(|()| io::stdout().flush()),
             Ok((STDERR, bytes)) => io::stderr().write_all(&bytes),
             Ok((EXIT, bytes)) => break bytes.first().copied().context("no status"),
             Ok(_) => Ok(()),
             Err(error) => break Err(error.into()),
         };
     };
-    terminal.map(|earlier| tcsetattr(io::stdin(), SetArg::TCSANOW, &earlier)).transpose()?;
+    terminal
+        .map(|earlier| tcsetattr(io::stdin(), SetArg::TCSANOW, &earlier))
+        .transpose()?;
     status
 }

@@ -20,7 +20,10 @@ enum First {
 fn build_stand_in(site: &Site) -> (User, String) {
     let user = User::at(site);
     let version = "$(srun -V | tr . ' ' | awk '{ print $2 * 65536 + $3 * 256 }')";
-    user.sh(&format!("gcc -shared -fPIC -DVERSION={version} -o pyxis.so container.c; mkdir app")).exits(0);
+    user.sh(&format!(
+        "gcc -shared -fPIC -DVERSION={version} -o pyxis.so container.c; mkdir app"
+    ))
+    .exits(0);
     user.build_ranges();
     user.sh("mv ranges app").exits(0);
     let line = format!("required {}/pyxis.so\n", user.folder.display());
@@ -30,7 +33,14 @@ fn build_stand_in(site: &Site) -> (User, String) {
 fn with_stand_in(site: &mut Site, first: First) -> User {
     let (user, theirs) = build_stand_in(site);
     let ours = fs::read_to_string(PLUGSTACK).unwrap();
-    site.write(PLUGSTACK, if first == First::Ours { ours + &theirs } else { theirs + &ours });
+    site.write(
+        PLUGSTACK,
+        if first == First::Ours {
+            ours + &theirs
+        } else {
+            theirs + &ours
+        },
+    );
     user
 }
 
@@ -46,12 +56,19 @@ fn the_documented_install_puts_the_plugin_first_in_any_plugstack_and_can_be_repe
     let enable_twice = |expected: &str| {
         for _ in 0..2 {
             site.sh(&format!("set -e\n{commands}")).exits(0);
-            assert_eq!(fs::read_to_string(STACK).unwrap(), format!("{OURS}{expected}"));
+            assert_eq!(
+                fs::read_to_string(STACK).unwrap(),
+                format!("{OURS}{expected}")
+            );
         }
-        site.sh(&format!("stat -Lc '%U %a' {STACK}")).prints("root 644\n");
+        site.sh(&format!("stat -Lc '%U %a' {STACK}"))
+            .prints("root 644\n");
     };
     let assert_profiles = || {
-        user.sh(&format!("rm -rf nsys-*; {CONTAINER} srun {NSYS} {NO_SAMPLES} --nsys-strict true")).exits(0);
+        user.sh(&format!(
+            "rm -rf nsys-*; {CONTAINER} srun {NSYS} {NO_SAMPLES} --nsys-strict true"
+        ))
+        .exits(0);
         assert_eq!(user.reported(), [0]);
     };
 
@@ -59,18 +76,31 @@ fn the_documented_install_puts_the_plugin_first_in_any_plugstack_and_can_be_repe
     enable_twice("");
     let commented = format!("# Containers\n\n{pyxis}\n");
     let appended = format!("{INCLUDE}{OURS}");
-    for (before, kept) in [("", ""), (pyxis.trim_end(), &*pyxis), (&commented, &commented), (&appended, INCLUDE)] {
+    for (before, kept) in [
+        ("", ""),
+        (pyxis.trim_end(), &*pyxis),
+        (&commented, &commented),
+        (&appended, INCLUDE),
+    ] {
         fs::write(STACK, before).unwrap();
         enable_twice(kept);
     }
     assert_profiles();
 
-    site.sh(&format!("cd /etc/slurm; rm {STACK}; printf %s '{pyxis}' >linked.conf; ln -s linked.conf {STACK}"))
-        .exits(0);
+    site.sh(&format!(
+        "cd /etc/slurm; rm {STACK}; printf %s '{pyxis}' >linked.conf; ln -s linked.conf {STACK}"
+    ))
+    .exits(0);
     enable_twice(&pyxis);
     assert_profiles();
-    site.sh(&format!("test -L {STACK} && mv /etc/slurm/linked.conf {STACK}")).exits(0);
-    assert_eq!(enabling_commands(include_str!("../../docs/operators.md")), commands);
+    site.sh(&format!(
+        "test -L {STACK} && mv /etc/slurm/linked.conf {STACK}"
+    ))
+    .exits(0);
+    assert_eq!(
+        enabling_commands(include_str!("../../docs/operators.md")),
+        commands
+    );
 }
 
 #[test]
@@ -79,18 +109,35 @@ fn reports_reach_the_host_from_a_container_that_has_nsys() {
     let user = with_stand_in(&mut site, First::Ours);
     user.sh("ln -s $PWD link").exits(0);
     let folder = user.folder.display();
-    let program =
-        "sh -c \"test ! -e $PWD/link -a -f \\$JULIA_CUDA_NSYS && ! ls /proc/self/fd/*/link && $PWD/app/ranges 2\"";
-    for (output, shown) in [("nsys-%j", "nsys-"), ("$PWD/link/new/%j", "link/new/"), ("'~/'${PWD##*/}/tilde", "tilde")]
-    {
-        let run =
-            user.sh(&format!("CONTAINER_MOUNTS=\"/opt/nsys $PWD/app\" srun {NSYS} --nsys-output={output} {program}"));
-        run.exits(0).prints("2 steps done\n").says(&format!("reports go to {folder}/{shown}"));
+    let program = "sh -c \"test ! -e $PWD/link -a -f \\$JULIA_CUDA_NSYS && ! ls /proc/self/fd/*/link && $PWD/app/ranges 2\"";
+    for (output, shown) in [
+        ("nsys-%j", "nsys-"),
+        ("$PWD/link/new/%j", "link/new/"),
+        ("'~/'${PWD##*/}/tilde", "tilde"),
+    ] {
+        let run = user.sh(&format!(
+            "CONTAINER_MOUNTS=\"/opt/nsys $PWD/app\" srun {NSYS} --nsys-output={output} {program}"
+        ));
+        run.exits(0)
+            .prints("2 steps done\n")
+            .says(&format!("reports go to {folder}/{shown}"));
     }
-    assert_eq!(user.ranks().iter().map(|rank| rank.ranges_named("compute")).collect::<Vec<_>>(), [2; 3]);
+    assert_eq!(
+        user.ranks()
+            .iter()
+            .map(|rank| rank.ranges_named("compute"))
+            .collect::<Vec<_>>(),
+        [2; 3]
+    );
     let srun = format!("{CONTAINER} srun {NSYS} --nsys-output=/results true");
-    user.sh(&format!("CONTAINER_WRITABLE=1 CONTAINER_REMAP_ROOT=1 {srun}")).exits(0).says("may vanish");
-    user.sh(&srun).exits(0).says("running unprofiled: cannot write reports to /results");
+    user.sh(&format!(
+        "CONTAINER_WRITABLE=1 CONTAINER_REMAP_ROOT=1 {srun}"
+    ))
+    .exits(0)
+    .says("may vanish");
+    user.sh(&srun)
+        .exits(0)
+        .says("running unprofiled: cannot write reports to /results");
 }
 
 #[test]
@@ -100,9 +147,15 @@ fn the_perf_broker_serves_a_container_that_has_its_library() {
     site.write(POLICY, "version = 1\n[[rule]]\nperf_job_level = 2");
     site.write("/nodes/n1/paranoid", "3\n");
     let srun = format!("srun -w n1 {NSYS} $PWD/app/ranges");
-    user.sh(&format!("CONTAINER_MOUNTS=\"/opt/nsys $PWD/app\" {srun}")).exits(0).says("In a container, mount");
+    user.sh(&format!("CONTAINER_MOUNTS=\"/opt/nsys $PWD/app\" {srun}"))
+        .exits(0)
+        .says("In a container, mount");
     if !crate::support::nsys_hangs_when_it_samples() {
-        user.sh(&format!("CONTAINER_MOUNTS=\"/opt/nsys /usr/libexec $PWD/app\" {srun}")).exits(0).never_says("samples");
+        user.sh(&format!(
+            "CONTAINER_MOUNTS=\"/opt/nsys /usr/libexec $PWD/app\" {srun}"
+        ))
+        .exits(0)
+        .never_says("samples");
         assert!(user.ranks()[1].samples_of("ranges") > 0);
     }
 }
@@ -111,8 +164,13 @@ fn the_perf_broker_serves_a_container_that_has_its_library() {
 fn without_nsys_in_the_container_the_job_runs_and_is_told_the_fix() {
     let mut site = Site::alone();
     let user = with_stand_in(&mut site, First::Ours);
-    let run = user.sh(&format!("CONTAINER_MOUNTS=$PWD/app srun {NSYS} $PWD/app/ranges 1"));
-    run.exits(0).prints("1 steps done\n").says("running unprofiled").says("enroot mounts.d");
+    let run = user.sh(&format!(
+        "CONTAINER_MOUNTS=$PWD/app srun {NSYS} $PWD/app/ranges 1"
+    ));
+    run.exits(0)
+        .prints("1 steps done\n")
+        .says("running unprofiled")
+        .says("enroot mounts.d");
 }
 
 #[test]
@@ -126,15 +184,33 @@ fn behind_pyxis_the_job_runs_unprofiled_with_one_line_and_strict_fails() {
         CONTAINER.into(),
     ];
     for container in containers {
-        let run = user.sh(&format!("{container} srun -N2 -n4 {NSYS} printenv SLURM_NTASKS LD_PRELOAD"));
-        let run = run.prints(&"4\n".repeat(4)).says("running unprofiled").says(WRONG_ORDER).never_says("chown");
+        let run = user.sh(&format!(
+            "{container} srun -N2 -n4 {NSYS} printenv SLURM_NTASKS LD_PRELOAD"
+        ));
+        let run = run
+            .prints(&"4\n".repeat(4))
+            .says("running unprofiled")
+            .says(WRONG_ORDER)
+            .never_says("chown");
         assert_eq!(run.our_lines().len(), 1, "{run}");
-        user.sh(&format!("{container} srun {NSYS} --nsys-strict echo ran")).exits(1).prints("").says(WRONG_ORDER);
+        user.sh(&format!("{container} srun {NSYS} --nsys-strict echo ran"))
+            .exits(1)
+            .prints("")
+            .says(WRONG_ORDER);
     }
     // Only the second component has a container, so the step's first rank knows nothing of it.
-    let components = format!("{NSYS} {NO_SAMPLES} -w n1 true : -w n2 -n2 --export=ALL,CONTAINER_MOUNTS=/opt/nsys true");
-    user.sh(&format!("srun {components}; rm -r nsys-*")).exits(0).says(WRONG_ORDER);
-    assert!(user.sh(&format!("{CONTAINER} srun true")).exits(0).our_lines().is_empty());
+    let components = format!(
+        "{NSYS} {NO_SAMPLES} -w n1 true : -w n2 -n2 --export=ALL,CONTAINER_MOUNTS=/opt/nsys true"
+    );
+    user.sh(&format!("srun {components}; rm -r nsys-*"))
+        .exits(0)
+        .says(WRONG_ORDER);
+    assert!(
+        user.sh(&format!("{CONTAINER} srun true"))
+            .exits(0)
+            .our_lines()
+            .is_empty()
+    );
     assert!(user.ranks().is_empty());
     assert_nodes_are_healthy();
 }
@@ -145,20 +221,32 @@ fn a_private_tmp_is_not_taken_for_a_container_whichever_plugin_comes_first() {
         let mut site = Site::alone();
         let user = with_stand_in(&mut site, first);
         let program = "sh -c 'app/ranges 2 >/tmp/said'";
-        user.sh(&format!("mkdir tmp; PRIVATE_TMP=$PWD/tmp srun {NSYS} {NO_SAMPLES} --nsys-strict {program}")).exits(0);
-        assert_eq!((user.read("tmp/said").as_str(), user.only_rank().ranges_named("compute")), ("2 steps done\n", 2));
+        user.sh(&format!(
+            "mkdir tmp; PRIVATE_TMP=$PWD/tmp srun {NSYS} {NO_SAMPLES} --nsys-strict {program}"
+        ))
+        .exits(0);
+        assert_eq!(
+            (
+                user.read("tmp/said").as_str(),
+                user.only_rank().ranges_named("compute")
+            ),
+            ("2 steps done\n", 2)
+        );
     }
 }
 
 /// Kills a step of two ranks after each has closed a window, and returns the ranks once they are swept.
 fn kill_after_a_window(user: &User, variables: &str, output: &str) -> Vec<Rank> {
     let program = "sh -c \"cd $PWD/app; ./ranges 1; echo \\$SLURM_JOB_ID >ready\\$SLURM_PROCID; exec sleep 1000\"";
-    let options = format!("-N1 -n2 {NSYS} {NO_SAMPLES} --nsys-capture=nvtx:compute --nsys-output={output}");
+    let options =
+        format!("-N1 -n2 {NSYS} {NO_SAMPLES} --nsys-capture=nvtx:compute --nsys-output={output}");
     let job = user.start(&format!("{variables} srun {options} {program}"));
     let [id, _] = ["app/ready0", "app/ready1"].map(|name| user.await_line(name));
     user.sh(&format!("scancel {id}.0")).exits(0);
     job.finish().exits(137);
-    wait_until("the step has ended", || user.sh(&format!("squeue -h -j {id}")).stdout.is_empty());
+    wait_until("the step has ended", || {
+        user.sh(&format!("squeue -h -j {id}")).stdout.is_empty()
+    });
     user.ranks()
 }
 
@@ -166,7 +254,10 @@ fn kill_after_a_window(user: &User, variables: &str, output: &str) -> Vec<Rank> 
 fn a_window_that_closed_before_sigkill_is_saved_from_the_tasks_own_tmp() {
     let cases = [
         (CONTAINER, "out"),
-        ("CONTAINER_REMAP_ROOT=1 CONTAINER_MOUNTS=\"/opt/nsys $PWD/app $PWD/out:/results\"", "/results"),
+        (
+            "CONTAINER_REMAP_ROOT=1 CONTAINER_MOUNTS=\"/opt/nsys $PWD/app $PWD/out:/results\"",
+            "/results",
+        ),
         ("PRIVATE_TMP=$PWD/tmp", "out"),
     ];
     let mut site = Site::alone();
@@ -174,10 +265,19 @@ fn a_window_that_closed_before_sigkill_is_saved_from_the_tasks_own_tmp() {
     for (variables, output) in cases {
         user.sh("rm -rf out tmp app/ready?; mkdir out tmp").exits(0);
         let ranks = kill_after_a_window(&user, variables, output);
-        assert_eq!(ranks.iter().map(|rank| rank.text("outcome")).collect::<Vec<_>>(), ["raw"; 2], "{variables}");
-        let convert = "slurm-nsys convert out/rank0001.qdstrm && nsys export -t sqlite -o out/db out/*-rep";
+        assert_eq!(
+            ranks
+                .iter()
+                .map(|rank| rank.text("outcome"))
+                .collect::<Vec<_>>(),
+            ["raw"; 2],
+            "{variables}"
+        );
+        let convert =
+            "slurm-nsys convert out/rank0001.qdstrm && nsys export -t sqlite -o out/db out/*-rep";
         let count = "sqlite3 out/db \"select count(*) from NVTX_EVENTS where text = 'compute'\"";
-        user.sh(&format!("{{ {convert}; }} >&2 && {count}")).prints("1\n");
+        user.sh(&format!("{{ {convert}; }} >&2 && {count}"))
+            .prints("1\n");
         user.sh("find tmp -name 'slurm-nsys-*'").prints("");
     }
     assert_nodes_are_healthy();
@@ -187,14 +287,23 @@ fn a_window_that_closed_before_sigkill_is_saved_from_the_tasks_own_tmp() {
 fn a_capture_that_cannot_leave_the_container_is_not_said_to_be_on_the_node() {
     let mut site = Site::alone();
     let user = with_stand_in(&mut site, First::Ours);
-    let run = user.sh(&format!("{CONTAINER} srun {NSYS} {NO_SAMPLES} --nsys-output=app/out rm -r $PWD/app/out"));
-    run.exits(0).says("is in the container, and is lost with it").never_says("Fetch");
+    let run = user.sh(&format!(
+        "{CONTAINER} srun {NSYS} {NO_SAMPLES} --nsys-output=app/out rm -r $PWD/app/out"
+    ));
+    run.exits(0)
+        .says("is in the container, and is lost with it")
+        .never_says("Fetch");
 
     // The sweeper copies nothing into memory.
     let memory = format!("/dev/shm/{}", user.folder.file_name().unwrap().display());
     kill_after_a_window(&user, CONTAINER, &memory);
-    let manifest = user.sh(&format!("cat {memory}/rank0000.json; rm -r {memory}")).stdout;
-    assert!(manifest.contains("only the task could reach") && !manifest.contains("Fetch"), "{manifest}");
+    let manifest = user
+        .sh(&format!("cat {memory}/rank0000.json; rm -r {memory}"))
+        .stdout;
+    assert!(
+        manifest.contains("only the task could reach") && !manifest.contains("Fetch"),
+        "{manifest}"
+    );
 }
 
 #[test]
@@ -209,7 +318,9 @@ fn start_and_stop_reach_ranks_in_a_network_namespace_of_their_own() {
         until [ -e end ]; do sleep 0.1; done"#;
     user.write("app/job", script);
     let options = format!("-N2 -n3 {NSYS} {NO_SAMPLES} --nsys-capture=manual");
-    let job = user.start(&format!("CONTAINER_UNSHARE_NET=1 {CONTAINER} srun {options} $PWD/app/job"));
+    let job = user.start(&format!(
+        "CONTAINER_UNSHARE_NET=1 {CONTAINER} srun {options} $PWD/app/job"
+    ));
     let from_all = |name: &str| [0, 1, 2].map(|rank| user.await_line(&format!("app/{name}{rank}")));
     let [id, ..] = from_all("ready");
     let start = user.sh(&format!("slurm-nsys start {id}; echo >app/open"));
@@ -218,7 +329,13 @@ fn start_and_stop_reach_ranks_in_a_network_namespace_of_their_own() {
     job.finish().exits(0);
     start.prints("Collecting on 3 ranks.\n");
     assert_eq!(stop.stdout.matches(".nsys-rep\n").count(), 3, "{stop}");
-    assert_eq!(user.ranks().iter().map(|rank| rank.ranges_named("compute")).collect::<Vec<_>>(), [2; 3]);
+    assert_eq!(
+        user.ranks()
+            .iter()
+            .map(|rank| rank.ranges_named("compute"))
+            .collect::<Vec<_>>(),
+        [2; 3]
+    );
 }
 
 #[test]
@@ -230,9 +347,14 @@ fn ranks_in_a_network_namespace_of_their_own_share_one_query_for_the_time_limit(
         case $* in *--steps=*) echo >>"${0%/*}/asked"; echo 1:00 0:58;; *) echo UNLIMITED 0:58;; esac"#;
     user.write("app/squeue", squeue);
     let program = "cd $PWD/app; until [ -e out/rank0000.nsys-rep -a -e out/rank0001.nsys-rep ]; do sleep 0.5; done";
-    let srun = format!("srun -N1 -n2 {NSYS} {NO_SAMPLES} --nsys-output=app/out timeout 60 sh -c \"{program}\"");
-    let run = user.sh(&format!("PATH=$PWD/app:$PATH CONTAINER_UNSHARE_NET=1 {CONTAINER} {srun}"));
-    run.exits(0).says("collection ended ahead of the step's time limit");
+    let srun = format!(
+        "srun -N1 -n2 {NSYS} {NO_SAMPLES} --nsys-output=app/out timeout 60 sh -c \"{program}\""
+    );
+    let run = user.sh(&format!(
+        "PATH=$PWD/app:$PATH CONTAINER_UNSHARE_NET=1 {CONTAINER} {srun}"
+    ));
+    run.exits(0)
+        .says("collection ended ahead of the step's time limit");
     assert_eq!(user.read("app/asked"), "\n");
 }
 
@@ -243,12 +365,24 @@ fn a_library_that_the_importer_misses_in_the_image_is_named() {
     // Only Debian's importer takes libssh from the system.
     let needs_libssh = user.sh("test -L /opt/nsys/host-linux-x64/libssh.so").code == 0;
     let libraries = "/usr/lib/x86_64-linux-gnu";
-    user.sh(&format!("mkdir few; ls {libraries} | grep -v ^libssh | sed s,^,/all/, | xargs ln -s -t few")).exits(0);
-    let container = format!("CONTAINER_MOUNTS=\"/opt/nsys $PWD/app {libraries}:/all $PWD/few:{libraries}\"");
-    let run = user.sh(&format!("{container} srun -N1 -n2 {NSYS} {NO_SAMPLES} $PWD/app/ranges 1"));
+    user.sh(&format!(
+        "mkdir few; ls {libraries} | grep -v ^libssh | sed s,^,/all/, | xargs ln -s -t few"
+    ))
+    .exits(0);
+    let container =
+        format!("CONTAINER_MOUNTS=\"/opt/nsys $PWD/app {libraries}:/all $PWD/few:{libraries}\"");
+    let run = user.sh(&format!(
+        "{container} srun -N1 -n2 {NSYS} {NO_SAMPLES} $PWD/app/ranges 1"
+    ));
     if needs_libssh {
         run.exits(0).says("cannot load libssh.so");
-        assert_eq!(user.ranks().iter().map(|rank| rank.text("outcome")).collect::<Vec<_>>(), ["raw"; 2]);
+        assert_eq!(
+            user.ranks()
+                .iter()
+                .map(|rank| rank.text("outcome"))
+                .collect::<Vec<_>>(),
+            ["raw"; 2]
+        );
     } else {
         run.exits(0).never_says("cannot load");
         assert_eq!(user.reported(), [0, 1]);
@@ -261,6 +395,8 @@ fn slurms_own_container_option_is_refused() {
     user.sh("srun -n2 --container=$PWD --nsys echo ran")
         .prints("ran\nran\n")
         .says("Slurm's own --container cannot be profiled");
-    user.sh("srun --container=$PWD --nsys-strict echo ran").fails().prints("");
+    user.sh("srun --container=$PWD --nsys-strict echo ran")
+        .fails()
+        .prints("");
     assert!(user.ranks().is_empty());
 }

@@ -15,12 +15,25 @@ impl Report {
     /// Checks what holds for every report.
     #[track_caller]
     pub fn of(output: Output) -> Report {
-        let json: Value = serde_json::from_str(&output.stdout).unwrap_or_else(|error| panic!("{error}{output}"));
-        assert!(json["format_version"] == 1 && json["state"] == json["findings"][0]["state"], "{output}");
-        let report = Report { output: output.exits((json["state"] == "problem").into()), json };
-        for finding in report.findings().filter(|finding| finding["state"] != "ok" && finding["state"] != "note") {
+        let json: Value =
+            serde_json::from_str(&output.stdout).unwrap_or_else(|error| panic!("{error}{output}"));
+        assert!(
+            json["format_version"] == 1 && json["state"] == json["findings"][0]["state"],
+            "{output}"
+        );
+        let report = Report {
+            output: output.exits((json["state"] == "problem").into()),
+            json,
+        };
+        for finding in report
+            .findings()
+            .filter(|finding| finding["state"] != "ok" && finding["state"] != "note")
+        {
             let has_fix = finding["fix"].as_str().is_some_and(|fix| !fix.is_empty());
-            assert!(has_fix && (finding["who"] == "user" || finding["who"] == "operator"), "{finding}");
+            assert!(
+                has_fix && (finding["who"] == "user" || finding["who"] == "operator"),
+                "{finding}"
+            );
         }
         report
     }
@@ -29,7 +42,11 @@ impl Report {
     #[track_caller]
     pub fn settled(run: impl Fn() -> Output) -> Report {
         let mut outputs = std::iter::repeat_with(&run).take(10);
-        Report::of(outputs.find(|output| !output.stdout.contains("did not answer")).unwrap_or_else(&run))
+        Report::of(
+            outputs
+                .find(|output| !output.stdout.contains("did not answer"))
+                .unwrap_or_else(&run),
+        )
     }
 
     fn findings(&self) -> impl Iterator<Item = &Value> {
@@ -38,29 +55,45 @@ impl Report {
 
     /// Empty if there is no such finding.
     pub fn state(&self, id: &str) -> &str {
-        self.findings().find(|finding| finding["id"] == id).map_or("", |finding| finding["state"].as_str().unwrap())
+        self.findings()
+            .find(|finding| finding["id"] == id)
+            .map_or("", |finding| finding["state"].as_str().unwrap())
     }
 
     #[track_caller]
     pub fn exits(self, code: i32) -> Report {
-        Report { output: self.output.exits(code), ..self }
+        Report {
+            output: self.output.exits(code),
+            ..self
+        }
     }
 
     /// The text is looked for in `EVIDENCE [WHO] FIX`.
     fn is(finding: &Value, state: &str, id: &str, text: &str) -> bool {
-        let [evidence, who, fix] = ["evidence", "who", "fix"].map(|key| finding[key].as_str().unwrap_or_default());
-        finding["state"] == state && finding["id"] == id && format!("{evidence} [{who}] {fix}").contains(text)
+        let [evidence, who, fix] =
+            ["evidence", "who", "fix"].map(|key| finding[key].as_str().unwrap_or_default());
+        finding["state"] == state
+            && finding["id"] == id
+            && format!("{evidence} [{who}] {fix}").contains(text)
     }
 
     #[track_caller]
     pub fn has(self, state: &str, id: &str, text: &str) -> Report {
-        assert!(self.findings().any(|one| Report::is(one, state, id, text)), "{state} {id} {text:?}{}", self.output);
+        assert!(
+            self.findings().any(|one| Report::is(one, state, id, text)),
+            "{state} {id} {text:?}{}",
+            self.output
+        );
         self
     }
 
     #[track_caller]
     pub fn begins(self, state: &str, id: &str, text: &str) -> Report {
-        assert!(Report::is(&self.json["findings"][0], state, id, text), "{state} {id} {text:?}{}", self.output);
+        assert!(
+            Report::is(&self.json["findings"][0], state, id, text),
+            "{state} {id} {text:?}{}",
+            self.output
+        );
         self
     }
 
@@ -68,7 +101,11 @@ impl Report {
     #[track_caller]
     pub fn echoed_by(self, id: &str, run: Output) -> Report {
         let finding = self.findings().find(|finding| finding["id"] == id).unwrap();
-        run.says(&format!("{} {}", finding["evidence"].as_str().unwrap(), finding["fix"].as_str().unwrap()));
+        run.says(&format!(
+            "{} {}",
+            finding["evidence"].as_str().unwrap(),
+            finding["fix"].as_str().unwrap()
+        ));
         self
     }
 }
@@ -81,7 +118,10 @@ pub fn doctor(user: &User, script: &str) -> Report {
 /// Puts a script in front of the real nsys. `PATH=$PWD/bin:$PATH` chooses it.
 pub fn wrap_nsys(user: &User, script: &str) {
     user.sh("mkdir -p bin").exits(0);
-    user.write("bin/nsys", format!("#!/bin/sh\n{script}\nexec /opt/nsys/bin/nsys \"$@\"\n"));
+    user.write(
+        "bin/nsys",
+        format!("#!/bin/sh\n{script}\nexec /opt/nsys/bin/nsys \"$@\"\n"),
+    );
 }
 
 /// The report with a copy of Slurm's files, which the script has changed.
@@ -95,22 +135,51 @@ fn with_conf(user: &User, script: &str) -> Report {
 #[test]
 fn a_healthy_cluster_gets_a_short_screen_and_status_0_on_the_login_node_and_in_a_job() {
     let user = User::new();
-    let version = user.sh("nsys --version").stdout.split_whitespace().last().unwrap().to_owned();
-    let slurm = user.sh("srun --version | grep -oP '\\d+\\.\\d+' | head -1").stdout.trim().to_owned();
-    let login = (doctor(&user, DOCTOR).exits(0).has("note", "gpu.driver", "no NVIDIA driver"))
-        .has("ok", "plugin.version", &slurm)
-        .has("ok", "nsys.found", &version)
-        .has("ok", "nsys.importer", "QdstrmImporter");
-    assert_eq!((&login.json["compute_node"], login.state("helper")), (&false.into(), ""));
-    let job = doctor(&user, IN_JOB).exits(0).has("ok", "helper", "not needed").has("ok", "programs", "/usr/libexec");
-    assert!(job.json["compute_node"] == true && job.json["job"].is_u64() && job.json["node"] == "n1", "{}", job.output);
+    let version = user
+        .sh("nsys --version")
+        .stdout
+        .split_whitespace()
+        .last()
+        .unwrap()
+        .to_owned();
+    let slurm = user
+        .sh("srun --version | grep -oP '\\d+\\.\\d+' | head -1")
+        .stdout
+        .trim()
+        .to_owned();
+    let login = (doctor(&user, DOCTOR)
+        .exits(0)
+        .has("note", "gpu.driver", "no NVIDIA driver"))
+    .has("ok", "plugin.version", &slurm)
+    .has("ok", "nsys.found", &version)
+    .has("ok", "nsys.importer", "QdstrmImporter");
+    assert_eq!(
+        (&login.json["compute_node"], login.state("helper")),
+        (&false.into(), "")
+    );
+    let job = doctor(&user, IN_JOB)
+        .exits(0)
+        .has("ok", "helper", "not needed")
+        .has("ok", "programs", "/usr/libexec");
+    assert!(
+        job.json["compute_node"] == true && job.json["job"].is_u64() && job.json["node"] == "n1",
+        "{}",
+        job.output
+    );
 
     let screen = user.sh("slurm-nsys doctor").exits(0);
-    assert!(screen.stdout.starts_with("login: no problem found") && screen.stdout.lines().count() < 24, "{screen}");
-    user.sh("slurm-nsys doctor --jsno").exits(2).complains("--json");
-    let closed =
-        "import os, subprocess as s; r, w = os.pipe(); os.close(r); exit(s.call(['slurm-nsys', 'doctor'], stdout=w))";
-    assert_eq!(user.sh(&format!("python3 -c \"{closed}\"")).exits(0).stderr, "");
+    assert!(
+        screen.stdout.starts_with("login: no problem found") && screen.stdout.lines().count() < 24,
+        "{screen}"
+    );
+    user.sh("slurm-nsys doctor --jsno")
+        .exits(2)
+        .complains("--json");
+    let closed = "import os, subprocess as s; r, w = os.pipe(); os.close(r); exit(s.call(['slurm-nsys', 'doctor'], stdout=w))";
+    assert_eq!(
+        user.sh(&format!("python3 -c \"{closed}\"")).exits(0).stderr,
+        ""
+    );
     doctor(&user, &format!("trap '' CHLD; exec {DOCTOR}")).has("ok", "nsys.found", &version);
 }
 
@@ -123,58 +192,130 @@ fn under_sudo_the_lost_conda_environment_comes_first_with_the_srun_line() {
         Report::settled(|| user.as_root(&format!("{before} sh -c '{child}; exit $?'")))
     };
     (sudo("CONDA_PREFIX=/home/user1/envs/ml").exits(1))
-        .begins("problem", "sudo", "dropped the conda environment /home/user1/envs/ml, and is not needed")
-        .has("problem", "sudo", "[user] As user1, with no sudo, run: srun --nsys PROGRAM")
+        .begins(
+            "problem",
+            "sudo",
+            "dropped the conda environment /home/user1/envs/ml, and is not needed",
+        )
+        .has(
+            "problem",
+            "sudo",
+            "[user] As user1, with no sudo, run: srun --nsys PROGRAM",
+        )
         .has("warning", "nsys.found", "not on the job's PATH");
     sudo("").exits(0).begins("warning", "sudo", "srun --nsys");
-    assert_eq!(doctor(&user, &format!("SUDO_USER=user2 {DOCTOR}")).state("sudo"), "");
+    assert_eq!(
+        doctor(&user, &format!("SUDO_USER=user2 {DOCTOR}")).state("sudo"),
+        ""
+    );
 }
 
 #[test]
 fn a_julia_project_with_cuda_jl_5_2_comes_first_in_the_runners_words() {
     let user = User::new();
-    let manifest = |version: &str| user.write("Manifest.toml", format!("[[deps.CUDA]]\nversion = \"{version}\"\n"));
+    let manifest = |version: &str| {
+        user.write(
+            "Manifest.toml",
+            format!("[[deps.CUDA]]\nversion = \"{version}\"\n"),
+        )
+    };
     user.write("Project.toml", "");
     manifest("5.2.0");
-    (doctor(&user, IN_JOB).exits(1).begins("problem", "julia.cuda", "CUDA.jl 5.2.0"))
-        .has("problem", "julia.cuda", "[user] Write CUDA.@profile external=true")
-        .echoed_by("julia.cuda", user.sh("JULIA_PROJECT=$PWD srun --nsys=nvtx --nsys-sample=none true"));
-    doctor(&user, &format!("export JULIA_PROJECT=$PWD; cd /; {DOCTOR}")).begins("problem", "julia.cuda", "5.2.0");
-    let as_root = Report::settled(|| user.as_root(&format!("cd {}; {DOCTOR}", user.folder.display())));
+    (doctor(&user, IN_JOB)
+        .exits(1)
+        .begins("problem", "julia.cuda", "CUDA.jl 5.2.0"))
+    .has(
+        "problem",
+        "julia.cuda",
+        "[user] Write CUDA.@profile external=true",
+    )
+    .echoed_by(
+        "julia.cuda",
+        user.sh("JULIA_PROJECT=$PWD srun --nsys=nvtx --nsys-sample=none true"),
+    );
+    doctor(&user, &format!("export JULIA_PROJECT=$PWD; cd /; {DOCTOR}")).begins(
+        "problem",
+        "julia.cuda",
+        "5.2.0",
+    );
+    let as_root =
+        Report::settled(|| user.as_root(&format!("cd {}; {DOCTOR}", user.folder.display())));
     assert_eq!(as_root.exits(0).state("julia.cuda"), "");
     manifest("5.3.2");
-    doctor(&user, DOCTOR).exits(0).has("ok", "julia.cuda", "CUDA.jl 5.3.2");
+    doctor(&user, DOCTOR)
+        .exits(0)
+        .has("ok", "julia.cuda", "CUDA.jl 5.3.2");
 }
 
 #[test]
 fn the_plugstack_is_read_as_srun_reads_it() {
     let user = User::new();
     let cases = [
-        ("echo \"\toptional  $SO # ours\" >d/a.conf; echo 'include d/*.conf' >plugstack.conf", "ok", "d/a.conf:1"),
-        ("mv plugstack.conf other; echo PlugStackConfig=$PWD/other >>slurm.conf", "ok", "other:1"),
-        ("sed -i s/optional/required/ plugstack.conf", "warning", "Make it optional"),
-        ("echo optional $SO >>plugstack.conf", "warning", "plugstack.conf:2"),
-        ("sed -i 's/^/#/' plugstack.conf", "problem", "to it: include /usr/share/slurm-nsys/*.conf"),
+        (
+            "echo \"\toptional  $SO # ours\" >d/a.conf; echo 'include d/*.conf' >plugstack.conf",
+            "ok",
+            "d/a.conf:1",
+        ),
+        (
+            "mv plugstack.conf other; echo PlugStackConfig=$PWD/other >>slurm.conf",
+            "ok",
+            "other:1",
+        ),
+        (
+            "sed -i s/optional/required/ plugstack.conf",
+            "warning",
+            "Make it optional",
+        ),
+        (
+            "echo optional $SO >>plugstack.conf",
+            "warning",
+            "plugstack.conf:2",
+        ),
+        (
+            "sed -i 's/^/#/' plugstack.conf",
+            "problem",
+            "to it: include /usr/share/slurm-nsys/*.conf",
+        ),
         (
             "mv plugstack.conf d/a.bak; echo 'include d/*.conf' >plugstack.conf",
             "problem",
             "nor a file that it includes",
         ),
-        ("sed -i 's/$/\\r/' plugstack.conf", "problem", "plugstack.conf:1 ends in a carriage return"),
-        ("mv plugstack.conf d/a.conf; printf 'include d/*.conf\\r\\n' >plugstack.conf", "problem", "carriage return"),
-        ("sed -i s/optional/Optional/ plugstack.conf", "problem", "Slurm ignores"),
+        (
+            "sed -i 's/$/\\r/' plugstack.conf",
+            "problem",
+            "plugstack.conf:1 ends in a carriage return",
+        ),
+        (
+            "mv plugstack.conf d/a.conf; printf 'include d/*.conf\\r\\n' >plugstack.conf",
+            "problem",
+            "carriage return",
+        ),
+        (
+            "sed -i s/optional/Optional/ plugstack.conf",
+            "problem",
+            "Slurm ignores",
+        ),
     ];
     for (script, state, text) in cases {
         with_conf(&user, script).has(state, "plugin.listed", text);
         let help = user.sh("SLURM_CONF=$PWD/etc/slurm.conf srun --help");
-        assert_eq!(help.stdout.contains("--nsys-ranks"), state != "problem", "{script}");
+        assert_eq!(
+            help.stdout.contains("--nsys-ranks"),
+            state != "problem",
+            "{script}"
+        );
     }
-    with_conf(&user, "echo include plugstack.conf >>plugstack.conf").has("ok", "plugin.version", "this Slurm");
-    doctor(&user, &format!("SLURM_CONF=/none; export SLURM_CONF; timeout -k 1 20 {DOCTOR}")).has(
-        "unknown",
-        "slurm.config",
-        "/none cannot be read",
+    with_conf(&user, "echo include plugstack.conf >>plugstack.conf").has(
+        "ok",
+        "plugin.version",
+        "this Slurm",
     );
+    doctor(
+        &user,
+        &format!("SLURM_CONF=/none; export SLURM_CONF; timeout -k 1 20 {DOCTOR}"),
+    )
+    .has("unknown", "slurm.config", "/none cannot be read");
 }
 
 #[test]
@@ -186,9 +327,20 @@ fn a_plugin_for_another_slurm_is_found_without_being_loaded_and_so_is_one_behind
          __attribute__((constructor)) void loaded(void) { creat(\"loaded\", 0600); }\n",
     );
     let own = "echo optional $PWD/spank_nsys.so >plugstack.conf";
-    with_conf(&user, &format!("gcc -shared -o spank_nsys.so ../old.c; {own}"))
-        .begins("problem", "plugin.version", "is built for Slurm 21.08, and this is")
-        .has("problem", "plugin.version", "[operator] Build and install it again: make install SLURM_VERSION=2");
+    with_conf(
+        &user,
+        &format!("gcc -shared -o spank_nsys.so ../old.c; {own}"),
+    )
+    .begins(
+        "problem",
+        "plugin.version",
+        "is built for Slurm 21.08, and this is",
+    )
+    .has(
+        "problem",
+        "plugin.version",
+        "[operator] Build and install it again: make install SLURM_VERSION=2",
+    );
     assert!(!user.folder.join("loaded").exists());
     with_conf(&user, own).begins("problem", "plugin.version", "No such file");
     with_conf(&user, &format!("head -c 999 $SO >spank_nsys.so; {own}")).begins(
@@ -196,14 +348,23 @@ fn a_plugin_for_another_slurm_is_found_without_being_loaded_and_so_is_one_behind
         "plugin.version",
         "not a plugin",
     );
-    with_conf(&user, &format!("mkfifo spank_nsys.so; {own}")).begins("problem", "plugin.version", "not a regular file");
+    with_conf(&user, &format!("mkfifo spank_nsys.so; {own}")).begins(
+        "problem",
+        "plugin.version",
+        "not a regular file",
+    );
 
     let pyxis = |name: &str| {
         let include = "mv plugstack.conf d/nsys.conf; echo \"include $PWD/d/*\" >plugstack.conf";
-        with_conf(&user, &format!("{include}; echo required /usr/lib/spank_pyxis.so >d/{name}"))
+        with_conf(
+            &user,
+            &format!("{include}; echo required /usr/lib/spank_pyxis.so >d/{name}"),
+        )
     };
     pyxis("10-pyxis.conf").begins("problem", "plugin.order", "d/10-pyxis.conf:1");
-    pyxis("pyxis.conf").exits(0).has("ok", "plugin.order", "ahead of pyxis");
+    pyxis("pyxis.conf")
+        .exits(0)
+        .has("ok", "plugin.order", "ahead of pyxis");
 }
 
 #[test]
@@ -228,7 +389,9 @@ fn an_nsys_that_is_missing_broken_or_without_its_importer_is_told_apart() {
     doctor(&user, &format!("PATH=/usr/bin {IN_JOB}"))
         .begins("problem", "nsys.found", "PATH")
         .echoed_by("nsys.found", run);
-    doctor(&user, &format!("PATH=/usr/bin {DOCTOR}")).exits(0).begins("warning", "nsys.found", "Load its module");
+    doctor(&user, &format!("PATH=/usr/bin {DOCTOR}"))
+        .exits(0)
+        .begins("warning", "nsys.found", "Load its module");
 
     let with = |script: &str| {
         wrap_nsys(&user, script);
@@ -241,8 +404,13 @@ fn an_nsys_that_is_missing_broken_or_without_its_importer_is_told_apart() {
     );
     with("echo version 2024.1; exit")
         .begins("problem", "nsys.found", "lists no --trace")
-        .echoed_by("nsys.found", user.sh("PATH=$PWD/bin:$PATH srun -w n1 --nsys true"));
-    with("").exits(0).begins("warning", "nsys.importer", "no QdstrmImporter was found");
+        .echoed_by(
+            "nsys.found",
+            user.sh("PATH=$PWD/bin:$PATH srun -w n1 --nsys true"),
+        );
+    with("")
+        .exits(0)
+        .begins("warning", "nsys.importer", "no QdstrmImporter was found");
     let unlink = "gcc -shared -o libgone.so -xc /dev/null && echo 'int main() {}' | gcc -o bin/QdstrmImporter -xc - \
         -Wl,--no-as-needed -L. -lgone";
     user.sh(unlink).exits(0);
@@ -253,7 +421,11 @@ fn an_nsys_that_is_missing_broken_or_without_its_importer_is_told_apart() {
 fn scratch_that_cannot_be_used_or_has_little_room_is_named() {
     let user = User::new();
     user.sh("mkdir 'a b'").exits(0);
-    doctor(&user, &format!("TMPDIR=\"$PWD/a b\" {IN_JOB}")).has("warning", "scratch", "a b on n1 for scratch: invalid");
+    doctor(&user, &format!("TMPDIR=\"$PWD/a b\" {IN_JOB}")).has(
+        "warning",
+        "scratch",
+        "a b on n1 for scratch: invalid",
+    );
     let with_tmp = |options: &str| {
         let as_user = format!("setpriv --reuid=user1 --regid=user1 --init-groups {DOCTOR}");
         Report::settled(|| {
@@ -262,12 +434,21 @@ fn scratch_that_cannot_be_used_or_has_little_room_is_named() {
             ))
         })
     };
-    with_tmp("size=200m").exits(0).begins("warning", "scratch", "/tmp has only");
+    with_tmp("size=200m")
+        .exits(0)
+        .begins("warning", "scratch", "/tmp has only");
     with_tmp("size=10m").begins("problem", "scratch", "less than 64 MiB free");
-    with_tmp("size=2g,mode=755").begins("problem", "scratch", "permission denied").has("ok", "nsys.found", "version");
-    let closed =
-        format!("mkdir -p -m 755 /var/tmp/closed; unshare -u sh -c 'hostname n1; TMPDIR=/var/tmp/closed {DOCTOR}'");
-    Report::settled(|| user.as_root(&closed)).has("warning", "scratch", "closed on n1 for scratch: permission denied");
+    with_tmp("size=2g,mode=755")
+        .begins("problem", "scratch", "permission denied")
+        .has("ok", "nsys.found", "version");
+    let closed = format!(
+        "mkdir -p -m 755 /var/tmp/closed; unshare -u sh -c 'hostname n1; TMPDIR=/var/tmp/closed {DOCTOR}'"
+    );
+    Report::settled(|| user.as_root(&closed)).has(
+        "warning",
+        "scratch",
+        "closed on n1 for scratch: permission denied",
+    );
 }
 
 #[test]
@@ -279,15 +460,25 @@ fn no_file_is_left_and_an_nsys_that_hangs_is_reported_and_ended_with_its_childre
         "for place in {places}; do mount -t tmpfs none $place || exit; done; cd /tmp
         {{ {DOCTOR} && {as_user} {DOCTOR}; }} | grep -c nsys.found; find {places} -mindepth 1"
     );
-    user.as_root(&format!("unshare -m sh -c '{script}'")).exits(0).prints("2\n");
+    user.as_root(&format!("unshare -m sh -c '{script}'"))
+        .exits(0)
+        .prints("2\n");
 
-    wrap_nsys(&user, "touch $HOME/a $TMPDIR/b; sleep 1000 & echo $$ $! $HOME $TMPDIR >seen; wait");
+    wrap_nsys(
+        &user,
+        "touch $HOME/a $TMPDIR/b; sleep 1000 & echo $$ $! $HOME $TMPDIR >seen; wait",
+    );
     let is_clean = || {
         let seen = user.await_line("seen");
-        let [nsys, child, home, tmp] = seen.split(' ').collect::<Vec<_>>()[..] else { panic!("{seen}") };
-        user.sh(&format!("rm seen && ! ls -d {home} && ! ls -d {tmp}")).exits(0);
+        let [nsys, child, home, tmp] = seen.split(' ').collect::<Vec<_>>()[..] else {
+            panic!("{seen}")
+        };
+        user.sh(&format!("rm seen && ! ls -d {home} && ! ls -d {tmp}"))
+            .exits(0);
         wait_until("nsys has ended", || {
-            user.sh(&format!("ps -o stat= -p {nsys},{child} | grep -v Z")).stdout.is_empty()
+            user.sh(&format!("ps -o stat= -p {nsys},{child} | grep -v Z"))
+                .stdout
+                .is_empty()
         });
     };
     (Report::of(user.sh(&format!("PATH=$PWD/bin:$PATH {DOCTOR}"))).exits(0)).has(
@@ -308,19 +499,32 @@ fn root_runs_nothing_of_a_users_and_runs_its_own_nsys_as_nobody() {
     wrap_nsys(&user, &format!("touch {folder}/ran"));
     user.write("bin/squeue", format!("#!/bin/sh\ntouch {folder}/ran\n"));
     user.sh("cp /etc/slurm/slurm.conf .").exits(0);
-    let as_root = |variables: &str| Report::settled(|| user.as_root(&format!("cd {folder}; {variables} {DOCTOR}")));
-    (as_root(&format!("PATH={folder}/bin:$PATH SLURM_CONF={folder}/slurm.conf")).exits(0))
-        .begins("unknown", "nsys.found", "/home/user1 is not owned by root")
-        .has("ok", "plugin.listed", "/etc/slurm/")
-        .has("ok", "plugin.version", "this Slurm");
+    let as_root = |variables: &str| {
+        Report::settled(|| user.as_root(&format!("cd {folder}; {variables} {DOCTOR}")))
+    };
+    (as_root(&format!(
+        "PATH={folder}/bin:$PATH SLURM_CONF={folder}/slurm.conf"
+    ))
+    .exits(0))
+    .begins("unknown", "nsys.found", "/home/user1 is not owned by root")
+    .has("ok", "plugin.listed", "/etc/slurm/")
+    .has("ok", "plugin.version", "this Slurm");
     assert!(!user.folder.join("ran").exists());
 
     let own = "/usr/local/doctor-test";
     let tell = "echo $(id -u) $(id -G) $PWD ${OF_A_USER:-clean}; exit 1";
-    user.as_root(&format!("mkdir -p {own}; printf '#!/bin/sh\\n%s' '{tell}' >{own}/nsys; chmod 755 {own} {own}/nsys"))
-        .exits(0);
-    as_root(&format!("OF_A_USER=1 PATH={own}:$PATH")).has("problem", "nsys.found", "65534 65534 / clean");
+    user.as_root(&format!(
+        "mkdir -p {own}; printf '#!/bin/sh\\n%s' '{tell}' >{own}/nsys; chmod 755 {own} {own}/nsys"
+    ))
+    .exits(0);
+    as_root(&format!("OF_A_USER=1 PATH={own}:$PATH")).has(
+        "problem",
+        "nsys.found",
+        "65534 65534 / clean",
+    );
     user.as_root(&format!("chmod 750 {own}")).exits(0);
-    as_root(&format!("PATH={own}:$PATH")).exits(0).has("unknown", "nsys.found", "is closed");
+    as_root(&format!("PATH={own}:$PATH"))
+        .exits(0)
+        .has("unknown", "nsys.found", "is closed");
     user.as_root(&format!("rm -r {own}")).exits(0);
 }

@@ -4,7 +4,10 @@ use crate::support::{Output, User};
 use std::collections::BTreeMap;
 
 fn variables(run: &Output) -> BTreeMap<&str, &str> {
-    run.stdout.split('\0').filter_map(|entry| entry.split_once('=')).collect()
+    run.stdout
+        .split('\0')
+        .filter_map(|entry| entry.split_once('='))
+        .collect()
 }
 
 #[test]
@@ -17,11 +20,21 @@ fn nothing_is_lost_or_changed_and_none_of_our_variables_remain() {
     let differs_by_run = |name: &str| name.starts_with("SLURM") || name == "_";
     for (name, value) in &plain {
         assert!(profiled.contains_key(name), "{name} is lost");
-        assert!(differs_by_run(name) || profiled[name] == *value, "{name} is now {}", profiled[name]);
+        assert!(
+            differs_by_run(name) || profiled[name] == *value,
+            "{name} is now {}",
+            profiled[name]
+        );
     }
     assert_eq!(profiled["LD_LIBRARY_PATH"], "/my/lib");
-    for (name, value) in profiled.iter().filter(|(name, _)| !plain.contains_key(*name)) {
-        assert!(!name.contains("SLURM") && !value.contains("libexec/slurm-nsys"), "{name}={value}");
+    for (name, value) in profiled
+        .iter()
+        .filter(|(name, _)| !plain.contains_key(*name))
+    {
+        assert!(
+            !name.contains("SLURM") && !value.contains("libexec/slurm-nsys"),
+            "{name}={value}"
+        );
     }
     assert_eq!(user.reported(), [0]);
 }
@@ -29,8 +42,13 @@ fn nothing_is_lost_or_changed_and_none_of_our_variables_remain() {
 #[test]
 fn inherited_options_leave_no_variable_in_the_program() {
     let user = User::new();
-    let run = user.sh("salloc -Q --nsys --nsys-sample=none srun env").exits(0);
-    assert!(run.stdout.contains("SLURM_JOB_ID=") && !run.stdout.contains("SPANK"), "{run}");
+    let run = user
+        .sh("salloc -Q --nsys --nsys-sample=none srun env")
+        .exits(0);
+    assert!(
+        run.stdout.contains("SLURM_JOB_ID=") && !run.stdout.contains("SPANK"),
+        "{run}"
+    );
     assert_eq!(user.reported(), [0]);
 }
 
@@ -42,8 +60,14 @@ fn the_users_preload_stays_first_and_is_loaded_into_the_program_alone() {
         FILE *log = fopen(\"loaded\", \"a\"); fprintf(log, \"%s\\n\", program_invocation_short_name); fclose(log); }\n";
     user.write("mine.c", source);
     user.sh("gcc -shared -fPIC -o mine.so mine.c").exits(0);
-    let run = user.sh("srun --nsys --export=ALL,LD_PRELOAD=$PWD/mine.so printenv LD_PRELOAD").exits(0);
-    assert!(run.stdout.starts_with(&format!("{}/mine.so:", user.folder.display())), "{run}");
+    let run = user
+        .sh("srun --nsys --export=ALL,LD_PRELOAD=$PWD/mine.so printenv LD_PRELOAD")
+        .exits(0);
+    assert!(
+        run.stdout
+            .starts_with(&format!("{}/mine.so:", user.folder.display())),
+        "{run}"
+    );
     assert_eq!(user.read("loaded"), "printenv\n");
     assert_eq!(user.reported(), [0]);
 }
@@ -52,17 +76,31 @@ fn the_users_preload_stays_first_and_is_loaded_into_the_program_alone() {
 fn an_activated_virtualenv_finds_its_own_python_and_modules() {
     let user = User::new();
     user.sh("python3 -m venv --without-pip env && echo 'x = 42' >\"$(echo env/lib/*/site-packages)/mine.py\"").exits(0);
-    let run = user.same_job(". env/bin/activate; srun $NSYS python -c 'import sys, mine; print(mine.x, sys.prefix)'");
+    let run = user.same_job(
+        ". env/bin/activate; srun $NSYS python -c 'import sys, mine; print(mine.x, sys.prefix)'",
+    );
     run.prints(&format!("42 {}/env\n", user.folder.display()));
 }
 
 #[test]
 fn a_secret_is_left_out_of_the_report_or_named_once() {
     let user = User::new();
-    let run = user.sh("HF_TOKEN=hf_0ddba11 srun -N2 -n4 --nsys true").exits(0).never_says("hf_0ddba11");
+    let run = user
+        .sh("HF_TOKEN=hf_0ddba11 srun -N2 -n4 --nsys true")
+        .exits(0)
+        .never_says("hf_0ddba11");
     let rank = &user.ranks()[0];
     assert!(!rank.manifest.to_string().contains("hf_0ddba11"));
     rank.count("StringIds");
-    let is_in_the_report = user.sh("grep -qa hf_0ddba11 nsys-*/rank0000.1.exported").code == 0;
-    assert_eq!(run.our_lines().iter().filter(|line| line.contains("HF_TOKEN")).count(), is_in_the_report as usize);
+    let is_in_the_report = user
+        .sh("grep -qa hf_0ddba11 nsys-*/rank0000.1.exported")
+        .code
+        == 0;
+    assert_eq!(
+        run.our_lines()
+            .iter()
+            .filter(|line| line.contains("HF_TOKEN"))
+            .count(),
+        is_in_the_report as usize
+    );
 }

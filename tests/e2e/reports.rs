@@ -6,10 +6,19 @@ use serde_json::json;
 #[test]
 fn a_step_leaves_private_reports_and_manifests_and_nothing_else() {
     let user = User::new();
-    let id = user.sh("umask 0; srun --nsys=osrt --nsys-sample=none printenv SLURM_JOB_ID").exits(0).stdout;
+    let id = user
+        .sh("umask 0; srun --nsys=osrt --nsys-sample=none printenv SLURM_JOB_ID")
+        .exits(0)
+        .stdout;
     let id: u64 = id.trim().parse().unwrap();
-    let expected = ["700 user1 ", "600 user1 /rank0000.json", "600 user1 /rank0000.nsys-rep"];
-    let listing = user.sh(&format!("cd nsys-{id}.0 && find . | sort | xargs stat -c '%a %U %n' | sed 's/ \\./ /'"));
+    let expected = [
+        "700 user1 ",
+        "600 user1 /rank0000.json",
+        "600 user1 /rank0000.nsys-rep",
+    ];
+    let listing = user.sh(&format!(
+        "cd nsys-{id}.0 && find . | sort | xargs stat -c '%a %U %n' | sed 's/ \\./ /'"
+    ));
     assert_eq!(listing.stdout.lines().collect::<Vec<_>>(), expected);
 
     let rank = user.only_rank();
@@ -31,17 +40,24 @@ fn a_step_leaves_private_reports_and_manifests_and_nothing_else() {
 fn a_second_step_into_the_same_folder_overwrites_nothing() {
     let user = User::new();
     let step = "srun --nsys-output=same true";
-    user.sh(&format!("{step} && sha256sum same/* >sums && {step} && sha256sum --quiet -c sums")).exits(0);
+    user.sh(&format!(
+        "{step} && sha256sum same/* >sums && {step} && sha256sum --quiet -c sums"
+    ))
+    .exits(0);
     assert_eq!(user.reported(), [0, 0]);
 }
 
 #[test]
 fn our_lines_do_not_grow_with_the_ranks() {
     let user = User::new();
-    let [few, many] = [2, 16].map(|tasks| user.sh(&format!("srun -N2 -n{tasks} --nsys true")).exits(0).says("go to"));
+    let [few, many] = [2, 16].map(|tasks| {
+        user.sh(&format!("srun -N2 -n{tasks} --nsys true"))
+            .exits(0)
+            .says("go to")
+    });
     // Progress lines go by the clock.
-    let [expected, lines] =
-        [&few, &many].map(|run| run.our_lines().len() - run.stderr.matches("still writing").count());
+    let [expected, lines] = [&few, &many]
+        .map(|run| run.our_lines().len() - run.stderr.matches("still writing").count());
     assert_eq!(lines, expected, "{many}");
     assert_eq!(user.reported().len(), 18);
 }
@@ -49,16 +65,26 @@ fn our_lines_do_not_grow_with_the_ranks() {
 #[test]
 fn scratch_is_private_and_lies_in_the_jobs_tmpdir() {
     let user = User::new();
-    let run = user.sh("mkdir tmp; TMPDIR=$PWD/tmp srun --nsys sh -c 'stat -c %a $TMPDIR/*'; ls -A tmp");
+    let run =
+        user.sh("mkdir tmp; TMPDIR=$PWD/tmp srun --nsys sh -c 'stat -c %a $TMPDIR/*'; ls -A tmp");
     run.prints("700\n");
-    assert!(user.only_rank().scratch().starts_with(user.folder.join("tmp")));
+    assert!(
+        user.only_rank()
+            .scratch()
+            .starts_with(user.folder.join("tmp"))
+    );
 }
 
 #[test]
 fn extra_flags_reach_nsys_and_their_files_are_kept() {
     let user = User::new();
-    user.sh("srun --nsys-args='--export sqlite' true").exits(0).prints("");
-    assert_eq!(user.only_rank().manifest["files"], json!(["rank0000.nsys-rep", "rank0000.sqlite"]));
+    user.sh("srun --nsys-args='--export sqlite' true")
+        .exits(0)
+        .prints("");
+    assert_eq!(
+        user.only_rank().manifest["files"],
+        json!(["rank0000.nsys-rep", "rank0000.sqlite"])
+    );
 }
 
 #[test]
@@ -67,7 +93,10 @@ fn two_users_profile_on_one_node_at_once() {
     let user = User::at(&site);
     let first = user.start("srun -w n1 --nsys python3 signals.py");
     user.await_line("ready");
-    site.sh("su - user2 -c 'srun -w n1 --nsys-output=second true && test -s second/rank0000.nsys-rep'").exits(0);
+    site.sh(
+        "su - user2 -c 'srun -w n1 --nsys-output=second true && test -s second/rank0000.nsys-rep'",
+    )
+    .exits(0);
     user.write("done", "");
     first.finish().exits(0);
     assert_eq!(user.reported(), [0]);
@@ -79,5 +108,8 @@ fn sample_none_takes_no_samples() {
     user.build_ranges();
     user.sh("srun --nsys-sample=none ./ranges").exits(0);
     let rank = user.only_rank();
-    assert_eq!((rank.ranges_named("compute"), rank.count("COMPOSITE_EVENTS")), (5, 0));
+    assert_eq!(
+        (rank.ranges_named("compute"), rank.count("COMPOSITE_EVENTS")),
+        (5, 0)
+    );
 }

@@ -2,7 +2,8 @@
 
 use crate::sh;
 
-const LIST: &str = "list() { for deb; do dpkg-deb -c \"$deb\" | awk '{ print $1, $2, $6 }'; done; }";
+const LIST: &str =
+    "list() { for deb; do dpkg-deb -c \"$deb\" | awk '{ print $1, $2, $6 }'; done; }";
 
 #[test]
 fn a_clone_builds_the_debs_for_the_slurm_of_a_header() {
@@ -16,13 +17,21 @@ fn a_clone_builds_the_debs_for_the_slurm_of_a_header() {
         dpkg-deb -f dist/slurm-nsys_* Version; dpkg-deb -f dist/slurm-nsys_* Depends | grep -o 'slurm-smd ([^)]*)'"
     ));
     let version = env!("CARGO_PKG_VERSION");
-    assert_eq!(names, format!("{version}+slurm23.02-1\nslurm-smd (>= 23.02~)\nslurm-smd (<< 23.03~)\n"));
+    assert_eq!(
+        names,
+        format!("{version}+slurm23.02-1\nslurm-smd (>= 23.02~)\nslurm-smd (<< 23.03~)\n")
+    );
 }
 
 #[test]
 fn a_build_with_no_release_of_slurm_says_how_to_name_one() {
-    for (setting, fix) in [("SLURM_HEADER=/none", "make rpm SLURM_VERSION=24.11"), ("SLURM_VERSION=new", "as 24.11")] {
-        let complaint = sh(&format!("! env -u SLURM_VERSION make rpm DIST=$WORK {setting} 2>&1"));
+    for (setting, fix) in [
+        ("SLURM_HEADER=/none", "make rpm SLURM_VERSION=24.11"),
+        ("SLURM_VERSION=new", "as 24.11"),
+    ] {
+        let complaint = sh(&format!(
+            "! env -u SLURM_VERSION make rpm DIST=$WORK {setting} 2>&1"
+        ));
         assert!(complaint.contains(fix), "{complaint}");
     }
 }
@@ -35,5 +44,8 @@ fn the_tarball_builds_both_kinds_with_no_network_and_no_cache_of_crates() {
         CARGO_HOME=$WORK/empty unshare --map-root-user --net make deb rpm >&2
         diff <(list dist/*.deb) <(list \"$PACKAGES\"/deb/1/*) >&2; ls dist"
     ));
-    assert_eq!(built, sh("cd \"$PACKAGES\"; basename -a deb/1/* rpm/1/* | sort"));
+    assert_eq!(
+        built,
+        sh("cd \"$PACKAGES\"; basename -a deb/1/* rpm/1/* | sort")
+    );
 }

@@ -16,12 +16,20 @@ fn write_rank(folder: &Path, rank: i64) {
         "format_version": 1, "job": 123, "step": "0", "rank": rank, "tasks": 1024, "node": format!("gpu{:03}", rank / 8),
         "outcome": if has_report { "report" } else { "no-report" }, "warnings": Vec::from_iter((rank == 3).then_some(HOSTILE)),
     });
-    fs::write(folder.join(format!("rank{rank:04}.json")), manifest.to_string()).unwrap();
+    fs::write(
+        folder.join(format!("rank{rank:04}.json")),
+        manifest.to_string(),
+    )
+    .unwrap();
     if !has_report {
         return;
     }
     let export = rusqlite::Connection::open(folder.join(format!("rank{rank:04}.sqlite"))).unwrap();
-    let length = if rank == SLOW_RANK { 2_000_000 } else { 1_000_000 + rank % 64 * 4000 };
+    let length = if rank == SLOW_RANK {
+        2_000_000
+    } else {
+        1_000_000 + rank % 64 * 4000
+    };
     let script = format!(
         "PRAGMA synchronous = OFF; BEGIN;
          CREATE TABLE DIAGNOSTIC_EVENT (severity, text);
@@ -33,12 +41,21 @@ fn write_rank(folder: &Path, rank: i64) {
          COMMIT"
     );
     export.execute_batch(&script).unwrap();
-    export.execute("UPDATE StringIds SET value = ? WHERE id = 19", [HOSTILE]).unwrap();
+    export
+        .execute("UPDATE StringIds SET value = ? WHERE id = 19", [HOSTILE])
+        .unwrap();
 }
 
 fn chromium() -> Option<&'static str> {
-    let is_there = |name: &&str| Command::new(name).arg("--version").output().is_ok_and(|run| run.status.success());
-    ["chromium", "chromium-browser", "google-chrome"].into_iter().find(is_there)
+    let is_there = |name: &&str| {
+        Command::new(name)
+            .arg("--version")
+            .output()
+            .is_ok_and(|run| run.status.success())
+    };
+    ["chromium", "chromium-browser", "google-chrome"]
+        .into_iter()
+        .find(is_there)
 }
 
 #[test]
@@ -50,15 +67,26 @@ fn the_page_sorts_filters_and_charts_1024_ranks_and_runs_no_name() {
         return std::io::stderr().write_all(why.as_bytes()).unwrap();
     };
     let work = tempfile::tempdir().unwrap();
-    let (folder, page) = (work.path().join("nsys-123.0"), Path::new(env!("CARGO_TARGET_TMPDIR")).join("summary.html"));
+    let (folder, page) = (
+        work.path().join("nsys-123.0"),
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join("summary.html"),
+    );
     fs::create_dir(&folder).unwrap();
     (0..1024).for_each(|rank| write_rank(&folder, rank));
     let mut summary = Command::new(env!("CARGO_BIN_EXE_slurm-nsys"));
-    let run = summary.args(["summary", "nsys-123.0", "--html"]).arg(&page).current_dir(&work).output().unwrap();
+    let run = summary
+        .args(["summary", "nsys-123.0", "--html"])
+        .arg(&page)
+        .current_dir(&work)
+        .output()
+        .unwrap();
     assert_eq!(run.status.code(), Some(1), "{run:?}");
 
     let text = fs::read_to_string(&page).unwrap();
-    assert_eq!(text.matches("://").count(), text.matches("http://www.w3.org/2000/svg").count());
+    assert_eq!(
+        text.matches("://").count(),
+        text.matches("http://www.w3.org/2000/svg").count()
+    );
     let checks = format!(
         "<script>const HOSTILE = {};\n{}</script></body>",
         json!(HOSTILE).to_string().replace('<', "\\x3c"),
@@ -68,15 +96,31 @@ fn the_page_sorts_filters_and_charts_1024_ranks_and_runs_no_name() {
     fs::write(&checked, text.replace("</body>", &checks)).unwrap();
     for width in [1300, 600] {
         let mut browser = Command::new("timeout");
-        browser.args(["-k", "5", "120", chromium, "--headless", "--disable-gpu", "--disable-quic", "--no-first-run"]);
-        browser.args(["--disable-background-networking", "--disable-component-update", "--disable-sync", "--dump-dom"]);
+        browser.args([
+            "-k",
+            "5",
+            "120",
+            chromium,
+            "--headless",
+            "--disable-gpu",
+            "--disable-quic",
+            "--no-first-run",
+        ]);
+        browser.args([
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--disable-sync",
+            "--dump-dom",
+        ]);
         browser.args(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
         browser
             .arg(format!("--user-data-dir={}/profile", work.path().display()))
             .arg(format!("--window-size={width},900"));
         let run = browser.arg(&checked).output().unwrap();
         let dom = String::from_utf8_lossy(&run.stdout);
-        let verdict = dom.split_once("<pre id=\"verdict\">").and_then(|(_, rest)| rest.split_once("</pre>"));
+        let verdict = dom
+            .split_once("<pre id=\"verdict\">")
+            .and_then(|(_, rest)| rest.split_once("</pre>"));
         assert_eq!(
             verdict.map(|(text, _)| text),
             Some("passed"),

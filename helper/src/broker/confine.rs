@@ -7,7 +7,9 @@ use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::sys::stat::Mode;
 use nix::unistd::Pid;
-use seccompiler::{SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule};
+use seccompiler::{
+    SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+};
 use slurm_nsys_policy::perf::Allowed;
 use slurm_nsys_policy::request::ParanoidLevel;
 use std::os::fd::RawFd;
@@ -34,7 +36,12 @@ const CALLS: &[i64] = &[
 ];
 /// Each with a place among its arguments, the bits that count there, and what they must be.
 const LIMITED_CALLS: [(i64, u8, i32, u32); 3] = [
-    (libc::SYS_openat, 2, !(libc::O_CLOEXEC | libc::O_DIRECTORY | libc::O_PATH), 0),
+    (
+        libc::SYS_openat,
+        2,
+        !(libc::O_CLOEXEC | libc::O_DIRECTORY | libc::O_PATH),
+        0,
+    ),
     (libc::SYS_mmap, 2, libc::PROT_EXEC, 0),
     (libc::SYS_ioctl, 1, !0, libc::TIOCOUTQ as u32),
 ];
@@ -47,36 +54,63 @@ pub fn confine(parent: Pid, keep: [RawFd; 2], level: ParanoidLevel) -> Result<St
     privilege::use_only(capabilities)?;
     child::die_with(parent)?;
     filter().map_err(because("cannot apply its seccomp filter"))?;
-    Ok(capabilities.iter().map(Capability::to_string).collect::<Vec<_>>().join(" and "))
+    Ok(capabilities
+        .iter()
+        .map(Capability::to_string)
+        .collect::<Vec<_>>()
+        .join(" and "))
 }
 
 /// By trial on the parent, which is as closed to us as the job's processes are. Debian's level 3 does
 /// not honour CAP_PERFMON. Kernels before 5.9 also want CAP_SYS_PTRACE, and so does a /proc that hides processes.
 fn least_capabilities(parent: Pid, level: ParanoidLevel) -> Result<&'static [Capability]> {
     use Capability::*;
-    let sets: [&[_]; 4] =
-        [&[CAP_PERFMON], &[CAP_PERFMON, CAP_SYS_PTRACE], &[CAP_SYS_ADMIN], &[CAP_SYS_ADMIN, CAP_SYS_PTRACE]];
+    let sets: [&[_]; 4] = [
+        &[CAP_PERFMON],
+        &[CAP_PERFMON, CAP_SYS_PTRACE],
+        &[CAP_SYS_ADMIN],
+        &[CAP_SYS_ADMIN, CAP_SYS_PTRACE],
+    ];
     let mut outcome = Errno::EACCES;
     for set in sets {
         privilege::try_out(set, &OPEN_EVENTS)?;
-        let is_visible = || nix::fcntl::open(format!("/proc/{parent}/status").as_str(), OFlag::O_RDONLY, Mode::empty());
+        let is_visible = || {
+            nix::fcntl::open(
+                format!("/proc/{parent}/status").as_str(),
+                OFlag::O_RDONLY,
+                Mode::empty(),
+            )
+        };
         match sys::perf_event_open(&Allowed::dummy(level), parent).and_then(|_| is_visible()) {
             Ok(_) => return Ok(set),
             Err(errno) => outcome = errno,
         }
     }
-    Err(format!("the kernel refuses perf events even to root: {}", outcome.desc()))
+    Err(format!(
+        "the kernel refuses perf events even to root: {}",
+        outcome.desc()
+    ))
 }
 
 fn filter() -> std::result::Result<(), seccompiler::Error> {
-    let mut rules: Vec<(i64, Vec<SeccompRule>)> = CALLS.iter().map(|call| (*call, Vec::new())).collect();
+    let mut rules: Vec<(i64, Vec<SeccompRule>)> =
+        CALLS.iter().map(|call| (*call, Vec::new())).collect();
     for (call, argument, mask, value) in LIMITED_CALLS {
         let masked = SeccompCmpOp::MaskedEq(u64::from(mask as u32));
-        let matches = SeccompCondition::new(argument, SeccompCmpArgLen::Dword, masked, value.into())?;
+        let matches =
+            SeccompCondition::new(argument, SeccompCmpArgLen::Dword, masked, value.into())?;
         rules.push((call, vec![SeccompRule::new(vec![matches])?]));
     }
-    let (rules, machine) = (rules.into_iter().collect(), std::env::consts::ARCH.try_into()?);
-    let filter = SeccompFilter::new(rules, SeccompAction::KillProcess, SeccompAction::Allow, machine)?;
+    let (rules, machine) = (
+        rules.into_iter().collect(),
+        std::env::consts::ARCH.try_into()?,
+    );
+    let filter = SeccompFilter::new(
+        rules,
+        SeccompAction::KillProcess,
+        SeccompAction::Allow,
+        machine,
+    )?;
     seccompiler::apply_filter(&seccompiler::BpfProgram::try_from(filter)?)
 }
 

@@ -33,14 +33,24 @@ pub struct Broker {
 impl Broker {
     /// Call it inside the job's cgroup, so that the job pays for the work that it asks for.
     pub fn start(owner: Owner, level: ParanoidLevel) -> Result<Broker> {
-        let pair = socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC);
+        let pair = socketpair(
+            AddressFamily::Unix,
+            SockType::SeqPacket,
+            None,
+            SockFlag::SOCK_CLOEXEC,
+        );
         let (requests, client) = pair.map_err(because("cannot make a socket"))?;
-        setsockopt(&requests, sockopt::PassCred, &true).map_err(because("cannot set up a socket"))?;
+        setsockopt(&requests, sockopt::PassCred, &true)
+            .map_err(because("cannot set up a socket"))?;
         let (control, theirs) = UnixStream::pair().map_err(because("cannot make a socket"))?;
         let parent = getpid();
         let Some(pid) = sys::fork().map_err(because("cannot fork"))? else {
             let _ = std::panic::catch_unwind(move || {
-                let last_line = match confine::confine(parent, [requests.as_raw_fd(), theirs.as_raw_fd()], level) {
+                let last_line = match confine::confine(
+                    parent,
+                    [requests.as_raw_fd(), theirs.as_raw_fd()],
+                    level,
+                ) {
                     Ok(capability) => {
                         sys::send(&theirs, format!("{READY}{capability}\n").as_bytes(), None);
                         serve::serve(&requests, &theirs, &owner, level)
@@ -52,21 +62,35 @@ impl Broker {
             sys::exit_now(0);
         };
         drop((requests, theirs));
-        let mut broker = Broker { pid, control, client: Some(client), capability: String::new() };
-        let line = broker.next_line(START_PATIENCE).unwrap_or("it did not start".into());
-        broker.capability = line.strip_prefix(READY).ok_or_else(|| format!("the perf broker failed: {line}"))?.into();
+        let mut broker = Broker {
+            pid,
+            control,
+            client: Some(client),
+            capability: String::new(),
+        };
+        let line = broker
+            .next_line(START_PATIENCE)
+            .unwrap_or("it did not start".into());
+        broker.capability = line
+            .strip_prefix(READY)
+            .ok_or_else(|| format!("the perf broker failed: {line}"))?
+            .into();
         Ok(broker)
     }
 
     fn next_line(&self, patience: Duration) -> Option<String> {
         self.control.set_read_timeout(Some(patience)).ok()?;
-        BufReader::with_capacity(1, (&self.control).take(300)).lines().next()?.ok()
+        BufReader::with_capacity(1, (&self.control).take(300))
+            .lines()
+            .next()?
+            .ok()
     }
 
     /// Tells what it did.
     pub fn stop(self) -> String {
         let _ = self.control.shutdown(Shutdown::Write);
-        self.next_line(END_PATIENCE).unwrap_or("the broker was killed or stopped".into())
+        self.next_line(END_PATIENCE)
+            .unwrap_or("the broker was killed or stopped".into())
     }
 }
 

@@ -36,7 +36,13 @@ pub struct Process<'a> {
 impl<'a> Process<'a> {
     pub fn find(pid: Pid, owner: &'a Owner) -> Option<Self> {
         let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
-        let folder = openat(AT_FDCWD, format!("/proc/{pid}").as_str(), flags, Mode::empty()).ok()?;
+        let folder = openat(
+            AT_FDCWD,
+            format!("/proc/{pid}").as_str(),
+            flags,
+            Mode::empty(),
+        )
+        .ok()?;
         let process = Process { pid, folder, owner };
         process.check().map(|()| process)
     }
@@ -46,26 +52,38 @@ impl<'a> Process<'a> {
         let file = File::from(openat(&self.folder, name, OFlag::O_CLOEXEC, Mode::empty()).ok()?);
         let mut bytes = Vec::with_capacity(4096);
         (&file).take(MAX_FILE).read_to_end(&mut bytes).ok()?;
-        Some((String::from_utf8_lossy(&bytes).into(), fstat(&file).ok()?.st_uid))
+        Some((
+            String::from_utf8_lossy(&bytes).into(),
+            fstat(&file).ok()?.st_uid,
+        ))
     }
 
     fn check(&self) -> Option<()> {
         let Owner { uid, gid, step } = self.owner;
         let (status, file_owner) = self.read("status")?;
-        let field = |name| status.split('\n').find_map(|line| line.strip_prefix(name)).map(str::split_whitespace);
-        let all_are = |name, id: &u32| field(name).is_some_and(|ids| ids.map(str::parse).eq([(); 4].map(|()| Ok(*id))));
+        let field = |name| {
+            status
+                .split('\n')
+                .find_map(|line| line.strip_prefix(name))
+                .map(str::split_whitespace)
+        };
+        let all_are = |name, id: &u32| {
+            field(name).is_some_and(|ids| ids.map(str::parse).eq([(); 4].map(|()| Ok(*id))))
+        };
         // The kernel gives the files of a process that is not dumpable to root.
         let is_owners = all_are("Uid:", uid) && all_are("Gid:", gid) && file_owner == *uid;
         // In a pid namespace of its own, its numbers are not ours.
         let counts_as_we_do = field("NSpid:")?.count() == 1;
         let is_plain = field("CapPrm:")?.eq(["0000000000000000"]) || self.is_root_only_of_itself();
-        (is_owners && counts_as_we_do && is_plain && step.holds(&self.read("cgroup")?.0)).then_some(())
+        (is_owners && counts_as_we_do && is_plain && step.holds(&self.read("cgroup")?.0))
+            .then_some(())
     }
 
     /// As in a rootless container: its user namespace has the owner's uid and no other.
     fn is_root_only_of_itself(&self) -> bool {
         let only_owner = [&self.owner.uid.to_string(), "1"];
-        self.read("uid_map").is_some_and(|(map, _)| map.split_whitespace().skip(1).eq(only_owner))
+        self.read("uid_map")
+            .is_some_and(|(map, _)| map.split_whitespace().skip(1).eq(only_owner))
     }
 
     /// `None` if it is, or may meanwhile have been, someone else's.
@@ -81,7 +99,11 @@ impl<'a> Process<'a> {
         self.check()?;
         let opened = sys::perf_event_open(event, self.pid);
         self.check()?;
-        let news = ppoll(&mut [PollFd::new(guard.as_fd(), PollFlags::empty())], Some(TimeSpec::new(0, 0)), None);
+        let news = ppoll(
+            &mut [PollFd::new(guard.as_fd(), PollFlags::empty())],
+            Some(TimeSpec::new(0, 0)),
+            None,
+        );
         (news == Ok(0)).then_some(opened)
     }
 }

@@ -54,23 +54,43 @@ pub trait Node {
 
 /// The level from before all leases, while there are any.
 pub fn earlier_level(entries: &[Entry]) -> Option<ParanoidLevel> {
-    entries
-        .iter()
-        .find_map(|entry| if let Fact::PerfLowered { earlier, .. } = entry.fact { Some(earlier) } else { None })
+    entries.iter().find_map(|entry| {
+        if let Fact::PerfLowered { earlier, .. } = entry.fact {
+            Some(earlier)
+        } else {
+            None
+        }
+    })
 }
 
 pub fn is_about_persistence(entry: &Entry) -> bool {
-    matches!(entry.fact, Fact::UnitStarted { .. } | Fact::ModeSet { .. } | Fact::PersistencedTried { .. })
+    matches!(
+        entry.fact,
+        Fact::UnitStarted { .. } | Fact::ModeSet { .. } | Fact::PersistencedTried { .. }
+    )
 }
 
 fn log_entry(node: &mut impl Node, event: &str, entry: &Entry, note: &str) {
     if let Some((resource, what)) = entry.fact.change() {
-        node.log(event, &entry.who, resource, &if note.is_empty() { what } else { format!("{what}: {note}") });
+        node.log(
+            event,
+            &entry.who,
+            resource,
+            &if note.is_empty() {
+                what
+            } else {
+                format!("{what}: {note}")
+            },
+        );
     }
 }
 
 fn level_of(entry: &Entry) -> Option<ParanoidLevel> {
-    if let Fact::PerfLowered { level, .. } = entry.fact { Some(level) } else { None }
+    if let Fact::PerfLowered { level, .. } = entry.fact {
+        Some(level)
+    } else {
+        None
+    }
 }
 
 /// The perf level now, and the entries that account for it. If it is none that we set, then an
@@ -80,7 +100,12 @@ fn own_perf_entries(node: &mut impl Node) -> Result<(ParanoidLevel, Vec<Entry>)>
     entries.retain(|entry| level_of(entry).is_some());
     if !entries.iter().any(|entry| level_of(entry) == Some(now)) {
         for entry in entries.drain(..) {
-            log_entry(node, "undo", &entry, &format!("it is now {now}, which stays"));
+            log_entry(
+                node,
+                "undo",
+                &entry,
+                &format!("it is now {now}, which stays"),
+            );
             node.remove(&entry)?;
         }
     }
@@ -95,7 +120,10 @@ fn move_perf_level(
     level: ParanoidLevel,
     old: &[Entry],
 ) -> Result {
-    let new = Entry { who: who.clone(), fact: Fact::PerfLowered { earlier, level } };
+    let new = Entry {
+        who: who.clone(),
+        fact: Fact::PerfLowered { earlier, level },
+    };
     if level != earlier {
         node.add(&new)?;
     }

@@ -1,21 +1,26 @@
 //! Undoes the changes that no living holder needs.
 
-use super::{Dcgm, Node, earlier_level, is_about_persistence, level_of, log_entry, move_perf_level, own_perf_entries};
+use super::{
+    Dcgm, Node, earlier_level, is_about_persistence, level_of, log_entry, move_perf_level,
+    own_perf_entries,
+};
 use crate::Result;
 use slurm_nsys_policy::decision::Resources;
 use slurm_nsys_policy::lease::{Entry, Fact};
 
 /// What these entries' holders need between them.
 fn needed(entries: &[Entry]) -> Resources {
-    entries.iter().fold(Resources::default(), |all, entry| match entry.fact {
-        Fact::Holder { resources: one, .. } => Resources {
-            persistence: all.persistence || one.persistence,
-            dcgm: all.dcgm || one.dcgm,
-            perf: all.perf.into_iter().chain(one.perf).min(),
-            job_perf: None,
-        },
-        _ => all,
-    })
+    entries
+        .iter()
+        .fold(Resources::default(), |all, entry| match entry.fact {
+            Fact::Holder { resources: one, .. } => Resources {
+                persistence: all.persistence || one.persistence,
+                dcgm: all.dcgm || one.dcgm,
+                perf: all.perf.into_iter().chain(one.perf).min(),
+                job_perf: None,
+            },
+            _ => all,
+        })
 }
 
 fn is_due(entry: &Entry, needed: Resources) -> bool {
@@ -30,9 +35,13 @@ fn is_due(entry: &Entry, needed: Resources) -> bool {
 /// Whether `settle` would have nothing to do.
 pub fn is_settled(entries: &[Entry], is_live: impl Fn(&Entry) -> bool) -> bool {
     let needed = needed(entries);
-    entries
-        .iter()
-        .all(|entry| if let Fact::Holder { .. } = entry.fact { is_live(entry) } else { !is_due(entry, needed) })
+    entries.iter().all(|entry| {
+        if let Fact::Holder { .. } = entry.fact {
+            is_live(entry)
+        } else {
+            !is_due(entry, needed)
+        }
+    })
 }
 
 /// With `everything`, living holders lose their leases too. An undo that fails keeps its entry.
@@ -42,7 +51,12 @@ pub fn settle(node: &mut impl Node, everything: bool) -> Result {
             && (everything || !node.is_live_holder(&entry))
         {
             node.remove(&entry)?;
-            node.log("release", &entry.who, &resources.names().join(","), if everything { "restore" } else { "ended" });
+            node.log(
+                "release",
+                &entry.who,
+                &resources.names().join(","),
+                if everything { "restore" } else { "ended" },
+            );
         }
     }
     let mut entries = node.entries()?;
@@ -57,19 +71,32 @@ pub fn settle(node: &mut impl Node, everything: bool) -> Result {
     });
     let mut failures = Vec::new();
     for entry in &entries {
-        let undone = if level_of(entry).is_some() { raise_perf_level(node, needed) } else { undo(node, entry) };
+        let undone = if level_of(entry).is_some() {
+            raise_perf_level(node, needed)
+        } else {
+            undo(node, entry)
+        };
         if let Err(error) = undone {
             log_entry(node, "undo-failed", entry, &error);
             failures.push(error);
         }
     }
-    if failures.is_empty() { Ok(()) } else { Err(format!("kept for another try: {}", failures.join("; "))) }
+    if failures.is_empty() {
+        Ok(())
+    } else {
+        Err(format!("kept for another try: {}", failures.join("; ")))
+    }
 }
 
 fn raise_perf_level(node: &mut impl Node, needed: Resources) -> Result {
     let (now, old) = own_perf_entries(node)?;
-    let Some(earlier) = earlier_level(&old) else { return Ok(()) };
-    let level = needed.perf.unwrap_or(earlier).clamp(now.min(earlier), earlier);
+    let Some(earlier) = earlier_level(&old) else {
+        return Ok(());
+    };
+    let level = needed
+        .perf
+        .unwrap_or(earlier)
+        .clamp(now.min(earlier), earlier);
     move_perf_level(node, &old[0].who, earlier, level, &old)
 }
 
@@ -81,7 +108,9 @@ fn undo(node: &mut impl Node, entry: &Entry) -> Result {
             Dcgm::NothingToDo => note = "there is nothing to resume",
             Dcgm::Failed(error) | Dcgm::Unknown(error) => return Err(error),
         },
-        Fact::UnitStopped { unit } if node.unit(unit)?.can_start => node.set_unit_running(unit, true)?,
+        Fact::UnitStopped { unit } if node.unit(unit)?.can_start => {
+            node.set_unit_running(unit, true)?
+        }
         Fact::UnitStopped { .. } => note = "it was masked or removed since, which stays",
         Fact::UnitStarted { unit, run } => {
             let now = node.unit(unit)?;
@@ -96,7 +125,10 @@ fn undo(node: &mut impl Node, entry: &Entry) -> Result {
                 node.set_mode(nvml, gpu, false)?;
             }
         }
-        Fact::Holder { .. } | Fact::PerfLowered { .. } | Fact::DcgmTried { .. } | Fact::PersistencedTried { .. } => {}
+        Fact::Holder { .. }
+        | Fact::PerfLowered { .. }
+        | Fact::DcgmTried { .. }
+        | Fact::PersistencedTried { .. } => {}
     }
     log_entry(node, "undo", entry, note);
     node.remove(entry)

@@ -13,17 +13,37 @@ const MAX_NAME: usize = 255;
 
 /// The holder's entry exists already. Each failure goes into the reply, and stops nothing else.
 /// perf comes last, so that it is never open while a slow command outlasts the job.
-pub fn take(node: &mut impl Node, holder: &Entry, grant: &Grant, policy: &Policy, gpus: &[String], reply: &mut Reply) {
-    let Resources { persistence, dcgm, perf, job_perf: _ } = grant.resources();
-    let mut taker = Taker { node, holder, policy };
+pub fn take(
+    node: &mut impl Node,
+    holder: &Entry,
+    grant: &Grant,
+    policy: &Policy,
+    gpus: &[String],
+    reply: &mut Reply,
+) {
+    let Resources {
+        persistence,
+        dcgm,
+        perf,
+        job_perf: _,
+    } = grant.resources();
+    let mut taker = Taker {
+        node,
+        holder,
+        policy,
+    };
     if persistence {
-        taker.attempt("persistenced", &mut reply.no_persistence, |taker| taker.persistence(gpus, &mut reply.notes));
+        taker.attempt("persistenced", &mut reply.no_persistence, |taker| {
+            taker.persistence(gpus, &mut reply.notes)
+        });
     }
     if dcgm {
         taker.attempt("dcgm", &mut reply.no_dcgm, Taker::dcgm);
     }
     if let Some(level) = perf {
-        taker.attempt("perf_node_level", &mut reply.no_perf, |taker| taker.perf(level));
+        taker.attempt("perf_node_level", &mut reply.no_perf, |taker| {
+            taker.perf(level)
+        });
     }
 }
 
@@ -34,9 +54,17 @@ struct Taker<'a, N> {
 }
 
 impl<N: Node> Taker<'_, N> {
-    fn attempt(&mut self, resource: &str, reason: &mut Option<String>, work: impl FnOnce(&mut Self) -> Result) {
-        let outcome =
-            if self.node.is_live_holder(self.holder) { work(self) } else { Err("the lease has ended".into()) };
+    fn attempt(
+        &mut self,
+        resource: &str,
+        reason: &mut Option<String>,
+        work: impl FnOnce(&mut Self) -> Result,
+    ) {
+        let outcome = if self.node.is_live_holder(self.holder) {
+            work(self)
+        } else {
+            Err("the lease has ended".into())
+        };
         if let Err(error) = outcome {
             self.node.log("failure", &self.holder.who, resource, &error);
             *reason = Some(error);
@@ -45,46 +73,74 @@ impl<N: Node> Taker<'_, N> {
 
     /// Writes the entry, unless an undo that is still due has left the same one. Tells if it is new.
     fn note(&mut self, fact: Fact) -> Result<(Entry, bool)> {
-        if let Some(entry) = self.node.entries()?.into_iter().find(|entry| entry.fact == fact) {
+        if let Some(entry) = self
+            .node
+            .entries()?
+            .into_iter()
+            .find(|entry| entry.fact == fact)
+        {
             return Ok((entry, false));
         }
-        let entry = Entry { who: self.holder.who.clone(), fact };
+        let entry = Entry {
+            who: self.holder.who.clone(),
+            fact,
+        };
         self.node.add(&entry).map(|()| (entry, true))
     }
 
     /// Does the work only for the first holder. The others get its result.
     fn once(&mut self, tried: fn(String) -> Fact, work: fn(&mut Self) -> Result) -> Result {
-        let earlier = self.node.entries()?.into_iter().find_map(|entry| match &entry.fact {
-            Fact::DcgmTried { trouble } | Fact::PersistencedTried { trouble }
-                if entry.fact == tried(trouble.clone()) =>
-            {
-                Some(trouble.clone())
-            }
-            _ => None,
-        });
+        let earlier = self
+            .node
+            .entries()?
+            .into_iter()
+            .find_map(|entry| match &entry.fact {
+                Fact::DcgmTried { trouble } | Fact::PersistencedTried { trouble }
+                    if entry.fact == tried(trouble.clone()) =>
+                {
+                    Some(trouble.clone())
+                }
+                _ => None,
+            });
         let trouble = earlier.unwrap_or_else(|| {
             let mut trouble = work(self).err().unwrap_or_default();
             // The failure is kept in the entry's name, where some characters are escaped.
-            let entry = |trouble: &str| Entry { who: self.holder.who.clone(), fact: tried(trouble.into()) };
+            let entry = |trouble: &str| Entry {
+                who: self.holder.who.clone(),
+                fact: tried(trouble.into()),
+            };
             while entry(&trouble).name().len() > MAX_NAME && trouble.chars().count() > 1 {
                 trouble.pop();
             }
             let _ = self.note(tried(trouble.clone()));
             trouble
         });
-        if trouble.is_empty() { Ok(()) } else { Err(trouble) }
+        if trouble.is_empty() {
+            Ok(())
+        } else {
+            Err(trouble)
+        }
     }
 
     fn perf(&mut self, level: ParanoidLevel) -> Result {
         let (now, old) = own_perf_entries(self.node)?;
         if level < now {
-            move_perf_level(self.node, &self.holder.who, earlier_level(&old).unwrap_or(now), level, &old)?;
+            move_perf_level(
+                self.node,
+                &self.holder.who,
+                earlier_level(&old).unwrap_or(now),
+                level,
+                &old,
+            )?;
         }
         Ok(())
     }
 
     fn dcgm(&mut self) -> Result {
-        self.once(|trouble| Fact::DcgmTried { trouble }, |taker| taker.stop_units().and(taker.pause()))
+        self.once(
+            |trouble| Fact::DcgmTried { trouble },
+            |taker| taker.stop_units().and(taker.pause()),
+        )
     }
 
     /// All are noted before any is stopped, since stopping one can take another with it.
@@ -96,17 +152,27 @@ impl<N: Node> Taker<'_, N> {
             }
         }
         running.iter().try_for_each(|(unit, entry)| {
-            self.node.set_unit_running(unit, false).map(|()| log_entry(self.node, "change", entry, ""))
+            self.node
+                .set_unit_running(unit, false)
+                .map(|()| log_entry(self.node, "change", entry, ""))
         })
     }
 
     fn pause(&mut self) -> Result {
         let dcgmi = self.policy.dcgmi().to_string_lossy();
-        let host = self.policy.dcgm.host.as_ref().map_or("localhost", |host| &host.0);
+        let host = self
+            .policy
+            .dcgm
+            .host
+            .as_ref()
+            .map_or("localhost", |host| &host.0);
         if !self.node.has_program(&dcgmi) {
             return Ok(());
         }
-        let (entry, is_new) = self.note(Fact::DcgmPaused { dcgmi: dcgmi.to_string(), host: host.into() })?;
+        let (entry, is_new) = self.note(Fact::DcgmPaused {
+            dcgmi: dcgmi.to_string(),
+            host: host.into(),
+        })?;
         let unchanged = match self.node.set_dcgm_paused(&dcgmi, host, true) {
             Dcgm::Done => {
                 log_entry(self.node, "change", &entry, "");
@@ -116,22 +182,37 @@ impl<N: Node> Taker<'_, N> {
             Dcgm::NothingToDo => Ok(()),
             Dcgm::Failed(error) => Err(error),
         };
-        if is_new { self.node.remove(&entry).and(unchanged) } else { unchanged }
+        if is_new {
+            self.node.remove(&entry).and(unchanged)
+        } else {
+            unchanged
+        }
     }
 
     fn persistence(&mut self, gpus: &[String], notes: &mut Vec<String>) -> Result {
-        let nvml = self.policy.nvml_library().unwrap_or_default().to_string_lossy().into_owned();
+        let nvml = self
+            .policy
+            .nvml_library()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
         if self.node.modes_off(&nvml, gpus)?.is_empty() {
             return Ok(());
         }
-        let daemon = self.once(|trouble| Fact::PersistencedTried { trouble }, Self::start_persistenced);
+        let daemon = self.once(
+            |trouble| Fact::PersistencedTried { trouble },
+            Self::start_persistenced,
+        );
         // The daemon may be missing, may fail, or may be set to leave the mode off.
-        let direct =
-            self.node.modes_off(&nvml, gpus).and_then(|off| off.iter().try_for_each(|gpu| self.set_mode(&nvml, gpu)));
+        let direct = self
+            .node
+            .modes_off(&nvml, gpus)
+            .and_then(|off| off.iter().try_for_each(|gpu| self.set_mode(&nvml, gpu)));
         match (daemon, direct) {
             (Err(daemon), Err(direct)) => Err(format!("{daemon}, and {direct}")),
             (Err(daemon), Ok(())) => {
-                self.node.log("failure", &self.holder.who, "persistenced", &daemon);
+                self.node
+                    .log("failure", &self.holder.who, "persistenced", &daemon);
                 notes.push(format!("{daemon}, so persistence mode was set without it"));
                 Ok(())
             }
@@ -145,18 +226,31 @@ impl<N: Node> Taker<'_, N> {
         if before.is_active || !before.can_start {
             return Ok(());
         }
-        let (intent, _) = self.note(Fact::UnitStarted { unit: unit.into(), run: String::new() })?;
+        let (intent, _) = self.note(Fact::UnitStarted {
+            unit: unit.into(),
+            run: String::new(),
+        })?;
         self.node.set_unit_running(unit, true)?;
         log_entry(self.node, "change", &intent, "");
         let run = self.node.unit(unit)?.run;
-        if !run.is_empty() && self.note(Fact::UnitStarted { unit: unit.into(), run }).is_ok() {
+        if !run.is_empty()
+            && self
+                .note(Fact::UnitStarted {
+                    unit: unit.into(),
+                    run,
+                })
+                .is_ok()
+        {
             self.node.remove(&intent)?;
         }
         Ok(())
     }
 
     fn set_mode(&mut self, nvml: &str, gpu: &str) -> Result {
-        let (entry, _) = self.note(Fact::ModeSet { gpu: gpu.into(), nvml: nvml.into() })?;
+        let (entry, _) = self.note(Fact::ModeSet {
+            gpu: gpu.into(),
+            nvml: nvml.into(),
+        })?;
         self.node.set_mode(nvml, gpu, true)?;
         log_entry(self.node, "change", &entry, "");
         Ok(())

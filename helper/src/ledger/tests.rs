@@ -39,10 +39,23 @@ struct Model {
 impl Model {
     fn new(seed: u64) -> Model {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut some_of =
-            |names: &[&str]| names.iter().filter(|_| random.bool()).map(|name| name.to_string()).collect();
-        let (running, modes_on) = (some_of(&["exporter", "dependent", "daemon"]), some_of(&["0", "1"]));
-        let state = State { level: ParanoidLevel(random.i32(1..=4)), paused: false, running, modes_on };
+        let mut some_of = |names: &[&str]| {
+            names
+                .iter()
+                .filter(|_| random.bool())
+                .map(|name| name.to_string())
+                .collect()
+        };
+        let (running, modes_on) = (
+            some_of(&["exporter", "dependent", "daemon"]),
+            some_of(&["0", "1"]),
+        );
+        let state = State {
+            level: ParanoidLevel(random.i32(1..=4)),
+            paused: false,
+            running,
+            modes_on,
+        };
         Model {
             state,
             entries: Vec::new(),
@@ -64,25 +77,64 @@ impl Model {
     }
 
     fn acquire(&mut self, task: u32, wanted: Resources) -> Reply {
-        let (policy, subject) =
-            (Policy::parse(POLICY).unwrap(), Subject { uid: 1, gids: Vec::new(), host: "n".into() });
-        let job = Ok(JobFacts { account: String::new(), partition: String::new(), exclusive: true });
+        let (policy, subject) = (
+            Policy::parse(POLICY).unwrap(),
+            Subject {
+                uid: 1,
+                gids: Vec::new(),
+                host: "n".into(),
+            },
+        );
+        let job = Ok(JobFacts {
+            account: String::new(),
+            partition: String::new(),
+            exclusive: true,
+        });
         let grant = decide(&policy, &subject, &job, wanted).grant;
-        let who = Who { job: 1, step: "0".into(), task, uid: 1, user: "u".into() };
-        let holder = Entry { who, fact: Fact::Holder { resources: wanted, record: String::new(), until: None } };
+        let who = Who {
+            job: 1,
+            step: "0".into(),
+            task,
+            uid: 1,
+            user: "u".into(),
+        };
+        let holder = Entry {
+            who,
+            fact: Fact::Holder {
+                resources: wanted,
+                record: String::new(),
+                until: None,
+            },
+        };
         let mut reply = Reply::default();
         if self.add(&holder).is_ok() {
             self.live.push(holder.clone());
-            take(self, &holder, &grant, &policy, &[(task % 2).to_string()], &mut reply);
-            self.live.retain(|live| self.calls_left > 0 || *live != holder);
+            take(
+                self,
+                &holder,
+                &grant,
+                &policy,
+                &[(task % 2).to_string()],
+                &mut reply,
+            );
+            self.live
+                .retain(|live| self.calls_left > 0 || *live != holder);
         }
         reply
     }
 
     fn random_step(&mut self, task: u32) {
         if self.live.is_empty() || self.random.u32(..5) < 2 {
-            let perf = self.random.bool().then(|| ParanoidLevel(self.random.i32(0..=2)));
-            let wanted = Resources { persistence: self.random.bool(), dcgm: self.random.bool(), perf, job_perf: None };
+            let perf = self
+                .random
+                .bool()
+                .then(|| ParanoidLevel(self.random.i32(0..=2)));
+            let wanted = Resources {
+                persistence: self.random.bool(),
+                dcgm: self.random.bool(),
+                perf,
+                job_perf: None,
+            };
             self.acquire(task, wanted);
         } else {
             self.live.swap_remove(self.random.usize(..self.live.len()));
@@ -133,7 +185,8 @@ impl Node for Model {
 
     fn set_dcgm_paused(&mut self, _: &str, _: &str, paused: bool) -> Dcgm {
         self.pauses += u32::from(paused);
-        self.call(|model| model.state.paused = paused).map_or_else(Dcgm::Unknown, |()| Dcgm::Done)
+        self.call(|model| model.state.paused = paused)
+            .map_or_else(Dcgm::Unknown, |()| Dcgm::Done)
     }
 
     fn unit(&mut self, unit: &str) -> Result<UnitState> {
@@ -155,7 +208,12 @@ impl Node for Model {
     }
 
     fn modes_off(&mut self, _: &str, gpus: &[String]) -> Result<Vec<String>> {
-        self.call(|model| gpus.iter().filter(|gpu| !model.state.modes_on.contains(*gpu)).cloned().collect())
+        self.call(|model| {
+            gpus.iter()
+                .filter(|gpu| !model.state.modes_on.contains(*gpu))
+                .cloned()
+                .collect()
+        })
     }
 
     fn set_mode(&mut self, _: &str, gpu: &str, on: bool) -> Result {
@@ -175,7 +233,11 @@ fn whatever_fails_or_is_killed_one_clean_pass_restores_the_node() {
         }
         (model.failures, model.calls_left) = (0, u32::MAX);
         settle(&mut model, true).unwrap();
-        assert_eq!((model.state, model.entries), (before, Vec::new()), "seed {seed}");
+        assert_eq!(
+            (model.state, model.entries),
+            (before, Vec::new()),
+            "seed {seed}"
+        );
     }
 }
 
@@ -189,18 +251,38 @@ fn the_node_always_is_what_its_holders_need_and_no_more() {
             model.random_step(task);
             let mut expected = before.clone();
             for holder in &model.live {
-                let Fact::Holder { resources, .. } = holder.fact else { unreachable!() };
+                let Fact::Holder { resources, .. } = holder.fact else {
+                    unreachable!()
+                };
                 expected.level = expected.level.min(resources.perf.unwrap_or(expected.level));
                 expected.paused |= resources.dcgm;
                 assert!(
-                    !resources.persistence || model.state.modes_on.contains(&(holder.who.task % 2).to_string()),
+                    !resources.persistence
+                        || model
+                            .state
+                            .modes_on
+                            .contains(&(holder.who.task % 2).to_string()),
                     "seed {seed}"
                 );
             }
-            assert_eq!((model.state.level, model.state.paused), (expected.level, expected.paused), "seed {seed}");
-            assert_eq!(model.pauses - pauses, u32::from(model.state.paused && !was_paused), "seed {seed}");
-            assert!(is_settled(&model.entries, |entry| model.live.contains(entry)), "seed {seed}");
-            assert!(!model.live.is_empty() || model.state == before, "seed {seed}");
+            assert_eq!(
+                (model.state.level, model.state.paused),
+                (expected.level, expected.paused),
+                "seed {seed}"
+            );
+            assert_eq!(
+                model.pauses - pauses,
+                u32::from(model.state.paused && !was_paused),
+                "seed {seed}"
+            );
+            assert!(
+                is_settled(&model.entries, |entry| model.live.contains(entry)),
+                "seed {seed}"
+            );
+            assert!(
+                !model.live.is_empty() || model.state == before,
+                "seed {seed}"
+            );
         }
     }
 }
@@ -208,11 +290,33 @@ fn the_node_always_is_what_its_holders_need_and_no_more() {
 #[test]
 fn what_an_operator_changed_meanwhile_stays() {
     let mut model = Model::new(0);
-    model.state = State { level: ParanoidLevel(3), paused: false, running: BTreeSet::new(), modes_on: BTreeSet::new() };
-    let reply = model.acquire(0, Resources { persistence: true, perf: Some(ParanoidLevel(1)), ..Resources::default() });
-    assert_eq!((reply, model.state.level), (Reply::default(), ParanoidLevel(1)));
+    model.state = State {
+        level: ParanoidLevel(3),
+        paused: false,
+        running: BTreeSet::new(),
+        modes_on: BTreeSet::new(),
+    };
+    let reply = model.acquire(
+        0,
+        Resources {
+            persistence: true,
+            perf: Some(ParanoidLevel(1)),
+            ..Resources::default()
+        },
+    );
+    assert_eq!(
+        (reply, model.state.level),
+        (Reply::default(), ParanoidLevel(1))
+    );
     model.state.level = ParanoidLevel(2);
     model.set_unit_running("daemon", true).unwrap();
     settle(&mut model, true).unwrap();
-    assert_eq!((model.state.level, model.state.running.len(), model.entries.len()), (ParanoidLevel(2), 1, 0));
+    assert_eq!(
+        (
+            model.state.level,
+            model.state.running.len(),
+            model.entries.len()
+        ),
+        (ParanoidLevel(2), 1, 0)
+    );
 }

@@ -23,13 +23,27 @@ fn read(pid: u32, file: &str) -> String {
 
 /// Only root's engines can hold the counters, and users could dress up a process of their own.
 fn processes_of_root() -> impl Iterator<Item = Process> {
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|folder| {
-        let pid = folder.file_name().to_str()?.parse().ok()?;
-        let status = read(pid, "status");
-        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim();
-        let process = Process { pid, name: field("Name:").into(), is_in_a_container: field("NSpid:").contains('\t') };
-        field("Uid:").starts_with("0\t").then_some(process)
-    })
+    fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|folder| {
+            let pid = folder.file_name().to_str()?.parse().ok()?;
+            let status = read(pid, "status");
+            let field = |name| {
+                status
+                    .lines()
+                    .find_map(|line| line.strip_prefix(name))
+                    .unwrap_or_default()
+                    .trim()
+            };
+            let process = Process {
+                pid,
+                name: field("Name:").into(),
+                is_in_a_container: field("NSpid:").contains('\t'),
+            };
+            field("Uid:").starts_with("0\t").then_some(process)
+        })
 }
 
 pub fn host_engine_runs() -> bool {
@@ -37,16 +51,21 @@ pub fn host_engine_runs() -> bool {
 }
 
 fn scan() -> String {
-    let others = processes_of_root().filter(|process| process.name != HOST_ENGINE || process.is_in_a_container);
-    let engines = others.filter(|process| read(process.pid, "maps").contains("/libdcgmmoduleprofiling.so"));
-    let names = engines.take(MAX_NAMED).map(|engine| format!("{} (pid {})", clean(&engine.name, 32), engine.pid));
+    let others = processes_of_root()
+        .filter(|process| process.name != HOST_ENGINE || process.is_in_a_container);
+    let engines =
+        others.filter(|process| read(process.pid, "maps").contains("/libdcgmmoduleprofiling.so"));
+    let names = engines
+        .take(MAX_NAMED)
+        .map(|engine| format!("{} (pid {})", clean(&engine.name, 32), engine.pid));
     names.collect::<Vec<_>>().join(", ")
 }
 
 /// A clause that names them, if there are any.
 pub fn describe_others(who: &Who) -> Option<String> {
-    let names =
-        child::function("the search", &[FIND_ENGINES], LIMIT, || Ok(scan())).ok().filter(|names| !names.is_empty())?;
+    let names = child::function("the search", &[FIND_ENGINES], LIMIT, || Ok(scan()))
+        .ok()
+        .filter(|names| !names.is_empty())?;
     let clause = format!("{names} has a DCGM engine of its own, which may hold the counters");
     audit::log("failure", who, "dcgm", &clause);
     Some(clause)

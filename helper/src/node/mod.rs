@@ -39,12 +39,20 @@ pub struct LockedNode {
 
 pub fn lock(patience: Duration) -> Result<LockedNode> {
     let _ = (fs::create_dir(RUN), fs::create_dir(FOLDER));
-    let folder = File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(FOLDER);
+    let folder = File::options()
+        .read(true)
+        .custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW)
+        .open(FOLDER);
     let folder = folder.map_err(because(FOLDER))?;
-    if !folder.metadata().is_ok_and(|folder| folder.uid() == 0 && folder.mode() & 0o077 == 0) {
+    if !folder
+        .metadata()
+        .is_ok_and(|folder| folder.uid() == 0 && folder.mode() & 0o077 == 0)
+    {
         return Err(format!("{FOLDER} must belong to root, with mode 700"));
     }
-    Ok(LockedNode { _lock: lock_file(folder, patience)? })
+    Ok(LockedNode {
+        _lock: lock_file(folder, patience)?,
+    })
 }
 
 /// A look without the lock.
@@ -57,7 +65,11 @@ fn path(entry: &Entry) -> PathBuf {
 }
 
 fn create(entry: &Entry) -> Result<File> {
-    let file = File::options().append(true).create(true).custom_flags(libc::O_NOFOLLOW).open(path(entry));
+    let file = File::options()
+        .append(true)
+        .create(true)
+        .custom_flags(libc::O_NOFOLLOW)
+        .open(path(entry));
     file.map_err(because("cannot write the lease down"))
 }
 
@@ -80,7 +92,9 @@ impl Node for LockedNode {
 
     fn remove(&mut self, entry: &Entry) -> Result {
         match fs::remove_file(path(entry)) {
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(format!("cannot remove a lease: {error}")),
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                Err(format!("cannot remove a lease: {error}"))
+            }
             _ => Ok(()),
         }
     }

@@ -20,7 +20,9 @@ pub struct Gpu {
 }
 
 pub fn library(policy: &Policy) -> Result<PathBuf> {
-    policy.nvml_library().ok_or("libnvidia-ml.so.1 was not found (the policy's [nvml] library names it)".into())
+    policy
+        .nvml_library()
+        .ok_or("libnvidia-ml.so.1 was not found (the policy's [nvml] library names it)".into())
 }
 
 fn with_nvml(
@@ -48,14 +50,24 @@ pub fn inspect(library: &Path, uuids: &[String]) -> Result<Vec<Gpu>> {
             Err(NvmlError::NotFound | NvmlError::NoPermission) => Ok(String::new()),
             device => {
                 let device = device?;
-                let (generation, persistent) = (device.cuda_compute_capability()?, device.is_in_persistent_mode()?);
-                Ok(format!("\ngpu {} {}.{} {persistent}\n", device.uuid()?, generation.major, generation.minor))
+                let (generation, persistent) = (
+                    device.cuda_compute_capability()?,
+                    device.is_in_persistent_mode()?,
+                );
+                Ok(format!(
+                    "\ngpu {} {}.{} {persistent}\n",
+                    device.uuid()?,
+                    generation.major,
+                    generation.minor
+                ))
             }
         };
         uuids.iter().map(describe).collect()
     })?;
     let parse = |line: &str| {
-        let ["gpu", uuid, capability, persistent] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+        let ["gpu", uuid, capability, persistent] = line.split(' ').collect::<Vec<_>>()[..] else {
+            return None;
+        };
         Some(Gpu {
             uuid: uuid.into(),
             capability: capability.to_owned().try_into().ok()?,
@@ -72,6 +84,10 @@ pub fn inspect(library: &Path, uuids: &[String]) -> Result<Vec<Gpu>> {
 }
 
 pub fn set_persistence(library: &Path, uuid: &str, on: bool) -> Result {
-    with_nvml(library, &[SET_PERSISTENCE], |nvml| nvml.device_by_uuid(uuid)?.set_persistent(on).map(|()| String::new()))
-        .map(drop)
+    with_nvml(library, &[SET_PERSISTENCE], |nvml| {
+        nvml.device_by_uuid(uuid)?
+            .set_persistent(on)
+            .map(|()| String::new())
+    })
+    .map(drop)
 }

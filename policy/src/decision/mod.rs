@@ -24,9 +24,21 @@ pub struct Resources {
 impl Resources {
     pub fn names(&self) -> Vec<String> {
         let flags = [(self.persistence, "persistenced"), (self.dcgm, "dcgm")];
-        let flags = flags.into_iter().filter(|(set, _)| *set).map(|(_, name)| name.into());
-        let levels = [("perf_node_level", self.perf), ("perf_job_level", self.job_perf)];
-        flags.chain(levels.into_iter().filter_map(|(name, level)| Some(format!("{name}:{}", level?)))).collect()
+        let flags = flags
+            .into_iter()
+            .filter(|(set, _)| *set)
+            .map(|(_, name)| name.into());
+        let levels = [
+            ("perf_node_level", self.perf),
+            ("perf_job_level", self.job_perf),
+        ];
+        flags
+            .chain(
+                levels
+                    .into_iter()
+                    .filter_map(|(name, level)| Some(format!("{name}:{}", level?))),
+            )
+            .collect()
     }
 }
 
@@ -72,20 +84,35 @@ pub struct Decision {
 }
 
 /// Asks for the job's facts only if the answer depends on them.
-pub fn decide(policy: &Policy, subject: &Subject, facts: &impl Facts, wanted: Resources) -> Decision {
+pub fn decide(
+    policy: &Policy,
+    subject: &Subject,
+    facts: &impl Facts,
+    wanted: Resources,
+) -> Decision {
     let selected = select(policy, subject, facts);
     let nothing = Rule::default();
-    let rule = if let Selected::Rule(index) = selected { &policy.rules[index] } else { &nothing };
+    let rule = if let Selected::Rule(index) = selected {
+        &policy.rules[index]
+    } else {
+        &nothing
+    };
     let denied = rule.allow == Some(false);
     let granting = if denied { &nothing } else { rule };
     let refusal = |what: &str| match &selected {
-        Selected::Unresolved { .. } => "a rule of the policy cannot be resolved, so it grants you nothing".into(),
+        Selected::Unresolved { .. } => {
+            "a rule of the policy cannot be resolved, so it grants you nothing".into()
+        }
         _ => format!("the policy does not let you {what}"),
     };
     let exclusive = |what: &str| match facts.job() {
         Ok(job) if job.exclusive => Ok(()),
-        Ok(_) => Err(format!("the policy lets you {what} only in a job with --exclusive")),
-        Err(error) => Err(format!("Slurm did not say whether the job is exclusive: {error}")),
+        Ok(_) => Err(format!(
+            "the policy lets you {what} only in a job with --exclusive"
+        )),
+        Err(error) => Err(format!(
+            "Slurm did not say whether the job is exclusive: {error}"
+        )),
     };
 
     let persistence = wanted.persistence.then(|| match granting.persistenced {
@@ -97,25 +124,42 @@ pub fn decide(policy: &Policy, subject: &Subject, facts: &impl Facts, wanted: Re
         DcgmPause::Exclusive => exclusive("pause DCGM"),
         DcgmPause::Never => Err(refusal("pause DCGM")),
     });
-    let job_perf = wanted.job_perf.zip(granting.perf_job_level).map(|(level, lowest)| level.max(lowest.level()));
+    let job_perf = wanted
+        .job_perf
+        .zip(granting.perf_job_level)
+        .map(|(level, lowest)| level.max(lowest.level()));
     // The node's level opens perf to everyone there, so it is for what job scope cannot give.
     let beats_job_scope = |level: &ParanoidLevel| job_perf.is_none_or(|in_job| *level < in_job);
-    let node_perf = wanted.perf.zip(granting.perf_node_level).map(|(level, lowest)| level.max(lowest.level()));
-    let node_perf = node_perf.filter(beats_job_scope).map(|level| exclusive("lower it").map(|()| level));
+    let node_perf = wanted
+        .perf
+        .zip(granting.perf_node_level)
+        .map(|(level, lowest)| level.max(lowest.level()));
+    let node_perf = node_perf
+        .filter(beats_job_scope)
+        .map(|level| exclusive("lower it").map(|()| level));
     let perf = node_perf.clone().and_then(Result::ok);
-    let no_perf = wanted.perf.and_then(|level| match (perf.or(job_perf), node_perf) {
-        (Some(best), _) if best <= level => None,
-        (_, Some(Err(reason))) => Some(reason),
-        (Some(best), _) => Some(format!("the policy lets you lower it only to {best}")),
-        (None, _) => Some(refusal("lower it")),
-    });
+    let no_perf = wanted
+        .perf
+        .and_then(|level| match (perf.or(job_perf), node_perf) {
+            (Some(best), _) if best <= level => None,
+            (_, Some(Err(reason))) => Some(reason),
+            (Some(best), _) => Some(format!("the policy lets you lower it only to {best}")),
+            (None, _) => Some(refusal("lower it")),
+        });
     let (may_persist, may_pause) = (persistence == Some(Ok(())), dcgm == Some(Ok(())));
-    let resources =
-        Resources { persistence: may_persist, dcgm: may_pause, perf, job_perf: job_perf.filter(|_| perf.is_none()) };
+    let resources = Resources {
+        persistence: may_persist,
+        dcgm: may_pause,
+        perf,
+        job_perf: job_perf.filter(|_| perf.is_none()),
+    };
     Decision {
         denied,
         max_ranks: rule.max_ranks,
-        grant: Grant { resources, max_lease: granting.max_lease },
+        grant: Grant {
+            resources,
+            max_lease: granting.max_lease,
+        },
         no_persistence: persistence.and_then(Result::err),
         no_dcgm: dcgm.and_then(Result::err),
         no_perf,

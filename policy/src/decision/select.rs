@@ -18,7 +18,11 @@ impl Subject {
     pub fn caller() -> nix::Result<Subject> {
         Ok(Subject {
             uid: getuid().as_raw(),
-            gids: getgroups()?.into_iter().chain([getgid()]).map(|gid| gid.as_raw()).collect(),
+            gids: getgroups()?
+                .into_iter()
+                .chain([getgid()])
+                .map(|gid| gid.as_raw())
+                .collect(),
             host: nix::unistd::gethostname()?.to_string_lossy().into(),
         })
     }
@@ -76,10 +80,18 @@ pub fn select(policy: &Policy, subject: &Subject, facts: &impl Facts) -> Selecte
 }
 
 /// The ids of a selector's names. A number stands for itself.
-fn resolve(kind: &str, names: &[String], id_of: impl Fn(&str) -> Option<u32>) -> Result<Vec<u32>, String> {
+fn resolve(
+    kind: &str,
+    names: &[String],
+    id_of: impl Fn(&str) -> Option<u32>,
+) -> Result<Vec<u32>, String> {
     let id = |name: &String| {
         // -1 means "no id" to the kernel.
-        let id = name.parse().ok().or_else(|| id_of(name)).filter(|id| *id != u32::MAX);
+        let id = name
+            .parse()
+            .ok()
+            .or_else(|| id_of(name))
+            .filter(|id| *id != u32::MAX);
         id.ok_or_else(|| format!("the {kind} {} is unknown", quote(name)))
     };
     names.iter().map(id).collect()
@@ -89,15 +101,22 @@ impl Rule {
     /// Whether its `nodes` let it apply on this host.
     pub fn covers(&self, host: &str) -> bool {
         let short = host.split('.').next().unwrap_or_default();
-        self.nodes.as_ref().is_none_or(|list| list.iter().any(|nodes| nodes.matches(short) || nodes.matches(host)))
+        self.nodes.as_ref().is_none_or(|list| {
+            list.iter()
+                .any(|nodes| nodes.matches(short) || nodes.matches(host))
+        })
     }
 
     pub fn uids(&self, facts: &impl Facts) -> Option<Result<Vec<u32>, String>> {
-        Some(resolve("user", self.users.as_ref()?, |name| facts.uid_of(name)))
+        Some(resolve("user", self.users.as_ref()?, |name| {
+            facts.uid_of(name)
+        }))
     }
 
     pub fn gids(&self, facts: &impl Facts) -> Option<Result<Vec<u32>, String>> {
-        Some(resolve("group", self.groups.as_ref()?, |name| facts.gid_of(name)))
+        Some(resolve("group", self.groups.as_ref()?, |name| {
+            facts.gid_of(name)
+        }))
     }
 }
 
@@ -106,12 +125,25 @@ fn matches(rule: &Rule, subject: &Subject, facts: &impl Facts) -> Result<bool, S
     let selectors: [&dyn Fn() -> Option<Result<bool, String>>; 5] = [
         &|| Some(Ok(rule.covers(&subject.host))),
         &|| Some(rule.uids(facts)?.map(|uids| uids.contains(&subject.uid))),
-        &|| Some(rule.gids(facts)?.map(|gids| gids.iter().any(|gid| subject.gids.contains(gid)))),
-        &|| rule.partitions.as_ref().map(|names| Ok(names.contains(&facts.job()?.partition))),
+        &|| {
+            Some(
+                rule.gids(facts)?
+                    .map(|gids| gids.iter().any(|gid| subject.gids.contains(gid))),
+            )
+        },
+        &|| {
+            rule.partitions
+                .as_ref()
+                .map(|names| Ok(names.contains(&facts.job()?.partition)))
+        },
         // Slurm folds the case of accounts.
         &|| {
             let names = rule.accounts.as_ref()?;
-            Some(facts.job().map(|job| names.iter().any(|name| name.eq_ignore_ascii_case(&job.account))))
+            Some(facts.job().map(|job| {
+                names
+                    .iter()
+                    .any(|name| name.eq_ignore_ascii_case(&job.account))
+            }))
         },
     ];
     let mut verdict = Ok(true);

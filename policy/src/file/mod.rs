@@ -27,14 +27,22 @@ pub enum Error {
     #[error("it is saved as UTF-16 or UTF-32. Save it as UTF-8.")]
     WideEncoding,
     #[error("line {line}, column {column}: {reason}")]
-    Syntax { line: usize, column: usize, reason: String },
+    Syntax {
+        line: usize,
+        column: usize,
+        reason: String,
+    },
 }
 
 impl Error {
     fn at(text: &[u8], offset: usize, reason: String) -> Error {
         let before = String::from_utf8_lossy(&text[..offset.min(text.len())]);
         let last_line = before.rsplit('\n').next().unwrap_or_default();
-        Error::Syntax { line: before.matches('\n').count() + 1, column: last_line.chars().count() + 1, reason }
+        Error::Syntax {
+            line: before.matches('\n').count() + 1,
+            column: last_line.chars().count() + 1,
+            reason,
+        }
     }
 }
 
@@ -59,7 +67,10 @@ pub fn read_text(source: impl Read) -> Result<String, Error> {
 pub fn read_installed() -> Result<Option<String>, Error> {
     match trust::open_file(Path::new(PATH)) {
         Ok(file) => read_text(file).map(Some),
-        Err(Untrusted { flaw: Flaw::Missing, .. }) => Ok(None),
+        Err(Untrusted {
+            flaw: Flaw::Missing,
+            ..
+        }) => Ok(None),
         Err(untrusted) => Err(untrusted.into()),
     }
 }
@@ -68,13 +79,17 @@ impl Policy {
     pub fn parse(text: &str) -> Result<Policy, Error> {
         toml::from_str(text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
-            let line = text
-                .split_inclusive('\n')
-                .nth(text.as_bytes()[..offset.min(text.len())].iter().filter(|byte| **byte == b'\n').count());
+            let line = text.split_inclusive('\n').nth(
+                text.as_bytes()[..offset.min(text.len())]
+                    .iter()
+                    .filter(|byte| **byte == b'\n')
+                    .count(),
+            );
             Error::at(
                 text.as_bytes(),
                 offset,
-                stray_character(line.unwrap_or_default()).unwrap_or_else(|| explain(error.message())),
+                stray_character(line.unwrap_or_default())
+                    .unwrap_or_else(|| explain(error.message())),
             )
         })
     }
@@ -83,7 +98,11 @@ impl Policy {
 /// What a word processor or a web page leaves in a line, and no one can see.
 fn stray_character(line: &str) -> Option<String> {
     let code = line.split('#').next()?;
-    let what = match code.trim_end().chars().find(|c| "\u{a0}\u{201c}\u{201d}\r".contains(*c))? {
+    let what = match code
+        .trim_end()
+        .chars()
+        .find(|c| "\u{a0}\u{201c}\u{201d}\r".contains(*c))?
+    {
         '\u{a0}' => "a non-breaking space. Replace it with a plain one",
         '\r' => "a carriage return with no line feed. Save the file with LF or CRLF",
         _ => "typographic quotes. Replace them with plain ones",
@@ -101,7 +120,8 @@ fn explain(message: &str) -> String {
             "there is no version. Start the file with: version = 1".into()
         }
         _ if message.contains("map, expected a sequence") => {
-            "this table may repeat, so write its name in double brackets, as [[rule]] or [[nsys]].".into()
+            "this table may repeat, so write its name in double brackets, as [[rule]] or [[nsys]]."
+                .into()
         }
         _ => clean(message, 600),
     }
@@ -126,14 +146,19 @@ mod tests {
     fn the_examples_parse_and_have_rules() {
         let shared = include_bytes!("../../../packaging/examples/shared.toml");
         let exclusive = include_bytes!("../../../packaging/examples/exclusive.toml");
-        assert!(!load(shared).unwrap().rules.is_empty() && !load(exclusive).unwrap().rules.is_empty());
+        assert!(
+            !load(shared).unwrap().rules.is_empty() && !load(exclusive).unwrap().rules.is_empty()
+        );
     }
 
     #[test]
     fn a_bom_and_crlf_change_nothing() {
         let plain = "version = 1\n[defaults]\ntrace = [\"OSRT\"]\n";
         let windows = format!("\u{feff}{}", plain.replace('\n', "\r\n"));
-        assert_eq!(load(windows.as_bytes()).unwrap(), load(plain.as_bytes()).unwrap());
+        assert_eq!(
+            load(windows.as_bytes()).unwrap(),
+            load(plain.as_bytes()).unwrap()
+        );
     }
 
     #[test]
@@ -144,16 +169,28 @@ mod tests {
                 "line 3, column 3: unknown key 'scrach'. Did you mean 'scratch'?",
             ),
             (b"version\xc2\xa0= 1", "non-breaking space"),
-            (b"version = 1\n[[rule]]\nnodes = ['n[1-']", "not a node list"),
+            (
+                b"version = 1\n[[rule]]\nnodes = ['n[1-']",
+                "not a node list",
+            ),
             (b"Version = 1", "Did you mean 'version'?"),
             (b"", "version = 1"),
             (b"version = 2", "knows only version 1"),
             (b"version = 1\n[rule]\nallow = true", "double brackets"),
-            (b"version = 1\n[defaults]\ntrace = ['cdua']", "Did you mean 'cuda'?"),
+            (
+                b"version = 1\n[defaults]\ntrace = ['cdua']",
+                "Did you mean 'cuda'?",
+            ),
             (b"version = 1\n[defaults]\nscratch = 'tmp'", "absolute path"),
             (b"version = 1\n[[rule]]\nperf_job_level = 0", "from 1 to 2"),
-            (b"version = 1\n[persistenced]\nunit = '--now'", "not a systemd unit"),
-            (b"version = 1\n# caf\xe9", "line 2, column 6: this is not UTF-8"),
+            (
+                b"version = 1\n[persistenced]\nunit = '--now'",
+                "not a systemd unit",
+            ),
+            (
+                b"version = 1\n# caf\xe9",
+                "line 2, column 6: this is not UTF-8",
+            ),
             (b"\xff\xfev\0e\0", "UTF-16"),
         ];
         for (text, expected) in cases {
@@ -164,6 +201,9 @@ mod tests {
 
     #[test]
     fn an_endless_file_is_refused_after_one_mebibyte() {
-        assert!(matches!(read_text(std::io::repeat(b'#')), Err(Error::TooLarge)));
+        assert!(matches!(
+            read_text(std::io::repeat(b'#')),
+            Err(Error::TooLarge)
+        ));
     }
 }

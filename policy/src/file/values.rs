@@ -15,7 +15,9 @@ impl TryFrom<i64> for Version {
     fn try_from(version: i64) -> Result<Self, String> {
         match version {
             1 => Ok(Version),
-            _ => Err(format!("this slurm-nsys knows only version 1, not {version}.")),
+            _ => Err(format!(
+                "this slurm-nsys knows only version 1, not {version}."
+            )),
         }
     }
 }
@@ -37,7 +39,10 @@ impl TryFrom<String> for AbsolutePath {
         if text.starts_with('/') && !text.contains('\0') {
             return Ok(AbsolutePath(text.into()));
         }
-        Err(format!("{} is not an absolute path. Start it with /.", quote(&text)))
+        Err(format!(
+            "{} is not an absolute path. Start it with /.",
+            quote(&text)
+        ))
     }
 }
 
@@ -53,7 +58,10 @@ impl TryFrom<String> for ComputeCapability {
         let (major, minor) = text.trim().split_once('.').unwrap_or((text.trim(), "0"));
         match (major.parse(), minor.parse()) {
             (Ok(major), Ok(minor)) => Ok(ComputeCapability(major, minor)),
-            _ => Err(format!("{} is not a compute capability. Write it as \"7.5\".", quote(&text))),
+            _ => Err(format!(
+                "{} is not a compute capability. Write it as \"7.5\".",
+                quote(&text)
+            )),
         }
     }
 }
@@ -77,7 +85,10 @@ impl TryFrom<String> for Unit {
         if text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(allowed) {
             return Ok(Unit(text));
         }
-        Err(format!("{} is not a systemd unit. Write it as \"name.service\".", quote(&text)))
+        Err(format!(
+            "{} is not a systemd unit. Write it as \"name.service\".",
+            quote(&text)
+        ))
     }
 }
 
@@ -90,10 +101,14 @@ impl TryFrom<String> for DcgmHost {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        if !text.is_empty() && !text.starts_with('-') && text.chars().all(|c| c.is_ascii_graphic()) {
+        if !text.is_empty() && !text.starts_with('-') && text.chars().all(|c| c.is_ascii_graphic())
+        {
             return Ok(DcgmHost(text));
         }
-        Err(format!("{} is not a DCGM host. Write it as \"localhost:5555\" or \"unix:///path\".", quote(&text)))
+        Err(format!(
+            "{} is not a DCGM host. Write it as \"localhost:5555\" or \"unix:///path\".",
+            quote(&text)
+        ))
     }
 }
 
@@ -137,6 +152,8 @@ impl<const LOWEST: i32> TryFrom<i32> for Level<LOWEST> {
         if (LOWEST..=2).contains(&level) {
             return Ok(Level(ParanoidLevel(level)));
         }
-        Err(format!("level {level} cannot be granted here. Choose one from {LOWEST} to 2."))
+        Err(format!(
+            "level {level} cannot be granted here. Choose one from {LOWEST} to 2."
+        ))
     }
 }

@@ -21,7 +21,16 @@ pub enum Refusal {
 impl Refusal {
     /// For the audit log.
     pub fn name(self) -> &'static str {
-        ["malformed", "cpu-wide", "descriptor", "event-type", "field", "kernel", "sender", "target"][self as usize]
+        [
+            "malformed",
+            "cpu-wide",
+            "descriptor",
+            "event-type",
+            "field",
+            "kernel",
+            "sender",
+            "target",
+        ][self as usize]
     }
 }
 
@@ -50,7 +59,9 @@ const EXCLUDE_CALLCHAIN_KERNEL: u64 = 1 << 21;
 /// disabled, inherit, exclude_{user,kernel,hv,idle}, mmap, comm, freq, enable_on_exec, task, watermark,
 /// precise_ip, sample_id_all, exclude_{guest,callchain_kernel,callchain_user}, mmap2, comm_exec,
 /// use_clockid, context_switch.
-const OPTIONS: u64 = bits(&[0, 1, 4, 5, 6, 7, 8, 9, 10, 12, 13, 14, 15, 16, 18, 20, 21, 22, 23, 24, 25, 26]);
+const OPTIONS: u64 = bits(&[
+    0, 1, 4, 5, 6, 7, 8, 9, 10, 12, 13, 14, 15, 16, 18, 20, 21, 22, 23, 24, 25, 26,
+]);
 /// IP, TID, TIME, READ, CALLCHAIN, ID, CPU, PERIOD, STREAM_ID, BRANCH_STACK, REGS_USER, STACK_USER, IDENTIFIER.
 const SAMPLE_TYPES: u64 = bits(&[0, 1, 2, 4, 5, 6, 7, 8, 9, 11, 12, 13, 16]);
 /// TOTAL_TIME_ENABLED, TOTAL_TIME_RUNNING, ID, LOST.
@@ -65,21 +76,38 @@ const ZEROS: [std::ops::Range<usize>; 3] = [52..72, 96..108, 110..ATTR_SIZE];
 const _: () = assert!(cfg!(target_endian = "little"));
 
 fn number(request: &Request, at: usize, size: usize) -> u64 {
-    request.attr[at..at + size].iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte))
+    request.attr[at..at + size]
+        .iter()
+        .rev()
+        .fold(0, |number, byte| number << 8 | u64::from(*byte))
 }
 
 impl Allowed {
     pub fn check(mut request: Request, level: ParanoidLevel) -> Result<Allowed, Refusal> {
         let require = |condition: bool, refusal| if condition { Ok(()) } else { Err(refusal) };
-        let (kind, size, config) = (number(&request, 0, 4), number(&request, 4, 4), number(&request, 8, 8));
+        let (kind, size, config) = (
+            number(&request, 0, 4),
+            number(&request, 4, 4),
+            number(&request, 8, 8),
+        );
         let (options, branches) = (number(&request, 40, 8), number(&request, 72, 8));
-        let is_zero = |range: std::ops::Range<usize>| request.attr[range].iter().all(|byte| *byte == 0);
+        let is_zero =
+            |range: std::ops::Range<usize>| request.attr[range].iter().all(|byte| *byte == 0);
 
-        require(SIZES.contains(&size) && is_zero(size as usize..ATTR_SIZE) && request.cpu >= -1, Refusal::Malformed)?;
-        require(request.group == -1 && request.flags & !FD_CLOEXEC == 0, Refusal::Descriptor)?;
+        require(
+            SIZES.contains(&size) && is_zero(size as usize..ATTR_SIZE) && request.cpu >= -1,
+            Refusal::Malformed,
+        )?;
+        require(
+            request.group == -1 && request.flags & !FD_CLOEXEC == 0,
+            Refusal::Descriptor,
+        )?;
         require(request.pid >= 0, Refusal::CpuWide)?;
         // Raw codes are left out: some count the other threads of a core, which takes level 0.
-        require([HARDWARE, SOFTWARE].contains(&kind) && config <= LAST_CONFIG, Refusal::EventType)?;
+        require(
+            [HARDWARE, SOFTWARE].contains(&kind) && config <= LAST_CONFIG,
+            Refusal::EventType,
+        )?;
         let masked = [
             (options, OPTIONS),
             (number(&request, 24, 8), SAMPLE_TYPES),
@@ -87,14 +115,21 @@ impl Allowed {
             (branches, BRANCH_TYPES),
         ];
         let bits_are_known = masked.iter().all(|(value, known)| value & !known == 0);
-        require(bits_are_known && ZEROS.into_iter().all(is_zero), Refusal::Field)?;
+        require(
+            bits_are_known && ZEROS.into_iter().all(is_zero),
+            Refusal::Field,
+        )?;
         // A branch filter that names no privilege level takes those of the event.
-        let branches_of_hypervisor = branches != 0 && branches & 3 == 0 && options & EXCLUDE_HV == 0;
-        let sees_kernel = options & EXCLUDE_KERNEL == 0 || branches & BRANCH_KERNEL != 0 || branches_of_hypervisor;
+        let branches_of_hypervisor =
+            branches != 0 && branches & 3 == 0 && options & EXCLUDE_HV == 0;
+        let sees_kernel = options & EXCLUDE_KERNEL == 0
+            || branches & BRANCH_KERNEL != 0
+            || branches_of_hypervisor;
         require(level.0 <= 1 || !sees_kernel, Refusal::Kernel)?;
         // A sample that skids into the kernel would show its stack. Recent kernels refuse that at level 2.
         if level.0 > 1 {
-            request.attr[40..48].copy_from_slice(&(options | EXCLUDE_CALLCHAIN_KERNEL).to_le_bytes());
+            request.attr[40..48]
+                .copy_from_slice(&(options | EXCLUDE_CALLCHAIN_KERNEL).to_le_bytes());
         }
         Ok(Allowed(request))
     }
@@ -103,10 +138,20 @@ impl Allowed {
     pub fn dummy(level: ParanoidLevel) -> Allowed {
         let options = DISABLED | EXCLUDE_HV | if level.0 <= 1 { 0 } else { EXCLUDE_KERNEL };
         let mut attr = [0; ATTR_SIZE];
-        for (at, value) in [(0, SOFTWARE | SIZES[0] << 32), (8, LAST_CONFIG), (40, options)] {
+        for (at, value) in [
+            (0, SOFTWARE | SIZES[0] << 32),
+            (8, LAST_CONFIG),
+            (40, options),
+        ] {
             attr[at..at + 8].copy_from_slice(&value.to_le_bytes());
         }
-        Allowed(Request { pid: 0, cpu: -1, group: -1, flags: FD_CLOEXEC, attr })
+        Allowed(Request {
+            pid: 0,
+            cpu: -1,
+            group: -1,
+            flags: FD_CLOEXEC,
+            attr,
+        })
     }
 
     pub fn request(&self) -> &Request {

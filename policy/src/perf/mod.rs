@@ -30,8 +30,21 @@ impl Request {
     pub const SIZE: usize = 24 + ATTR_SIZE;
 
     pub fn encode(&self) -> Vec<u8> {
-        let Request { pid, cpu, group, flags, attr } = self;
-        [&pid.to_ne_bytes()[..], &cpu.to_ne_bytes(), &group.to_ne_bytes(), &flags.to_ne_bytes(), attr].concat()
+        let Request {
+            pid,
+            cpu,
+            group,
+            flags,
+            attr,
+        } = self;
+        [
+            &pid.to_ne_bytes()[..],
+            &cpu.to_ne_bytes(),
+            &group.to_ne_bytes(),
+            &flags.to_ne_bytes(),
+            attr,
+        ]
+        .concat()
     }
 
     pub fn decode(bytes: &[u8]) -> Option<Request> {

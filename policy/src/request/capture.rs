@@ -36,7 +36,9 @@ impl FromStr for Capture {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (kind, detail) = text.split_once(':').map_or((text, None), |(kind, detail)| (kind, Some(detail.trim())));
+        let (kind, detail) = text
+            .split_once(':')
+            .map_or((text, None), |(kind, detail)| (kind, Some(detail.trim())));
         let window = match (kind.trim().to_ascii_lowercase().as_str(), detail) {
             ("all", None) => return Ok(Capture::All),
             ("cuda-api" | "cudaprofilerapi", None) => return Ok(Capture::CudaApi),
@@ -45,7 +47,10 @@ impl FromStr for Capture {
                 return Err("the range has no name. Write nvtx:NAME, such as nvtx:epoch.".into());
             }
             ("nvtx", Some(name)) if name.contains(char::is_control) => {
-                return Err(format!("the name {} holds a control character. Retype it.", quote(name)));
+                return Err(format!(
+                    "the name {} holds a control character. Retype it.",
+                    quote(name)
+                ));
             }
             ("nvtx", Some(name)) => return Ok(Capture::Nvtx(name.into())),
             ("time", Some(window)) => window.split_once('-'),
@@ -76,7 +81,10 @@ mod tests {
 
     #[test]
     fn windows_may_be_open_ended() {
-        let window = |from, to: Option<u32>| Capture::Time { from: Seconds(from), to: to.map(Seconds) };
+        let window = |from, to: Option<u32>| Capture::Time {
+            from: Seconds(from),
+            to: to.map(Seconds),
+        };
         assert_eq!("TIME: 30 - 2m".parse(), Ok(window(30, Some(120))));
         assert_eq!("time:5m-".parse(), Ok(window(300, None)));
         assert_eq!("All".parse(), Ok(Capture::All));
@@ -84,14 +92,18 @@ mod tests {
 
     #[test]
     fn a_ranges_name_keeps_its_letter_case_and_its_colons() {
-        assert_eq!("NVTX: Model::Step 1".parse(), Ok(Capture::Nvtx("Model::Step 1".into())));
+        assert_eq!(
+            "NVTX: Model::Step 1".parse(),
+            Ok(Capture::Nvtx("Model::Step 1".into()))
+        );
     }
 
     #[test]
     fn empty_and_malformed_windows_are_refused() {
-        for text in
-            ["", "time:5", "time:-5", "time:5-5", "time:9-2", "time:a-b", "tim:1-2", "nvtx", "nvtx: ", "manual:1"]
-        {
+        for text in [
+            "", "time:5", "time:-5", "time:5-5", "time:9-2", "time:a-b", "tim:1-2", "nvtx",
+            "nvtx: ", "manual:1",
+        ] {
             assert!(text.parse::<Capture>().is_err(), "{text}");
         }
     }

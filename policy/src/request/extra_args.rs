@@ -8,7 +8,11 @@ const KEEPS_THE_JOB: &str = "The job's behaviour depends on it, so leave it out.
 /// Flags that the runner sets itself: long name, short name, and what to do instead.
 const RESERVED: &[(&str, &str, &str)] = &[
     ("--output", "-o", "Use --nsys-output."),
-    ("--force-overwrite", "-f", "Reports are never overwritten, so leave it out."),
+    (
+        "--force-overwrite",
+        "-f",
+        "Reports are never overwritten, so leave it out.",
+    ),
     ("--trace", "-t", "Use --nsys=API,..."),
     ("--sample", "-s", "Use --nsys-sample."),
     ("--delay", "-y", "Use --nsys-capture=time:FROM-TO."),
@@ -49,8 +53,8 @@ impl FromStr for ExtraArgs {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let words =
-            shlex::split(text).ok_or("a quote is not closed, or a backslash ends the value. Quote as in a shell.")?;
+        let words = shlex::split(text)
+            .ok_or("a quote is not closed, or a backslash ends the value. Quote as in a shell.")?;
         let mut value_may_follow = false;
         for word in &words {
             let is_flag = word.starts_with('-') && !matches!(word.as_str(), "-" | "--");
@@ -61,7 +65,9 @@ impl FromStr for ExtraArgs {
                 ));
             }
             let flag = flag_of(word);
-            let reserved = RESERVED.iter().find(|(long, short, _)| [*long, *short].contains(&flag));
+            let reserved = RESERVED
+                .iter()
+                .find(|(long, short, _)| [*long, *short].contains(&flag));
             if let Some((long, _, fix)) = reserved.filter(|_| is_flag) {
                 return Err(format!("slurm-nsys sets {long} itself. {fix}"));
             }

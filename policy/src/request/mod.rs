@@ -57,16 +57,21 @@ impl Request {
         }
         let mut request = Request::default();
         for (opt, value) in options.iter() {
-            request.set(opt, value).map_err(|reason| BadOption { opt, reason })?;
+            request
+                .set(opt, value)
+                .map_err(|reason| BadOption { opt, reason })?;
         }
         Ok(Some(request))
     }
 
     fn set(&mut self, opt: Opt, value: &[u8]) -> Result<(), String> {
         if value.len() > MAX_VALUE {
-            return Err(format!("the value is too long. Keep it to {MAX_VALUE} bytes."));
+            return Err(format!(
+                "the value is too long. Keep it to {MAX_VALUE} bytes."
+            ));
         }
-        let text = str::from_utf8(value).map_err(|_| "the value is not UTF-8 text. Retype it in a UTF-8 locale.")?;
+        let text = str::from_utf8(value)
+            .map_err(|_| "the value is not UTF-8 text. Retype it in a UTF-8 locale.")?;
         match opt {
             Opt::Nsys if text.trim().is_empty() => self.trace = None,
             Opt::Nsys => self.trace = Some(text.parse()?),
@@ -76,7 +81,9 @@ impl Request {
             Opt::Sample => self.sample = text.parse()?,
             Opt::GpuMetrics => self.gpu_metrics = Some(text.parse()?),
             Opt::Use if text.trim().is_empty() => {
-                return Err("the value is empty. Give an install's name, or the path of nsys.".into());
+                return Err(
+                    "the value is empty. Give an install's name, or the path of nsys.".into(),
+                );
             }
             Opt::Use if text.contains('/') => self.install = Use::Path(text.into()),
             Opt::Use => self.install = Use::Name(text.trim().into()),
@@ -108,7 +115,10 @@ mod tests {
 
     #[test]
     fn off_cancels_even_a_bad_inherited_value() {
-        assert_eq!(parse(&[(Opt::Ranks, b"x"), (Opt::Nsys, b" OFF ")]), Ok(None));
+        assert_eq!(
+            parse(&[(Opt::Ranks, b"x"), (Opt::Nsys, b" OFF ")]),
+            Ok(None)
+        );
     }
 
     #[test]

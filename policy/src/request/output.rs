@@ -32,10 +32,21 @@ const MAX_WIDTH: usize = 10;
 impl OutputPattern {
     /// The folders at its start whose names hold no field.
     pub fn fixed_part(&self) -> PathBuf {
-        let literal = |part: &Part| if let Part::Literal(c) = part { Some(*c) } else { None };
+        let literal = |part: &Part| {
+            if let Part::Literal(c) = part {
+                Some(*c)
+            } else {
+                None
+            }
+        };
         let start: String = self.0.iter().map_while(literal).collect();
         let is_all = start.chars().count() == self.0.len();
-        start[..if is_all { start.len() } else { start.rfind('/').map_or(0, |slash| slash + 1) }].into()
+        start[..if is_all {
+            start.len()
+        } else {
+            start.rfind('/').map_or(0, |slash| slash + 1)
+        }]
+            .into()
     }
 
     pub fn expand(&self, names: &JobNames) -> PathBuf {
@@ -57,7 +68,13 @@ impl OutputPattern {
                     }
                     // A job's name is text: it cannot lead to another folder.
                     let only_dots = value.iter().all(|byte| *byte == b'.');
-                    let tame = |byte: &u8| if only_dots || *byte == b'/' { b'_' } else { *byte };
+                    let tame = |byte: &u8| {
+                        if only_dots || *byte == b'/' {
+                            b'_'
+                        } else {
+                            *byte
+                        }
+                    };
                     out.extend(value.iter().map(tame));
                 }
             }

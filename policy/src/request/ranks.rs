@@ -39,9 +39,9 @@ impl Ranks {
         match self {
             Ranks::All => rank,
             Ranks::FirstPerNode => node,
-            Ranks::List(list) => {
-                (0..rank).filter(|other| list.iter().any(|range| range.contains(other))).count() as u32
-            }
+            Ranks::List(list) => (0..rank)
+                .filter(|other| list.iter().any(|range| range.contains(other)))
+                .count() as u32,
         }
     }
 
@@ -72,13 +72,18 @@ impl FromStr for Ranks {
         };
         let tight = text.split('-').map(str::trim).collect::<Vec<_>>().join("-");
         let mut list = Vec::new();
-        for item in tight.split([',', ' ', '\t']).filter(|item| !item.is_empty()) {
+        for item in tight
+            .split([',', ' ', '\t'])
+            .filter(|item| !item.is_empty())
+        {
             let (first, last) = item.split_once('-').unwrap_or((item, item));
             let (Ok(first), Ok(last)) = (first.parse::<u32>(), last.parse::<u32>()) else {
                 return Err(malformed());
             };
             if first > last {
-                return Err(format!("the range {first}-{last} runs backwards. Write {last}-{first}."));
+                return Err(format!(
+                    "the range {first}-{last} runs backwards. Write {last}-{first}."
+                ));
             }
             list.push(first..=last);
         }
@@ -110,7 +115,17 @@ mod tests {
 
     #[test]
     fn malformed_lists_are_refused() {
-        for text in ["", ",", "-1", "1-", "7-4", "1-2-3", "a", "0;1", "99999999999"] {
+        for text in [
+            "",
+            ",",
+            "-1",
+            "1-",
+            "7-4",
+            "1-2-3",
+            "a",
+            "0;1",
+            "99999999999",
+        ] {
             assert!(text.parse::<Ranks>().is_err(), "{text}");
         }
     }

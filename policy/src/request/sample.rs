@@ -20,7 +20,11 @@ impl ParanoidLevel {
 
     /// The narrowest key of the policy that can grant it.
     pub fn policy_key(self) -> &'static str {
-        if self.0 >= 1 { "perf_job_level" } else { "perf_node_level" }
+        if self.0 >= 1 {
+            "perf_job_level"
+        } else {
+            "perf_node_level"
+        }
     }
 
     /// The widest sampling that this level allows.

@@ -8,7 +8,8 @@ mod sys;
 
 use nix::errno::Errno;
 use nix::sys::socket::{
-    AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, sendmsg, setsockopt, socketpair, sockopt,
+    AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, sendmsg, setsockopt, socketpair,
+    sockopt,
 };
 use nix::sys::time::TimeVal;
 use nix::unistd::{getpid, gettid};
@@ -30,15 +31,26 @@ impl Broker {
     /// `None` in a process that has closed the socket, and may have another file at its number.
     fn find() -> Option<Broker> {
         let value = std::env::var(preload::VARIABLE).ok()?;
-        let [socket, inode, folder] = value.splitn(3, ':').collect::<Vec<_>>()[..] else { return None };
+        let [socket, inode, folder] = value.splitn(3, ':').collect::<Vec<_>>()[..] else {
+            return None;
+        };
         let link = std::fs::read_link(format!("/proc/thread-self/fd/{socket}")).ok()?;
-        let broker = Broker { socket: socket.parse().ok()?, folder: folder.into() };
+        let broker = Broker {
+            socket: socket.parse().ok()?,
+            folder: folder.into(),
+        };
         let is_ours = link.as_os_str() == format!("socket:[{inode}]").as_str();
         (is_ours && !broker.folder.join(preload::LOST).exists()).then_some(broker)
     }
 
     fn level_file(&self) -> Option<CString> {
-        CString::new(self.folder.join(preload::LEVEL).into_os_string().into_encoded_bytes()).ok()
+        CString::new(
+            self.folder
+                .join(preload::LEVEL)
+                .into_os_string()
+                .into_encoded_bytes(),
+        )
+        .ok()
     }
 
     fn mark(&self, name: &str) {
@@ -54,25 +66,46 @@ impl Broker {
             Ok((0, Some(event))) => event,
             Ok((0, None)) => return Err(Errno::EMFILE),
             Ok((errno, _)) => return Err(Errno::from_raw(errno)),
-            Err(errno @ (Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM | Errno::ETOOMANYREFS)) => return Err(errno),
+            Err(errno @ (Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM | Errno::ETOOMANYREFS)) => {
+                return Err(errno);
+            }
             Err(_) => {
                 self.mark(preload::LOST);
                 return Err(Errno::EACCES);
             }
         };
-        let is_a_probe = [getpid(), gettid()].iter().any(|own| own.as_raw() == request.pid);
-        self.mark(if is_a_probe { preload::REACHED } else { preload::ATTACHED });
+        let is_a_probe = [getpid(), gettid()]
+            .iter()
+            .any(|own| own.as_raw() == request.pid);
+        self.mark(if is_a_probe {
+            preload::REACHED
+        } else {
+            preload::ATTACHED
+        });
         Ok(event)
     }
 
     /// Each request has its own socket for the answer, as many threads and processes ask at once.
     fn ask(&self, request: &Request) -> Result<(i32, Option<OwnedFd>), Errno> {
-        let (ours, theirs) = socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
+        let (ours, theirs) = socketpair(
+            AddressFamily::Unix,
+            SockType::SeqPacket,
+            None,
+            SockFlag::SOCK_CLOEXEC,
+        )?;
         setsockopt(&ours, sockopt::ReceiveTimeout, &PATIENCE)?;
         let (bytes, rights) = (request.encode(), [theirs.as_raw_fd()]);
         let rights = [ControlMessage::ScmRights(&rights)];
         // The runner has set this socket's timeout.
-        retry(|| sendmsg::<()>(self.socket, &[IoSlice::new(&bytes)], &rights, MsgFlags::MSG_NOSIGNAL, None))?;
+        retry(|| {
+            sendmsg::<()>(
+                self.socket,
+                &[IoSlice::new(&bytes)],
+                &rights,
+                MsgFlags::MSG_NOSIGNAL,
+                None,
+            )
+        })?;
         drop(theirs);
         retry(|| sys::receive_answer(&ours, request.flags))
     }
@@ -80,12 +113,17 @@ impl Broker {
 
 /// The shim tells the runner these names too, but much later, and nsys may be killed meanwhile.
 fn note_if_settings(path: &[u8]) -> Option<()> {
-    let path = str::from_utf8(path).ok().filter(|path| path.starts_with(preload::SETTINGS))?;
+    let path = str::from_utf8(path)
+        .ok()
+        .filter(|path| path.starts_with(preload::SETTINGS))?;
     let mark = Path::new(&std::env::var_os("TMPDIR")?).join(Path::new(path).file_name()?);
     std::fs::File::create_new(mark).ok().map(drop)
 }
 
 /// A socket with a timeout is not restarted after a signal. The count keeps a timer from renewing it for ever.
 fn retry<T>(mut call: impl FnMut() -> Result<T, Errno>) -> Result<T, Errno> {
-    (0..100).map(|_| call()).find(|result| !matches!(result, Err(Errno::EINTR))).unwrap_or(Err(Errno::EINTR))
+    (0..100)
+        .map(|_| call())
+        .find(|result| !matches!(result, Err(Errno::EINTR)))
+        .unwrap_or(Err(Errno::EINTR))
 }

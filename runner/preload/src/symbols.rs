@@ -26,7 +26,14 @@ mod tests {
     #[test]
     fn only_a_function_at_zero_tells_that_addresses_are_hidden() {
         let data = "0000000000000000 A fixed_percpu_data\n0000000000000000 D __per_cpu_start\n";
-        let rests = ["0000000000000000 T _stext\n", "ffffffff81000000 T _stext\n", ""];
-        assert_eq!(rests.map(|rest| hides_addresses(format!("{data}{rest}").as_bytes())), [true, false, false]);
+        let rests = [
+            "0000000000000000 T _stext\n",
+            "ffffffff81000000 T _stext\n",
+            "",
+        ];
+        assert_eq!(
+            rests.map(|rest| hides_addresses(format!("{data}{rest}").as_bytes())),
+            [true, false, false]
+        );
     }
 }

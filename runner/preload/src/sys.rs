@@ -17,7 +17,8 @@ type Syscall = unsafe extern "C" fn(c_long, ...) -> c_long;
 type Fopen = unsafe extern "C" fn(*const c_char, *const c_char) -> *mut FILE;
 /// `pthread_exit` unwinds.
 type Routine = unsafe extern "C-unwind" fn(*mut c_void) -> *mut c_void;
-type CreateThread = unsafe extern "C" fn(*mut pthread_t, *const pthread_attr_t, Routine, *mut c_void) -> c_int;
+type CreateThread =
+    unsafe extern "C" fn(*mut pthread_t, *const pthread_attr_t, Routine, *mut c_void) -> c_int;
 
 const FD_CLOEXEC: u64 = 8;
 
@@ -25,7 +26,10 @@ const FD_CLOEXEC: u64 = 8;
 fn next(name: &CStr, known: &AtomicPtr<c_void>) -> *mut c_void {
     if known.load(Ordering::Relaxed).is_null() {
         // SAFETY: the name is a C string.
-        known.store(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) }, Ordering::Relaxed);
+        known.store(
+            unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) },
+            Ordering::Relaxed,
+        );
     }
     known.load(Ordering::Relaxed)
 }
@@ -43,17 +47,28 @@ pub unsafe extern "C" fn syscall(
     f: c_long,
 ) -> c_long {
     static NEXT: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
-    if let Some(broker) = (call == libc::SYS_perf_event_open && a != 0).then(Broker::find).flatten() {
+    if let Some(broker) = (call == libc::SYS_perf_event_open && a != 0)
+        .then(Broker::find)
+        .flatten()
+    {
         // SAFETY: this call's first argument is a `perf_event_attr`.
         let attr = unsafe { read_attr(a as *const u8) };
-        let request = |attr| Request { pid: b as i32, cpu: c as i32, group: (d as i32).into(), flags: e as u64, attr };
+        let request = |attr| Request {
+            pid: b as i32,
+            cpu: c as i32,
+            group: (d as i32).into(),
+            flags: e as u64,
+            attr,
+        };
         return match attr.and_then(|attr| broker.open(request(attr))) {
             Ok(event) => event.into_raw_fd().into(),
             Err(errno) => (errno.set(), -1).1,
         };
     }
     // SAFETY: that is the function's type, and the arguments are the caller's.
-    unsafe { std::mem::transmute::<*mut c_void, Syscall>(next(c"syscall", &NEXT))(call, a, b, c, d, e, f) }
+    unsafe {
+        std::mem::transmute::<*mut c_void, Syscall>(next(c"syscall", &NEXT))(call, a, b, c, d, e, f)
+    }
 }
 
 /// As the kernel does, takes size 0 for the oldest, and a newer struct if what is new is zero.
@@ -63,21 +78,33 @@ pub unsafe extern "C" fn syscall(
 unsafe fn read_attr(pointer: *const u8) -> Result<[u8; ATTR_SIZE], Errno> {
     // SAFETY: the size is the second `u32`, and no such struct has fewer than 64 bytes.
     let bytes = unsafe {
-        let size = pointer.add(4).cast::<u32>().read_unaligned().clamp(64, 4096);
+        let size = pointer
+            .add(4)
+            .cast::<u32>()
+            .read_unaligned()
+            .clamp(64, 4096);
         std::slice::from_raw_parts(pointer, size as usize)
     };
     let (known, newer) = bytes.split_at(bytes.len().min(ATTR_SIZE));
     let mut attr = [0; ATTR_SIZE];
     attr[..known.len()].copy_from_slice(known);
     attr[4..8].copy_from_slice(&(known.len() as u32).to_ne_bytes());
-    if newer.iter().all(|byte| *byte == 0) { Ok(attr) } else { Err(Errno::E2BIG) }
+    if newer.iter().all(|byte| *byte == 0) {
+        Ok(attr)
+    } else {
+        Err(Errno::E2BIG)
+    }
 }
 
 /// # Safety
 /// `real` is libc's `fopen` or `fopen64`, and the arguments are fit for it.
 unsafe fn open_file(real: *mut c_void, path: *const c_char, mode: *const c_char) -> *mut FILE {
     // SAFETY: a path that is not null is a C string.
-    let name = if path.is_null() { &[] } else { unsafe { CStr::from_ptr(path) }.to_bytes() };
+    let name = if path.is_null() {
+        &[]
+    } else {
+        unsafe { CStr::from_ptr(path) }.to_bytes()
+    };
     // SAFETY: so is a mode.
     if !mode.is_null() && unsafe { CStr::from_ptr(mode) }.to_bytes().starts_with(b"w") {
         crate::note_if_settings(name);
@@ -88,7 +115,12 @@ unsafe fn open_file(real: *mut c_void, path: *const c_char, mode: *const c_char)
         _ => None,
     };
     // SAFETY: both have this type.
-    unsafe { std::mem::transmute::<*mut c_void, Fopen>(real)(ours.as_deref().map_or(path, CStr::as_ptr), mode) }
+    unsafe {
+        std::mem::transmute::<*mut c_void, Fopen>(real)(
+            ours.as_deref().map_or(path, CStr::as_ptr),
+            mode,
+        )
+    }
 }
 
 /// # Safety
@@ -129,7 +161,11 @@ pub unsafe extern "C" fn pthread_create(
     argument: *mut c_void,
 ) -> c_int {
     static NEXT: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
-    let held = Box::into_raw(Box::new(Held { routine, argument, is_released: AtomicBool::new(false) }));
+    let held = Box::into_raw(Box::new(Held {
+        routine,
+        argument,
+        is_released: AtomicBool::new(false),
+    }));
     // SAFETY: that is the function's type. `held` is ours until it is released, or if no thread was made.
     unsafe {
         let real = std::mem::transmute::<*mut c_void, CreateThread>(next(c"pthread_create", &NEXT));
@@ -151,7 +187,9 @@ unsafe extern "C-unwind" fn run_once_released(held: *mut c_void) -> *mut c_void 
         while !(*held).is_released.load(Ordering::Acquire) {
             std::thread::sleep(Duration::from_micros(100));
         }
-        let Held { routine, argument, .. } = *Box::from_raw(held);
+        let Held {
+            routine, argument, ..
+        } = *Box::from_raw(held);
         routine(argument)
     }
 }
@@ -159,13 +197,27 @@ unsafe extern "C-unwind" fn run_once_released(held: *mut c_void) -> *mut c_void 
 /// The broker's `errno`, and the event if there was room for it. `flags` are those of `perf_event_open`.
 pub fn receive_answer(socket: &OwnedFd, flags: u64) -> Result<(i32, Option<OwnedFd>), Errno> {
     let (mut code, mut space) = ([0; 4], nix::cmsg_space!(RawFd));
-    let flags = if flags & FD_CLOEXEC == 0 { MsgFlags::empty() } else { MsgFlags::MSG_CMSG_CLOEXEC };
+    let flags = if flags & FD_CLOEXEC == 0 {
+        MsgFlags::empty()
+    } else {
+        MsgFlags::MSG_CMSG_CLOEXEC
+    };
     let mut data = [IoSliceMut::new(&mut code)];
     let message = recvmsg::<()>(socket.as_raw_fd(), &mut data, Some(&mut space), flags)?;
-    let event = match message.cmsgs().ok().and_then(|mut messages| messages.next()) {
+    let event = match message
+        .cmsgs()
+        .ok()
+        .and_then(|mut messages| messages.next())
+    {
         // SAFETY: the kernel has just made this descriptor for us.
-        Some(ControlMessageOwned::ScmRights(fds)) => fds.first().map(|fd| unsafe { OwnedFd::from_raw_fd(*fd) }),
+        Some(ControlMessageOwned::ScmRights(fds)) => {
+            fds.first().map(|fd| unsafe { OwnedFd::from_raw_fd(*fd) })
+        }
         _ => None,
     };
-    if message.bytes == 4 { Ok((i32::from_ne_bytes(code), event)) } else { Err(Errno::EPIPE) }
+    if message.bytes == 4 {
+        Ok((i32::from_ne_bytes(code), event))
+    } else {
+        Err(Errno::EPIPE)
+    }
 }

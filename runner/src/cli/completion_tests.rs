@@ -9,11 +9,21 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 /// Prints a line of offers for each of these command lines.
 fn offers(shell: &str, lines: &[String]) -> Vec<BTreeSet<String>> {
     let mut command = Command::new("timeout");
-    command.args(["-k", "5", "120", shell, &format!("tests/programs/complete.{shell}")]).args(lines);
+    command
+        .args([
+            "-k",
+            "5",
+            "120",
+            shell,
+            &format!("tests/programs/complete.{shell}"),
+        ])
+        .args(lines);
     let output = command.current_dir(ROOT).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     let text = String::from_utf8(output.stdout).unwrap();
-    text.lines().map(|line| line.split_whitespace().map(String::from).collect()).collect()
+    text.lines()
+        .map(|line| line.split_whitespace().map(String::from).collect())
+        .collect()
 }
 
 fn assert_completes(shell: &str) {
@@ -21,7 +31,10 @@ fn assert_completes(shell: &str) {
     for (words, command) in commands() {
         let line = format!("slurm-nsys {words}").trim().to_owned();
         cases.push((format!("{line} --"), options(&command)));
-        let below: BTreeSet<String> = command.get_subcommands().map(|sub| sub.get_name().into()).collect();
+        let below: BTreeSet<String> = command
+            .get_subcommands()
+            .map(|sub| sub.get_name().into())
+            .collect();
         cases.extend((!below.is_empty()).then(|| (format!("{line} "), below)));
     }
     for (line, offer) in [

@@ -14,15 +14,24 @@ pub fn commands() -> Vec<(String, clap::Command)> {
     let (mut found, mut waiting) = (Vec::new(), vec![(String::new(), root)]);
     while let Some((words, command)) = waiting.pop() {
         let below = command.get_subcommands().filter(|sub| !sub.is_hide_set());
-        waiting.extend(below.map(|sub| (format!("{words} {}", sub.get_name()).trim().into(), sub.clone())));
+        waiting.extend(below.map(|sub| {
+            (
+                format!("{words} {}", sub.get_name()).trim().into(),
+                sub.clone(),
+            )
+        }));
         found.push((words, command));
     }
     found
 }
 
 pub fn options(command: &clap::Command) -> BTreeSet<String> {
-    let shown = command.get_arguments().filter(|argument| !argument.is_hide_set());
-    shown.filter_map(|argument| Some(format!("--{}", argument.get_long()?))).collect()
+    let shown = command
+        .get_arguments()
+        .filter(|argument| !argument.is_hide_set());
+    shown
+        .filter_map(|argument| Some(format!("--{}", argument.get_long()?)))
+        .collect()
 }
 
 /// The list items with this macro, under each subheading.
@@ -31,12 +40,19 @@ fn items(page: &str, mark: &str) -> Sections {
     for line in page.lines() {
         match line.split(' ').collect::<Vec<_>>()[..] {
             [".Ss", ref words @ ..] => {
-                heading = words.split(|word| ["Ar", "Op"].contains(word)).next().unwrap().join(" ");
+                heading = words
+                    .split(|word| ["Ar", "Op"].contains(word))
+                    .next()
+                    .unwrap()
+                    .join(" ");
                 sections.entry(heading.clone()).or_default();
             }
             [".It", own, name, ..] if own == mark => {
                 let dash = if mark == "Fl" { "-" } else { "" };
-                sections.entry(heading.clone()).or_default().insert(format!("{dash}{name}"));
+                sections
+                    .entry(heading.clone())
+                    .or_default()
+                    .insert(format!("{dash}{name}"));
             }
             _ => {}
         }
@@ -46,22 +62,47 @@ fn items(page: &str, mark: &str) -> Sections {
 
 /// The keys that the parser expects after this header, if it takes the header.
 fn keys_under(header: &str) -> Option<BTreeSet<String>> {
-    let error = toml::from_str::<Policy>(&format!("version = 1\n{header}\nno_such_key = 1")).unwrap_err();
-    let expected = error.message().strip_prefix("unknown field `no_such_key`")?;
-    Some(expected.split('`').skip(1).step_by(2).map(String::from).collect())
+    let error =
+        toml::from_str::<Policy>(&format!("version = 1\n{header}\nno_such_key = 1")).unwrap_err();
+    let expected = error
+        .message()
+        .strip_prefix("unknown field `no_such_key`")?;
+    Some(
+        expected
+            .split('`')
+            .skip(1)
+            .step_by(2)
+            .map(String::from)
+            .collect(),
+    )
 }
 
 #[test]
 fn the_commands_page_has_each_command_with_its_options() {
-    let leaves = commands().into_iter().filter(|(_, command)| !command.has_subcommands());
-    let real = leaves.map(|(words, command)| (words, &options(&command) - &["--help".into()].into()));
-    assert_eq!(items(include_str!("../../../packaging/man/slurm-nsys.1"), "Fl"), real.collect());
+    let leaves = commands()
+        .into_iter()
+        .filter(|(_, command)| !command.has_subcommands());
+    let real =
+        leaves.map(|(words, command)| (words, &options(&command) - &["--help".into()].into()));
+    assert_eq!(
+        items(include_str!("../../../packaging/man/slurm-nsys.1"), "Fl"),
+        real.collect()
+    );
 }
 
 #[test]
 fn the_options_page_has_each_option_of_srun() {
-    let real = SPECS.iter().map(|spec| format!("--{}", spec.name)).collect();
-    assert_eq!(items(include_str!("../../../packaging/man/slurm-nsys-options.7"), "Fl")[""], real);
+    let real = SPECS
+        .iter()
+        .map(|spec| format!("--{}", spec.name))
+        .collect();
+    assert_eq!(
+        items(
+            include_str!("../../../packaging/man/slurm-nsys-options.7"),
+            "Fl"
+        )[""],
+        real
+    );
 }
 
 #[test]
@@ -75,14 +116,28 @@ fn the_policys_page_has_each_key_under_its_table() {
     }
     let page = include_str!("../../../packaging/man/slurm-nsys-policy.5");
     assert_eq!(items(page, "Ic"), real);
-    let example = page.split(".Bd -literal -offset indent").nth(1).unwrap().split(".Ed").next().unwrap();
+    let example = page
+        .split(".Bd -literal -offset indent")
+        .nth(1)
+        .unwrap()
+        .split(".Ed")
+        .next()
+        .unwrap();
     assert_eq!(Policy::parse(example).unwrap().rules.len(), 1);
 }
 
 #[test]
 fn the_helpers_page_has_each_action_of_its_usage() {
-    let usage = include_str!("../../../helper/src/cli.rs").split("usage:").nth(1).unwrap().split('"').next().unwrap();
-    let actions = usage.lines().filter_map(|line| line.trim().strip_prefix("helper ")?.split(' ').next());
+    let usage = include_str!("../../../helper/src/cli.rs")
+        .split("usage:")
+        .nth(1)
+        .unwrap()
+        .split('"')
+        .next()
+        .unwrap();
+    let actions = usage
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("helper ")?.split(' ').next());
     let page = include_str!("../../../packaging/man/slurm-nsys-helper.8");
     assert_eq!(items(page, "Cm")[""], actions.map(String::from).collect());
 }

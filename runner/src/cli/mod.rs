@@ -49,7 +49,11 @@ enum Command {
 }
 
 fn libexec() -> anyhow::Result<std::path::PathBuf> {
-    Ok(std::env::current_exe()?.ancestors().nth(2).context("cannot find the installation")?.join("libexec/slurm-nsys"))
+    Ok(std::env::current_exe()?
+        .ancestors()
+        .nth(2)
+        .context("cannot find the installation")?
+        .join("libexec/slurm-nsys"))
 }
 
 pub fn main() -> ExitCode {

@@ -36,9 +36,14 @@ impl Importer {
     fn fit(&self, maker: &Maker) -> Fit {
         // Debian keeps the importer apart from nsys, whose full version then holds the build id.
         // The id of 2022.4 is a commit hash, which the version abbreviates.
-        let short_id = maker.full_version.split_once('-').map(|(_, id)| id).filter(|id| id.len() >= MIN_BUILD_ID);
-        let is_the_makers =
-            |id: &String| maker.full_version.contains(id) || short_id.is_some_and(|short| id.starts_with(short));
+        let short_id = maker
+            .full_version
+            .split_once('-')
+            .map(|(_, id)| id)
+            .filter(|id| id.len() >= MIN_BUILD_ID);
+        let is_the_makers = |id: &String| {
+            maker.full_version.contains(id) || short_id.is_some_and(|short| id.starts_with(short))
+        };
         let has_build_id = self.build_id.as_ref().is_some_and(is_the_makers);
         match self.version {
             version if has_build_id || version == Some(maker.version) => Fit::SameBuild,
@@ -73,20 +78,31 @@ pub struct Failure {
 
 impl From<String> for Failure {
     fn from(reason: String) -> Failure {
-        Failure { reason, partial: None }
+        Failure {
+            reason,
+            partial: None,
+        }
     }
 }
 
 impl Importers {
     pub fn new(installs: Vec<PathBuf>, is_chosen: bool, timeout: Duration) -> Importers {
-        Importers { installs, is_chosen, timeout, found: OnceLock::new() }
+        Importers {
+            installs,
+            is_chosen,
+            timeout,
+            found: OnceLock::new(),
+        }
     }
 
     /// Converts into `folder`, which must be private and empty. The raw capture is left as it is.
     pub fn convert(&self, raw: &Path, folder: &Path) -> Result<Converted, Failure> {
         let maker = report_file::check_raw(raw)?;
         let (all, made_by) = (self.found.get_or_init(|| self.find(folder)), maker.version);
-        let mut usable: Vec<(Fit, &Importer)> = all.iter().map(|importer| (importer.fit(&maker), importer)).collect();
+        let mut usable: Vec<(Fit, &Importer)> = all
+            .iter()
+            .map(|importer| (importer.fit(&maker), importer))
+            .collect();
         usable.retain(|(fit, _)| self.is_chosen || *fit <= Fit::Unknown);
         usable.sort_by_key(|(fit, _)| *fit);
 
@@ -94,7 +110,10 @@ impl Importers {
         for (number, (fit, importer)) in usable.into_iter().enumerate() {
             let doubt = match fit {
                 Fit::SameBuild | Fit::SameRelease => None,
-                Fit::Unknown => Some(format!("{} is not known to be of that release", importer.path.display())),
+                Fit::Unknown => Some(format!(
+                    "{} is not known to be of that release",
+                    importer.path.display()
+                )),
                 Fit::Other(own) => Some(format!("the importer is that of {own}")),
             };
             let doubt = doubt.map(|why| format!("it was made by nsys {made_by}, and {why}."));
@@ -114,52 +133,100 @@ impl Importers {
 
     fn find(&self, folder: &Path) -> Vec<Importer> {
         let on_path = install::on_path(install::IMPORTER).filter(|_| !self.is_chosen);
-        let paths = self.installs.iter().filter_map(|nsys| install::importer(nsys)).chain(on_path);
+        let paths = self
+            .installs
+            .iter()
+            .filter_map(|nsys| install::importer(nsys))
+            .chain(on_path);
         let importer = |path: PathBuf| {
-            let version =
-                install::nsys_beside(&path).and_then(|nsys| children::version_of(&nsys, folder, self.timeout));
-            let answer = children::answer(Command::new(&path).arg("--build-id"), folder, self.timeout);
-            let build_id = answer.map(|id| id.trim().to_owned()).filter(|id| id.len() >= MIN_BUILD_ID);
-            Importer { path, version, build_id }
+            let version = install::nsys_beside(&path)
+                .and_then(|nsys| children::version_of(&nsys, folder, self.timeout));
+            let answer =
+                children::answer(Command::new(&path).arg("--build-id"), folder, self.timeout);
+            let build_id = answer
+                .map(|id| id.trim().to_owned())
+                .filter(|id| id.len() >= MIN_BUILD_ID);
+            Importer {
+                path,
+                version,
+                build_id,
+            }
         };
-        install::without_repeats(paths).into_iter().map(importer).collect()
+        install::without_repeats(paths)
+            .into_iter()
+            .map(importer)
+            .collect()
     }
 
     fn import(&self, importer: &Importer, raw: &Path, folder: &Path) -> Result<PathBuf, Failure> {
         // The importer writes into its input, and could spoil it if it is killed. So it gets a copy.
-        let (input, report, log) = (folder.join("raw.qdstrm"), folder.join("report.nsys-rep"), folder.join("log"));
-        let copied = fs::create_dir(folder).and_then(|()| io::copy(&mut File::open(raw)?, &mut File::create(&input)?));
-        copied.map_err(|error| format!("cannot copy it into {}: {error}. Make room there.", folder.display()))?;
+        let (input, report, log) = (
+            folder.join("raw.qdstrm"),
+            folder.join("report.nsys-rep"),
+            folder.join("log"),
+        );
+        let copied = fs::create_dir(folder)
+            .and_then(|()| io::copy(&mut File::open(raw)?, &mut File::create(&input)?));
+        copied.map_err(|error| {
+            format!(
+                "cannot copy it into {}: {error}. Make room there.",
+                folder.display()
+            )
+        })?;
         let mut command = Command::new(&importer.path);
         command.args(["-i", "raw.qdstrm", "-o", "report.nsys-rep"]);
         let ended = children::run(&mut command, folder, &log, self.timeout);
-        let (name, is_whole) = (importer.path.display(), report_file::is_whole_report(&report));
+        let (name, is_whole) = (
+            importer.path.display(),
+            report_file::is_whole_report(&report),
+        );
         let reason = match ended {
             Ok(Some(status)) if status.success() && is_whole => return Ok(report),
             _ if children::is_out_of_room(folder) => {
-                format!("the file system of {} is full. Make room there.", folder.display())
+                format!(
+                    "the file system of {} is full. Make room there.",
+                    folder.display()
+                )
             }
             Ok(Some(status)) if status.success() => format!("{name} left no whole report."),
             Ok(Some(status)) => match children::complaint(&log) {
                 Some(words) => format!("{name} failed ({status}, \"{words}\")."),
                 None => format!("{name} failed ({status})."),
             },
-            Ok(None) => format!("{name} made no progress for {} s. Raise --timeout.", self.timeout.as_secs()),
+            Ok(None) => format!(
+                "{name} made no progress for {} s. Raise --timeout.",
+                self.timeout.as_secs()
+            ),
             Err(error) => format!("cannot run {name}: {error}."),
         };
-        Err(Failure { reason, partial: is_whole.then_some(report) })
+        Err(Failure {
+            reason,
+            partial: is_whole.then_some(report),
+        })
     }
 }
 
 fn use_the_maker(made_by: Version) -> String {
-    format!("It was made by nsys {made_by}: load a whole install of that release, or pass --nsys-use=PATH.")
+    format!(
+        "It was made by nsys {made_by}: load a whole install of that release, or pass --nsys-use=PATH."
+    )
 }
 
 fn none_fits(all: &[Importer], made_by: Version) -> String {
-    let others: Vec<String> = all.iter().filter_map(|importer| Some(importer.version?.to_string())).collect();
+    let others: Vec<String> = all
+        .iter()
+        .filter_map(|importer| Some(importer.version?.to_string()))
+        .collect();
     let cause = match others.is_empty() {
-        true => format!("no {} was found beside an nsys here, or on PATH.", install::IMPORTER),
-        false => format!("the {} here is that of nsys {}.", install::IMPORTER, others.join(" or ")),
+        true => format!(
+            "no {} was found beside an nsys here, or on PATH.",
+            install::IMPORTER
+        ),
+        false => format!(
+            "the {} here is that of nsys {}.",
+            install::IMPORTER,
+            others.join(" or ")
+        ),
     };
     format!("{cause} {}", use_the_maker(made_by))
 }

@@ -12,9 +12,19 @@ use std::path::{Path, PathBuf};
 ///
 /// It goes by the files that are there, so it also takes in what another conversion has done meanwhile.
 pub fn update(raw: &Path) -> Result<()> {
-    let Some((path, before)) = manifest::of_file(raw) else { return Ok(()) };
-    let name = |file: &Path| file.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let mut after = Manifest { files: Vec::new(), ..before.clone() };
+    let Some((path, before)) = manifest::of_file(raw) else {
+        return Ok(());
+    };
+    let name = |file: &Path| {
+        file.file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
+    };
+    let mut after = Manifest {
+        files: Vec::new(),
+        ..before.clone()
+    };
     let (mut converted, mut unconverted) = (0, 0);
     for listed in &before.files {
         let file = path.with_file_name(listed);
@@ -23,12 +33,21 @@ pub fn update(raw: &Path) -> Result<()> {
             continue;
         }
         let is_new = |made: &PathBuf| made.exists() && !before.files.contains(&name(made));
-        after.files.extend([report_of(&file), partial_of(&file)].into_iter().filter(is_new).map(|made| name(&made)));
+        after.files.extend(
+            [report_of(&file), partial_of(&file)]
+                .into_iter()
+                .filter(is_new)
+                .map(|made| name(&made)),
+        );
         let has_report = report_file::is_whole_report(&report_of(&file));
         if file.exists() || !has_report {
             after.files.push(listed.clone());
         }
-        *(if has_report { &mut converted } else { &mut unconverted }) += 1;
+        *(if has_report {
+            &mut converted
+        } else {
+            &mut unconverted
+        }) += 1;
     }
     if converted > 0 && before.outcome == Outcome::Raw {
         after.outcome = Outcome::Report;
@@ -36,7 +55,9 @@ pub fn update(raw: &Path) -> Result<()> {
     if converted > 0 && unconverted == 0 {
         after.warnings = before.warnings_once_converted();
     }
-    if (&after.files, after.outcome, &after.warnings) == (&before.files, before.outcome, &before.warnings) {
+    if (&after.files, after.outcome, &after.warnings)
+        == (&before.files, before.outcome, &before.warnings)
+    {
         return Ok(());
     }
 
@@ -47,7 +68,9 @@ pub fn update(raw: &Path) -> Result<()> {
     fields["warnings"] = json!(after.warnings);
     let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
     writeln!(draft, "{fields:#}")?;
-    draft.as_file().set_permissions(path.metadata()?.permissions())?;
+    draft
+        .as_file()
+        .set_permissions(path.metadata()?.permissions())?;
     draft.as_file().sync_all()?;
     draft.persist(&path)?;
     Ok(())

@@ -39,9 +39,16 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let captures = raw_captures(&arguments.paths)?;
-    let makers: Vec<Manifest> = captures.iter().filter_map(|raw| Some(manifest::of_file(raw)?.1)).collect();
+    let makers: Vec<Manifest> = captures
+        .iter()
+        .filter_map(|raw| Some(manifest::of_file(raw)?.1))
+        .collect();
     let installs = install::for_reading(arguments.nsys_use.as_deref(), &makers)?;
-    let importers = Importers::new(installs, arguments.nsys_use.is_some(), Duration::from_secs(arguments.timeout));
+    let importers = Importers::new(
+        installs,
+        arguments.nsys_use.is_some(),
+        Duration::from_secs(arguments.timeout),
+    );
     children::clean_up_on_signal()?;
 
     let mut has_failed = false;
@@ -59,7 +66,13 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             }
         }
     };
-    parallel::for_each("Converting", &captures, arguments.jobs, |raw| convert(raw, &importers), finish);
+    parallel::for_each(
+        "Converting",
+        &captures,
+        arguments.jobs,
+        |raw| convert(raw, &importers),
+        finish,
+    );
     Ok(ExitCode::from(u8::from(has_failed)))
 }
 
@@ -68,7 +81,12 @@ fn shown(path: &Path) -> String {
 }
 
 fn complain(raw: &Path, text: &str) {
-    let _ = writeln!(io::stderr(), "slurm-nsys: {}: {}", shown(raw), clean(text, 2000));
+    let _ = writeln!(
+        io::stderr(),
+        "slurm-nsys: {}: {}",
+        shown(raw),
+        clean(text, 2000)
+    );
 }
 
 fn report_of(raw: &Path) -> PathBuf {
@@ -82,22 +100,36 @@ fn partial_of(raw: &Path) -> PathBuf {
 
 /// The raw captures that the paths name, each once.
 fn raw_captures(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let is_raw = |file: &PathBuf| file.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("qdstrm"));
+    let is_raw = |file: &PathBuf| {
+        file.extension()
+            .is_some_and(|ending| ending.eq_ignore_ascii_case("qdstrm"))
+    };
     let mut found = BTreeMap::new();
     for path in paths {
         let cannot = || format!("cannot read {}", shown(path));
         let files: Vec<PathBuf> = match fs::metadata(path).with_context(cannot)?.is_dir() {
-            true => fs::read_dir(path).with_context(cannot)?.flatten().map(|entry| entry.path()).collect(),
+            true => fs::read_dir(path)
+                .with_context(cannot)?
+                .flatten()
+                .map(|entry| entry.path())
+                .collect(),
             false => vec![path.clone()],
         };
         // `convert DIR/*` also names the other files of a step, and a second run finds only those.
-        let is_of_a_step = |file: &PathBuf| report_file::is_whole_report(file) || manifest::of_file(file).is_some();
+        let is_of_a_step = |file: &PathBuf| {
+            report_file::is_whole_report(file) || manifest::of_file(file).is_some()
+        };
         ensure!(
             files.iter().any(|file| is_raw(file) || is_of_a_step(file)),
             "found no raw capture in {}. Name .qdstrm files, or the folder from the job's line 'nsys: reports go to'.",
             shown(path)
         );
-        found.extend(files.into_iter().filter(is_raw).map(|file| (file.canonicalize().unwrap_or(file.clone()), file)));
+        found.extend(
+            files
+                .into_iter()
+                .filter(is_raw)
+                .map(|file| (file.canonicalize().unwrap_or(file.clone()), file)),
+        );
     }
     if found.is_empty() {
         eprintln!("slurm-nsys: there is no raw capture to convert.");
@@ -108,38 +140,72 @@ fn raw_captures(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
 /// Puts the report beside the raw capture. Gives the reason for keeping the raw capture, if there is one.
 fn convert(raw: &Path, importers: &Importers) -> Result<Option<String>, String> {
     let (report, partial) = (report_of(raw), partial_of(raw));
-    let was_there = || Ok(Some(format!("{} was there already. Remove that to convert again.", shown(&report))));
+    let was_there = || {
+        Ok(Some(format!(
+            "{} was there already. Remove that to convert again.",
+            shown(&report)
+        )))
+    };
     let converted = if report_file::is_whole_report(&report) {
         was_there()
     } else {
         convert_anew(raw, &report, &partial, importers)
     };
     // Another slurm-nsys convert may have been faster, and may even have deleted the raw capture.
-    converted.or_else(|reason| if report_file::is_whole_report(&report) { was_there() } else { Err(reason) })
+    converted.or_else(|reason| {
+        if report_file::is_whole_report(&report) {
+            was_there()
+        } else {
+            Err(reason)
+        }
+    })
 }
 
-fn convert_anew(raw: &Path, report: &Path, partial: &Path, importers: &Importers) -> Result<Option<String>, String> {
+fn convert_anew(
+    raw: &Path,
+    report: &Path,
+    partial: &Path,
+    importers: &Importers,
+) -> Result<Option<String>, String> {
     report_file::check_raw(raw)?;
     let file = raw.metadata().map_err(|error| format!("{error}."))?;
     if geteuid().is_root() && file.uid() != 0 {
-        return Err("it is another user's, who could not read a report of root's. Convert it as its owner.".into());
+        return Err(
+            "it is another user's, who could not read a report of root's. Convert it as its owner."
+                .into(),
+        );
     }
     let beside = raw.parent().unwrap_or(raw);
     let cannot_write = |error: io::Error| {
-        format!("cannot write beside it: {}. Copy it to a folder of yours, or run slurm-nsys summary.", error.kind())
+        format!(
+            "cannot write beside it: {}. Copy it to a folder of yours, or run slurm-nsys summary.",
+            error.kind()
+        )
     };
     let work = children::private_folder(beside, ".nsys-convert-").map_err(cannot_write)?;
-    let Converted { report: made, doubt } = match importers.convert(raw, work.path()) {
+    let Converted {
+        report: made,
+        doubt,
+    } = match importers.convert(raw, work.path()) {
         Ok(converted) => converted,
-        Err(Failure { reason, partial: Some(made) }) if publish(&made, partial, file.mode()).is_ok() => {
-            return Err(format!("{reason} What it could read is in {}: drop the ending to try it.", shown(partial)));
+        Err(Failure {
+            reason,
+            partial: Some(made),
+        }) if publish(&made, partial, file.mode()).is_ok() => {
+            return Err(format!(
+                "{reason} What it could read is in {}: drop the ending to try it.",
+                shown(partial)
+            ));
         }
         Err(failure) => return Err(failure.reason),
     };
     // An nsys that hung or was killed can have left half a report under the name that we need.
     let is_half = report.symlink_metadata().is_ok() && !report_file::is_whole_report(report);
     if is_half && rename_no_clobber(report, partial).is_err() {
-        return Err(format!("{} is in the way, and is no whole report. Remove it.", shown(report)));
+        return Err(format!(
+            "{} is in the way, and is no whole report. Remove it.",
+            shown(report)
+        ));
     }
     publish(&made, report, file.mode()).map_err(cannot_write)?;
     Ok(doubt)
@@ -155,12 +221,15 @@ fn publish(made: &Path, target: &Path, mode: u32) -> io::Result<()> {
 fn rename_no_clobber(source: &Path, target: &Path) -> io::Result<()> {
     let mut source = TempPath::try_from_path(source)?;
     source.disable_cleanup(true);
-    source.persist_noclobber(target).map_err(|failure| failure.error)
+    source
+        .persist_noclobber(target)
+        .map_err(|failure| failure.error)
 }
 
 /// Deletes a raw capture whose report is in place, unless there is a reason to keep it.
 fn delete_or_keep(raw: &Path, reason_to_keep: Option<String>) {
-    let kept = reason_to_keep.or_else(|| fs::remove_file(raw).err().map(|error| format!("{error}.")));
+    let kept =
+        reason_to_keep.or_else(|| fs::remove_file(raw).err().map(|error| format!("{error}.")));
     if let Some(reason) = kept.filter(|_| raw.exists()) {
         complain(raw, &format!("it has a report, and is kept: {reason}"));
     }

@@ -26,7 +26,12 @@ pub struct Caller {
 
 impl Caller {
     pub fn find() -> nix::Result<Caller> {
-        let (subject, node) = (Subject::caller()?, env::var("SLURMD_NODENAME").ok().filter(|name| !name.is_empty()));
+        let (subject, node) = (
+            Subject::caller()?,
+            env::var("SLURMD_NODENAME")
+                .ok()
+                .filter(|name| !name.is_empty()),
+        );
         Ok(Caller {
             is_root: geteuid().is_root(),
             job: env::var("SLURM_JOB_ID").ok().and_then(|id| id.parse().ok()),
@@ -39,18 +44,26 @@ impl Caller {
     /// Root uses no program, library or configuration that anyone else could have changed.
     /// It must use the path that it gets back: a link in /proc can lead elsewhere than it says.
     pub fn may_use(&self, path: &Path) -> Result<PathBuf, Untrusted> {
-        if self.is_root { trust::check_program(path) } else { Ok(path.into()) }
+        if self.is_root {
+            trust::check_program(path)
+        } else {
+            Ok(path.into())
+        }
     }
 
     /// Root's environment and folder may be a user's, as under `sudo -E`, so its programs get neither.
     pub fn command(&self, program: &Path) -> Result<Command, String> {
-        let checked =
-            self.may_use(program).map_err(|flaw| format!("root does not run {}, since {flaw}", program.display()))?;
+        let checked = self
+            .may_use(program)
+            .map_err(|flaw| format!("root does not run {}, since {flaw}", program.display()))?;
         let mut command = Command::new(checked);
         command.arg0(program).env_clear();
         match self.is_root {
             true => command.env("PATH", ROOTS_PATH).current_dir("/"),
-            false => command.envs(KEPT.iter().filter_map(|name| Some((name, env::var_os(name)?)))),
+            false => command.envs(
+                KEPT.iter()
+                    .filter_map(|name| Some((name, env::var_os(name)?))),
+            ),
         };
         Ok(command)
     }
@@ -59,7 +72,17 @@ impl Caller {
 #[cfg(test)]
 impl Caller {
     pub fn user() -> Caller {
-        let subject = Subject { uid: 7, gids: vec![7], host: "n1".into() };
-        Caller { subject, is_root: false, node: "n1".into(), job: None, is_in_step: false }
+        let subject = Subject {
+            uid: 7,
+            gids: vec![7],
+            host: "n1".into(),
+        };
+        Caller {
+            subject,
+            is_root: false,
+            node: "n1".into(),
+            job: None,
+            is_in_step: false,
+        }
     }
 }

@@ -16,7 +16,10 @@ fn given<T, F: IntoIterator<Item = Finding>>(
     answer: &Answer<T>,
     judge: impl FnOnce(&T) -> F,
 ) -> Vec<Finding> {
-    answer.as_ref().map_or_else(|why| vec![check.unanswered(why)], |facts| judge(facts).into_iter().collect())
+    answer.as_ref().map_or_else(
+        |why| vec![check.unanswered(why)],
+        |facts| judge(facts).into_iter().collect(),
+    )
 }
 
 fn of_the_site(context: &Context, facts: &Facts) -> Vec<Finding> {
@@ -27,22 +30,36 @@ fn of_the_site(context: &Context, facts: &Facts) -> Vec<Finding> {
             all.extend(given(Check::PluginListed, &facts.plugin, |plugin| {
                 plugin::findings(plugin, &facts.release, &context.prefix)
             }));
-            all.extend(slurm::findings(conf, needs_helper, context.policy.defaults.scratch.is_some()));
+            all.extend(slurm::findings(
+                conf,
+                needs_helper,
+                context.policy.defaults.scratch.is_some(),
+            ));
         }
         Err(why) => all.push(slurm::without_conf(why)),
     }
     if facts.runs_jobs {
-        all.extend(given(Check::Programs, &facts.installation, |found| installation::findings(found, needs_helper)));
+        all.extend(given(Check::Programs, &facts.installation, |found| {
+            installation::findings(found, needs_helper)
+        }));
         all.extend(needs_helper.then(|| installation::timer(&facts.timer)));
         // A policy that grants nothing now may have done so a minute ago.
         let leases = given(Check::Leases, &facts.leases, |finding| [finding.clone()]);
-        all.extend(leases.into_iter().filter(|finding| needs_helper || finding.needs_attention()));
+        all.extend(
+            leases
+                .into_iter()
+                .filter(|finding| needs_helper || finding.needs_attention()),
+        );
     }
-    all.extend(given(Check::PolicyFile, &facts.policy_warnings, |warnings| {
-        grants::file_findings(&context.policy_file, warnings)
-    }));
+    all.extend(given(
+        Check::PolicyFile,
+        &facts.policy_warnings,
+        |warnings| grants::file_findings(&context.policy_file, warnings),
+    ));
     if !context.policy.rules.is_empty() {
-        all.extend(given(Check::PolicyGrant, &facts.standing, |standing| [standing.finding()]));
+        all.extend(given(Check::PolicyGrant, &facts.standing, |standing| {
+            [standing.finding()]
+        }));
     }
     all
 }
@@ -50,16 +67,35 @@ fn of_the_site(context: &Context, facts: &Facts) -> Vec<Finding> {
 fn of_a_job(context: &Context, facts: &Facts, standing: &Standing) -> Vec<Finding> {
     let (node, nsys) = (context.caller.node.as_str(), facts.nsys.as_ref().ok());
     let gpus = facts.survey.as_ref().ok().and_then(gpus::Survey::gpus);
-    let mut all = given(Check::NsysFound, &facts.nsys, |nsys| nsys::findings(nsys, context, gpus, facts.runs_jobs));
+    let mut all = given(Check::NsysFound, &facts.nsys, |nsys| {
+        nsys::findings(nsys, context, gpus, facts.runs_jobs)
+    });
     if facts.runs_jobs {
-        all.extend(given(Check::Scratch, &facts.scratch, |finding| [finding.clone()]));
+        all.extend(given(Check::Scratch, &facts.scratch, |finding| {
+            [finding.clone()]
+        }));
     }
-    let able = nsys.and_then(nsys::Nsys::widest_sample).unwrap_or(Sample::System);
-    all.push(perf::Perf { node, level: facts.level, able, standing }.finding(facts.runs_jobs));
+    let able = nsys
+        .and_then(nsys::Nsys::widest_sample)
+        .unwrap_or(Sample::System);
+    all.push(
+        perf::Perf {
+            node,
+            level: facts.level,
+            able,
+            standing,
+        }
+        .finding(facts.runs_jobs),
+    );
     all.push(gpus::driver(&facts.survey, node, facts.runs_jobs));
     if let Some(gpus) = gpus {
         all.extend(gpus::visible(gpus, node));
-        all.extend(gpus::persistence(gpus, standing, context.on_offer.persistenced, node));
+        all.extend(gpus::persistence(
+            gpus,
+            standing,
+            context.on_offer.persistenced,
+            node,
+        ));
     }
     // Where NVML is too slow, what needs no NVML is still worth telling.
     if gpus.is_some() || facts.survey.is_err() {
@@ -81,9 +117,15 @@ fn of_a_job(context: &Context, facts: &Facts, standing: &Standing) -> Vec<Findin
 
 pub fn diagnose(context: &Context, facts: &Facts) -> Report {
     let (caller, mut findings) = (&context.caller, of_the_site(context, facts));
-    let mut standing = facts.standing.clone().unwrap_or_else(|_| Standing::new(&Policy::default(), caller, None));
-    let stops_helper = |finding: &Finding| [Check::Helper, Check::SlurmTracking].contains(&finding.id);
-    standing.is_void = findings.iter().any(|finding| finding.state == State::Problem && stops_helper(finding));
+    let mut standing = facts
+        .standing
+        .clone()
+        .unwrap_or_else(|_| Standing::new(&Policy::default(), caller, None));
+    let stops_helper =
+        |finding: &Finding| [Check::Helper, Check::SlurmTracking].contains(&finding.id);
+    standing.is_void = findings
+        .iter()
+        .any(|finding| finding.state == State::Problem && stops_helper(finding));
     findings.extend(of_a_job(context, facts, &standing));
     finding::sort(&mut findings);
     Report {

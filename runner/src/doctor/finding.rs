@@ -28,7 +28,11 @@ impl State {
     }
 
     pub fn problem_if(is_broken: bool) -> State {
-        if is_broken { State::Problem } else { State::Warning }
+        if is_broken {
+            State::Problem
+        } else {
+            State::Warning
+        }
     }
 }
 
@@ -102,7 +106,13 @@ impl Check {
 
     /// Every finding is made here, so no text from outside escapes the cleaning.
     pub fn is(self, state: State, evidence: impl AsRef<str>) -> Finding {
-        Finding { id: self, state, evidence: clean(evidence.as_ref(), MAX_TEXT), fix: None, who: None }
+        Finding {
+            id: self,
+            state,
+            evidence: clean(evidence.as_ref(), MAX_TEXT),
+            fix: None,
+            who: None,
+        }
     }
 
     pub fn ok(self, evidence: impl AsRef<str>) -> Finding {
@@ -116,14 +126,20 @@ impl Check {
 
     /// `why` is a clause.
     pub fn unanswered(self, why: &str) -> Finding {
-        self.is(State::Unknown, format!("not checked: {why}."))
-            .fix(Who::User, "Try again, and tell your operators if it stays so.")
+        self.is(State::Unknown, format!("not checked: {why}.")).fix(
+            Who::User,
+            "Try again, and tell your operators if it stays so.",
+        )
     }
 }
 
 impl Finding {
     pub fn fix(self, who: Who, fix: impl AsRef<str>) -> Finding {
-        Finding { fix: Some(clean(fix.as_ref(), MAX_TEXT)), who: Some(who), ..self }
+        Finding {
+            fix: Some(clean(fix.as_ref(), MAX_TEXT)),
+            who: Some(who),
+            ..self
+        }
     }
 
     pub fn needs_attention(&self) -> bool {
@@ -133,7 +149,12 @@ impl Finding {
 
 /// Those that need no attention keep their order, which is by subject.
 pub fn sort(findings: &mut [Finding]) {
-    findings.sort_by_key(|finding| (finding.state, finding.needs_attention().then_some(finding.id)));
+    findings.sort_by_key(|finding| {
+        (
+            finding.state,
+            finding.needs_attention().then_some(finding.id),
+        )
+    });
 }
 
 #[cfg(test)]
@@ -150,12 +171,17 @@ mod tests {
             Check::Timer.is(State::Problem, ""),
         ];
         sort(&mut findings);
-        assert_eq!(findings.map(|finding| finding.id.id()), ["timer", "dcgm.exporter", "perf", "perf", "sudo"]);
+        assert_eq!(
+            findings.map(|finding| finding.id.id()),
+            ["timer", "dcgm.exporter", "perf", "perf", "sudo"]
+        );
     }
 
     #[test]
     fn the_manual_lists_every_id() {
         let manual = include_str!("../../../docs/doctor.md");
-        Check::IDS.iter().for_each(|id| assert!(manual.contains(&format!("\n| `{id}` |")), "{id}"));
+        Check::IDS
+            .iter()
+            .for_each(|id| assert!(manual.contains(&format!("\n| `{id}` |")), "{id}"));
     }
 }

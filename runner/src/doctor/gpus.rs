@@ -42,8 +42,12 @@ const DISTRUST: &str = "root does not load";
 /// In a process of its own, as NVML can hang or crash. It takes no path from its caller, who may be using sudo.
 pub fn list() -> Result<Driver, String> {
     let policy = grants::read_policy().ok().flatten().unwrap_or_default();
-    if let Some(library) = policy.nvml_library().filter(|_| nix::unistd::geteuid().is_root()) {
-        trust::check_program(&library).map_err(|flaw| format!("{DISTRUST} {}, since {flaw}", library.display()))?;
+    if let Some(library) = policy
+        .nvml_library()
+        .filter(|_| nix::unistd::geteuid().is_root())
+    {
+        trust::check_program(&library)
+            .map_err(|flaw| format!("{DISTRUST} {}, since {flaw}", library.display()))?;
     }
     gpus::probe(&policy)
 }
@@ -53,25 +57,46 @@ pub fn gather(context: &Context) -> Answer<Survey> {
         return Ok(Survey::NoDriver);
     }
     let mut command = Command::new("/proc/self/exe");
-    command.args(["doctor", &format!("--{LIST_FLAG}")]).env_clear().current_dir("/");
-    let text = context.clock.ask(&mut command).map_err(|why| String::from(why).replace("/proc/self/exe", "NVML"))?;
+    command
+        .args(["doctor", &format!("--{LIST_FLAG}")])
+        .env_clear()
+        .current_dir("/");
+    let text = context
+        .clock
+        .ask(&mut command)
+        .map_err(|why| String::from(why).replace("/proc/self/exe", "NVML"))?;
     // The library may print something of its own first.
-    let answer = serde_json::from_str::<Result<Driver, String>>(text.lines().last().unwrap_or_default());
+    let answer =
+        serde_json::from_str::<Result<Driver, String>>(text.lines().last().unwrap_or_default());
     let driver = match answer.map_err(|_| "NVML's answer is damaged")? {
         Ok(driver) => driver,
         Err(error) => return Ok(Survey::Failed(error)),
     };
     let variable = survey::variable("CUDA_VISIBLE_DEVICES");
-    let (own, of_step) = (visible::select(&driver.gpus, variable.as_deref()), survey::of_step(&driver.gpus));
+    let (own, of_step) = (
+        visible::select(&driver.gpus, variable.as_deref()),
+        survey::of_step(&driver.gpus),
+    );
     let mut of_a_task = own.iter().filter(|_| context.caller.is_in_step);
-    let not_its_own = of_a_task.find_map(|gpu| survey::not_the_steps_alone(gpu, of_step.as_deref()));
+    let not_its_own =
+        of_a_task.find_map(|gpu| survey::not_the_steps_alone(gpu, of_step.as_deref()));
     let order = survey::variable("CUDA_DEVICE_ORDER");
-    Ok(Survey::Found(Gpus { driver, variable, order, own, not_its_own }))
+    Ok(Survey::Found(Gpus {
+        driver,
+        variable,
+        order,
+        own,
+        not_its_own,
+    }))
 }
 
 impl Survey {
     pub fn gpus(&self) -> Option<&Gpus> {
-        if let Survey::Found(gpus) = self { Some(gpus) } else { None }
+        if let Survey::Found(gpus) = self {
+            Some(gpus)
+        } else {
+            None
+        }
     }
 }
 
@@ -86,13 +111,26 @@ pub fn driver(survey: &Answer<Survey>, node: &str, runs_jobs: bool) -> Finding {
     let gpus = match survey {
         Ok(Survey::Found(gpus)) => gpus,
         Ok(Survey::NoDriver) => {
-            return check.is(State::Note, format!("{node} has no NVIDIA driver, so no CUDA is traced here"));
+            return check.is(
+                State::Note,
+                format!("{node} has no NVIDIA driver, so no CUDA is traced here"),
+            );
         }
         Ok(Survey::Failed(error)) => {
-            let state = if error.starts_with(DISTRUST) { State::Unknown } else { State::problem_if(runs_jobs) };
+            let state = if error.starts_with(DISTRUST) {
+                State::Unknown
+            } else {
+                State::problem_if(runs_jobs)
+            };
             return check
-                .is(state, format!("the GPUs of {node} cannot be listed: {error}."))
-                .fix(Who::Operator, "See whether nvidia-smi works, and which library the policy's [nvml] names.");
+                .is(
+                    state,
+                    format!("the GPUs of {node} cannot be listed: {error}."),
+                )
+                .fix(
+                    Who::Operator,
+                    "See whether nvidia-smi works, and which library the policy's [nvml] names.",
+                );
         }
         Err(why) => {
             return check
@@ -104,16 +142,31 @@ pub fn driver(survey: &Answer<Survey>, node: &str, runs_jobs: bool) -> Finding {
         }
     };
     let Some(ComputeCapability(major, minor)) = gpus.oldest() else {
-        return check
-            .is(State::Note, "the driver shows no GPU here")
-            .fix(Who::User, "Ask Slurm for one: srun --gpus=1 slurm-nsys doctor");
+        return check.is(State::Note, "the driver shows no GPU here").fix(
+            Who::User,
+            "Ask Slurm for one: srun --gpus=1 slurm-nsys doctor",
+        );
     };
     let all = &gpus.driver.gpus;
-    let split = all.iter().enumerate().filter(|(_, gpu)| !gpu.instances.is_empty());
-    let split: Vec<String> = split.map(|(index, gpu)| format!("GPU {index} into {}", gpu.instances.len())).collect();
-    let mig = if split.is_empty() { String::new() } else { format!("; MIG splits {}", split.join(", ")) };
-    let cuda = gpus.driver.cuda.map_or(String::new(), |cuda| format!(", CUDA {}.{}", cuda / 1000, cuda % 1000 / 10));
-    check.ok(format!("{} of compute capability {major}.{minor}{cuda}{mig}", count(all.len())))
+    let split = all
+        .iter()
+        .enumerate()
+        .filter(|(_, gpu)| !gpu.instances.is_empty());
+    let split: Vec<String> = split
+        .map(|(index, gpu)| format!("GPU {index} into {}", gpu.instances.len()))
+        .collect();
+    let mig = if split.is_empty() {
+        String::new()
+    } else {
+        format!("; MIG splits {}", split.join(", "))
+    };
+    let cuda = gpus.driver.cuda.map_or(String::new(), |cuda| {
+        format!(", CUDA {}.{}", cuda / 1000, cuda % 1000 / 10)
+    });
+    check.ok(format!(
+        "{} of compute capability {major}.{minor}{cuda}{mig}",
+        count(all.len())
+    ))
 }
 
 pub fn count(gpus: usize) -> String {
@@ -121,33 +174,68 @@ pub fn count(gpus: usize) -> String {
 }
 
 pub fn visible(gpus: &Gpus, node: &str) -> Option<Finding> {
-    let variable = gpus.variable.as_deref().filter(|_| !gpus.driver.gpus.is_empty())?;
+    let variable = gpus
+        .variable
+        .as_deref()
+        .filter(|_| !gpus.driver.gpus.is_empty())?;
     if let Some(diagnosis) = visible::ambiguity(&gpus.driver.gpus, variable, node) {
         return Some(Check::GpuVisible.diagnosed(State::Problem, Who::User, diagnosis));
     }
-    Some(match visible::unknown_order(&gpus.driver.gpus, variable, gpus.order.as_deref(), node) {
-        Some(diagnosis) => Check::GpuVisible.diagnosed(State::Warning, Who::User, diagnosis),
-        None if gpus.own.is_empty() => {
-            Check::GpuVisible.diagnosed(State::Warning, Who::User, survey::has_none(Some(variable)))
-        }
-        None => Check::GpuVisible.ok(format!("CUDA_VISIBLE_DEVICES={variable} names {}", count(gpus.own.len()))),
-    })
+    Some(
+        match visible::unknown_order(&gpus.driver.gpus, variable, gpus.order.as_deref(), node) {
+            Some(diagnosis) => Check::GpuVisible.diagnosed(State::Warning, Who::User, diagnosis),
+            None if gpus.own.is_empty() => Check::GpuVisible.diagnosed(
+                State::Warning,
+                Who::User,
+                survey::has_none(Some(variable)),
+            ),
+            None => Check::GpuVisible.ok(format!(
+                "CUDA_VISIBLE_DEVICES={variable} names {}",
+                count(gpus.own.len())
+            )),
+        },
+    )
 }
 
 /// `is_on_offer`: some rule grants it here.
-pub fn persistence(gpus: &Gpus, standing: &Standing, is_on_offer: bool, node: &str) -> Option<Finding> {
+pub fn persistence(
+    gpus: &Gpus,
+    standing: &Standing,
+    is_on_offer: bool,
+    node: &str,
+) -> Option<Finding> {
     let check = Check::GpuPersistence;
     let off = gpus.own.iter().filter(|gpu| !gpu.persistent).count();
     (!gpus.own.is_empty()).then(|| {
-        match standing.decide(Resources { persistence: true, ..Resources::default() }).no_persistence {
+        match standing
+            .decide(Resources {
+                persistence: true,
+                ..Resources::default()
+            })
+            .no_persistence
+        {
             _ if off == 0 => check.ok("on"),
-            None => check.ok(format!("off for {}, and switched on while a job profiles", count(off))),
-            Some(reason) if is_on_offer => {
-                check.diagnosed(State::Warning, Who::Operator, prepare::without_persistence(node, &reason))
-            }
+            None => check.ok(format!(
+                "off for {}, and switched on while a job profiles",
+                count(off)
+            )),
+            Some(reason) if is_on_offer => check.diagnosed(
+                State::Warning,
+                Who::Operator,
+                prepare::without_persistence(node, &reason),
+            ),
             Some(_) => check
-                .is(State::Note, format!("off for {}: CUDA starts slowly, but profiles work", count(off)))
-                .fix(Who::Operator, "Run nvidia-persistenced, or grant persistenced in the policy."),
+                .is(
+                    State::Note,
+                    format!(
+                        "off for {}: CUDA starts slowly, but profiles work",
+                        count(off)
+                    ),
+                )
+                .fix(
+                    Who::Operator,
+                    "Run nvidia-persistenced, or grant persistenced in the policy.",
+                ),
         }
     })
 }

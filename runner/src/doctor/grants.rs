@@ -12,18 +12,33 @@ const NO_JOB: &str = "there is no job";
 
 /// `None` if there is no file.
 pub fn read_policy() -> Result<Option<Policy>, file::Error> {
-    file::read_installed()?.as_deref().map(Policy::parse).transpose()
+    file::read_installed()?
+        .as_deref()
+        .map(Policy::parse)
+        .transpose()
 }
 
 pub fn file_findings(read: &Result<bool, String>, warnings: &[String]) -> Vec<Finding> {
     let (check, path) = (Check::PolicyFile, file::PATH);
-    let warning =
-        |text: &String| check.is(State::Warning, format!("{path}: {text}.")).fix(Who::Operator, "Correct that.");
+    let warning = |text: &String| {
+        check
+            .is(State::Warning, format!("{path}: {text}."))
+            .fix(Who::Operator, "Correct that.")
+    };
     match read {
         Err(error) => vec![
             check
-                .is(State::Problem, format!("{path} is ignored, and grants nothing: {}.", error.trim_end_matches('.')))
-                .fix(Who::Operator, "Correct it, and try it with: slurm-nsys policy check"),
+                .is(
+                    State::Problem,
+                    format!(
+                        "{path} is ignored, and grants nothing: {}.",
+                        error.trim_end_matches('.')
+                    ),
+                )
+                .fix(
+                    Who::Operator,
+                    "Correct it, and try it with: slurm-nsys policy check",
+                ),
         ],
         Ok(_) if !warnings.is_empty() => warnings.iter().map(warning).collect(),
         Ok(true) => vec![check.ok(format!("{path} is valid"))],
@@ -33,13 +48,24 @@ pub fn file_findings(read: &Result<bool, String>, warnings: &[String]) -> Vec<Fi
 
 /// The most that any rule grants on this host.
 pub fn on_offer(policy: &Policy, host: &str) -> Rule {
-    let rules = || policy.rules.iter().filter(|rule| rule.covers(host) && rule.allow != Some(false));
+    let rules = || {
+        policy
+            .rules
+            .iter()
+            .filter(|rule| rule.covers(host) && rule.allow != Some(false))
+    };
     let mut pauses = [DcgmPause::Always, DcgmPause::Exclusive].into_iter();
     Rule {
         persistenced: rules().any(|rule| rule.persistenced),
-        dcgm_pause: pauses.find(|pause| rules().any(|rule| rule.dcgm_pause == *pause)).unwrap_or_default(),
-        perf_job_level: rules().filter_map(|rule| rule.perf_job_level).min_by_key(|lowest| lowest.level()),
-        perf_node_level: rules().filter_map(|rule| rule.perf_node_level).min_by_key(|lowest| lowest.level()),
+        dcgm_pause: pauses
+            .find(|pause| rules().any(|rule| rule.dcgm_pause == *pause))
+            .unwrap_or_default(),
+        perf_job_level: rules()
+            .filter_map(|rule| rule.perf_job_level)
+            .min_by_key(|lowest| lowest.level()),
+        perf_node_level: rules()
+            .filter_map(|rule| rule.perf_node_level)
+            .min_by_key(|lowest| lowest.level()),
         ..Rule::default()
     }
 }
@@ -61,7 +87,11 @@ impl Standing {
     pub fn new(policy: &Policy, caller: &Caller, job: Option<Answer<JobFacts>>) -> Standing {
         let selected = match caller.is_root {
             true => Selected::NoRule,
-            false => select(policy, &caller.subject, &job.clone().unwrap_or(Err(NO_JOB.into()))),
+            false => select(
+                policy,
+                &caller.subject,
+                &job.clone().unwrap_or(Err(NO_JOB.into())),
+            ),
         };
         let rule = match selected {
             _ if caller.is_root => on_offer(policy, &caller.subject.host),
@@ -69,8 +99,21 @@ impl Standing {
             _ => Rule::default(),
         };
         let mut policy = Policy::default();
-        policy.rules = vec![Rule { users: None, groups: None, accounts: None, partitions: None, nodes: None, ..rule }];
-        Standing { caller: caller.clone(), selected, policy, job, is_void: false }
+        policy.rules = vec![Rule {
+            users: None,
+            groups: None,
+            accounts: None,
+            partitions: None,
+            nodes: None,
+            ..rule
+        }];
+        Standing {
+            caller: caller.clone(),
+            selected,
+            policy,
+            job,
+            is_void: false,
+        }
     }
 
     /// The helper's decision for this job, or outside one for a job that shares its node.
@@ -101,7 +144,11 @@ impl Standing {
     /// What the helper would be asked for a level, on a node that has another.
     pub fn wish_for(needed: Option<ParanoidLevel>, own: Option<ParanoidLevel>) -> Resources {
         let perf = needed.filter(|needed| own > Some(*needed));
-        Resources { perf, job_perf: perf, ..Resources::default() }
+        Resources {
+            perf,
+            job_perf: perf,
+            ..Resources::default()
+        }
     }
 
     pub fn finding(&self) -> Finding {
@@ -111,38 +158,81 @@ impl Standing {
             _ => String::new(),
         };
         match &self.selected {
-            _ if self.caller.is_root => check.ok(format!("the rules for {node} grant {}", describe_rule(rule))),
-            Selected::NoRule => check.ok(format!("no rule matches{job}, so you profile without privilege")),
+            _ if self.caller.is_root => check.ok(format!(
+                "the rules for {node} grant {}",
+                describe_rule(rule)
+            )),
+            Selected::NoRule => check.ok(format!(
+                "no rule matches{job}, so you profile without privilege"
+            )),
             Selected::Rule(index) if rule.allow == Some(false) => check
                 .is(
                     State::Problem,
-                    format!("rule {} of the policy does not allow you to profile on {node}{job}.", index + 1),
+                    format!(
+                        "rule {} of the policy does not allow you to profile on {node}{job}.",
+                        index + 1
+                    ),
                 )
                 .fix(Who::Operator, "Ask your operators about allow."),
-            Selected::Rule(index) => check.ok(format!("rule {}{job} grants you {}", index + 1, describe_rule(rule))),
+            Selected::Rule(index) => check.ok(format!(
+                "rule {}{job} grants you {}",
+                index + 1,
+                describe_rule(rule)
+            )),
             Selected::Unresolved { rule, why } if why == NO_JOB => check
-                .is(State::Note, format!("rule {} goes by the job's account or partition", rule + 1))
+                .is(
+                    State::Note,
+                    format!("rule {} goes by the job's account or partition", rule + 1),
+                )
                 .fix(Who::User, "Ask inside a job: srun slurm-nsys doctor"),
             Selected::Unresolved { why, .. }
-                if self.job.as_ref().is_some_and(|job| job.as_ref().err() == Some(why)) =>
+                if self
+                    .job
+                    .as_ref()
+                    .is_some_and(|job| job.as_ref().err() == Some(why)) =>
             {
                 check.unanswered(why)
             }
             Selected::Unresolved { rule, why } => check
-                .is(State::Problem, format!("rule {} cannot be resolved, so you are granted nothing: {why}.", rule + 1))
-                .fix(Who::Operator, format!("Correct that name in {}.", file::PATH)),
+                .is(
+                    State::Problem,
+                    format!(
+                        "rule {} cannot be resolved, so you are granted nothing: {why}.",
+                        rule + 1
+                    ),
+                )
+                .fix(
+                    Who::Operator,
+                    format!("Correct that name in {}.", file::PATH),
+                ),
         }
     }
 }
 
 fn any_job(exclusive: bool) -> Answer<JobFacts> {
-    Ok(JobFacts { account: String::new(), partition: String::new(), exclusive })
+    Ok(JobFacts {
+        account: String::new(),
+        partition: String::new(),
+        exclusive,
+    })
 }
 
 fn describe_job(job: &JobFacts) -> String {
     let has_account = !["", "(null)"].contains(&job.account.as_str());
-    let account = if has_account { format!("account {}, ", job.account) } else { String::new() };
-    format!("{account}partition {}, {}", job.partition, if job.exclusive { "exclusive" } else { "not exclusive" })
+    let account = if has_account {
+        format!("account {}, ", job.account)
+    } else {
+        String::new()
+    };
+    format!(
+        "{account}partition {}, {}",
+        job.partition,
+        if job.exclusive {
+            "exclusive"
+        } else {
+            "not exclusive"
+        }
+    )
 }
 
 fn describe_rule(rule: &Rule) -> String {
@@ -150,12 +240,17 @@ fn describe_rule(rule: &Rule) -> String {
         rule.persistenced.then(|| "persistenced".into()),
         (rule.dcgm_pause == DcgmPause::Always).then(|| "dcgm_pause".into()),
         (rule.dcgm_pause == DcgmPause::Exclusive).then(|| "dcgm_pause with --exclusive".into()),
-        rule.perf_job_level.map(|lowest| format!("perf_job_level {}", lowest.level())),
-        rule.perf_node_level.map(|lowest| format!("perf_node_level {} with --exclusive", lowest.level())),
+        rule.perf_job_level
+            .map(|lowest| format!("perf_job_level {}", lowest.level())),
+        rule.perf_node_level
+            .map(|lowest| format!("perf_node_level {} with --exclusive", lowest.level())),
     ];
     let mut words: Vec<String> = grants.into_iter().flatten().collect();
     words.extend(words.is_empty().then(|| "no privilege".into()));
     words.extend(rule.max_ranks.map(|most| format!("at most {most} ranks")));
-    words.extend(rule.max_lease.map(|most| format!("leases of up to {} s", most.0)));
+    words.extend(
+        rule.max_lease
+            .map(|most| format!("leases of up to {} s", most.0)),
+    );
     words.join(", ")
 }

@@ -7,7 +7,11 @@ use std::path::PathBuf;
 /// The project that `JULIA_PROJECT` names, or else that of the working directory.
 pub fn chosen_project() -> Option<PathBuf> {
     let is_named = std::env::var_os("JULIA_PROJECT").is_some_and(|name| !name.is_empty());
-    if is_named { julia::project(&[]) } else { julia::project(&["--project".into()]) }
+    if is_named {
+        julia::project(&[])
+    } else {
+        julia::project(&["--project".into()])
+    }
 }
 
 pub fn check() -> Option<Finding> {

@@ -16,7 +16,10 @@ pub fn check() -> Finding {
         std::thread::sleep(GRACE);
         // A health check must not fail a node for an undo that is under way.
         if is_busy() {
-            return Check::Leases.is(State::Note, "the helper is changing or restoring the node right now");
+            return Check::Leases.is(
+                State::Note,
+                "the helper is changing or restoring the node right now",
+            );
         }
         leases = Leases::read();
     }
@@ -31,19 +34,39 @@ pub fn check() -> Finding {
 
 fn judge(leases: &Leases) -> Finding {
     let due = leases.changes.iter().filter(|change| change.is_undo_due);
-    let due: Vec<String> = due.map(|change| format!("{} (for {})", change.what, change.entry.who)).collect();
+    let due: Vec<String> = due
+        .map(|change| format!("{} (for {})", change.what, change.entry.who))
+        .collect();
     if let Some(first) = due.first() {
-        let more = if due.len() > 1 { format!(", and {} more", due.len() - 1) } else { String::new() };
+        let more = if due.len() > 1 {
+            format!(", and {} more", due.len() - 1)
+        } else {
+            String::new()
+        };
         return Check::Leases
-            .is(State::Problem, format!("the node is still changed for a task that has ended: {first}{more}."))
-            .fix(Who::Operator, "See them with slurm-nsys status, and undo them with slurm-nsys restore.");
+            .is(
+                State::Problem,
+                format!("the node is still changed for a task that has ended: {first}{more}."),
+            )
+            .fix(
+                Who::Operator,
+                "See them with slurm-nsys status, and undo them with slurm-nsys restore.",
+            );
     }
     if let Some(name) = leases.unknown.first() {
         return Check::Leases
-            .is(State::Warning, format!("{FOLDER}/{name} is not an entry of this release, so it is never undone."))
+            .is(
+                State::Warning,
+                format!("{FOLDER}/{name} is not an entry of this release, so it is never undone."),
+            )
             .fix(Who::Operator, "Undo what its name tells, and remove it.");
     }
-    match leases.holders.iter().filter(|holder| holder.is_live).count() {
+    match leases
+        .holders
+        .iter()
+        .filter(|holder| holder.is_live)
+        .count()
+    {
         0 => Check::Leases.ok("none, and nothing is changed"),
         live => Check::Leases.ok(format!("{live} in use, and none is stale")),
     }

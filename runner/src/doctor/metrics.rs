@@ -13,8 +13,14 @@ use slurm_nsys_policy::decision::Resources;
 use slurm_nsys_policy::file::Unit;
 use slurm_nsys_policy::gpu::HOPPER;
 
-const PAUSE: Resources = Resources { dcgm: true, persistence: false, perf: None, job_perf: None };
-const COMPARE: &str = "See whether nvidia-smi lists these GPUs, and whether this nsys supports their driver.";
+const PAUSE: Resources = Resources {
+    dcgm: true,
+    persistence: false,
+    perf: None,
+    job_perf: None,
+};
+const COMPARE: &str =
+    "See whether nvidia-smi lists these GPUs, and whether this nsys supports their driver.";
 
 pub struct Metrics<'a> {
     pub node: &'a str,
@@ -32,26 +38,42 @@ pub struct Metrics<'a> {
 /// What nsys says of those GPUs that it does not offer. `None` if it offers them all.
 fn refusal_in(listing: &str, gpus: &[&Gpu]) -> Option<String> {
     let addresses = gpus.iter().map(|gpu| gpu.pci.as_str());
-    let refused: Vec<&str> = addresses.filter(|pci| metrics::number_of(listing, pci).is_none()).collect();
+    let refused: Vec<&str> = addresses
+        .filter(|pci| metrics::number_of(listing, pci).is_none())
+        .collect();
     (!refused.is_empty()).then(|| metrics::refusal_of(listing, &refused))
 }
 
 impl Metrics<'_> {
     pub fn findings(&self, gpus: &Gpus) -> Vec<Finding> {
         let own = &gpus.own;
-        let able: Vec<&Gpu> = own.iter().filter(|gpu| survey::too_old_for_metrics(gpu).is_none()).collect();
+        let able: Vec<&Gpu> = own
+            .iter()
+            .filter(|gpu| survey::too_old_for_metrics(gpu).is_none())
+            .collect();
         if able.is_empty() {
             let too_old = own.iter().find_map(survey::too_old_for_metrics);
-            return too_old.map(|why| self.lost(Check::GpuMetrics, State::Note, Who::User, why)).into_iter().collect();
+            return too_old
+                .map(|why| self.lost(Check::GpuMetrics, State::Note, Who::User, why))
+                .into_iter()
+                .collect();
         }
-        let listing = self.listing.and_then(|listing| listing.as_ref()?.as_deref().ok());
+        let listing = self
+            .listing
+            .and_then(|listing| listing.as_ref()?.as_deref().ok());
         let refusal = listing.and_then(|listing| refusal_in(listing, &able));
-        let (is_offered, kind) = (listing.is_some() && refusal.is_none(), refusal.as_deref().map(Refusal::of));
+        let (is_offered, kind) = (
+            listing.is_some() && refusal.is_none(),
+            refusal.as_deref().map(Refusal::of),
+        );
         let why = refusal.map(|words| metrics::explain(&words, &[], self.restricts_counters));
         let mut findings = vec![match &why {
-            Some(why) if kind == Some(Refusal::Privilege) => {
-                self.lost(Check::GpuCounters, State::Warning, Who::Operator, why.clone())
-            }
+            Some(why) if kind == Some(Refusal::Privilege) => self.lost(
+                Check::GpuCounters,
+                State::Warning,
+                Who::Operator,
+                why.clone(),
+            ),
             None if is_offered => Check::GpuCounters.ok("nsys can read them"),
             _ => self.counters_by_the_driver(),
         }];
@@ -59,31 +81,53 @@ impl Metrics<'_> {
         let may_clash = !is_offered && able.iter().any(|gpu| gpu.capability < HOPPER);
         let fits_dcgm = kind.is_some_and(Refusal::may_be_due_to_dcgm);
         let points_to_dcgm = kind == Some(Refusal::Busy) || (fits_dcgm && !self.restricts_counters);
-        findings.extend(may_clash.then(|| self.dcgm(points_to_dcgm)).into_iter().flatten());
+        findings.extend(
+            may_clash
+                .then(|| self.dcgm(points_to_dcgm))
+                .into_iter()
+                .flatten(),
+        );
 
-        let has_engines = self.engines.as_ref().is_ok_and(|engines| !engines.all.is_empty());
-        let is_explained = kind == Some(Refusal::Privilege) || (points_to_dcgm && may_clash && has_engines);
+        let has_engines = self
+            .engines
+            .as_ref()
+            .is_ok_and(|engines| !engines.all.is_empty());
+        let is_explained =
+            kind == Some(Refusal::Privilege) || (points_to_dcgm && may_clash && has_engines);
         let warning = |who, why| Some(self.lost(Check::GpuMetrics, State::Warning, who, why));
         findings.extend(match (&gpus.not_its_own, self.listing, why) {
             (Some(why), ..) => warning(Who::User, why.clone()),
             (_, Some(None), _) => warning(Who::User, metrics::none_in_this_nsys()),
             (_, Some(Some(Err(why))), _) => Some(Check::GpuMetrics.unanswered(why)),
             (.., Some(why)) if !is_explained => match why.fix.as_str() {
-                metrics::NO_KNOWN_FIX => warning(Who::Operator, Diagnosis { fix: COMPARE.into(), ..why }),
+                metrics::NO_KNOWN_FIX => warning(
+                    Who::Operator,
+                    Diagnosis {
+                        fix: COMPARE.into(),
+                        ..why
+                    },
+                ),
                 metrics::OPEN_THE_COUNTERS => warning(Who::Operator, why),
                 _ => warning(Who::User, why),
             },
-            _ => is_offered.then(|| Check::GpuMetrics.ok(format!("nsys offers them for {}", count(able.len())))),
+            _ => is_offered.then(|| {
+                Check::GpuMetrics.ok(format!("nsys offers them for {}", count(able.len())))
+            }),
         });
         findings
     }
 
     pub fn for_unknown_gpus(&self) -> Vec<Finding> {
-        let doubted = self.dcgm(false).into_iter().filter(Finding::needs_attention).map(|finding| Finding {
-            state: finding.state.max(State::Warning),
-            evidence: finding.evidence + " This matters only if the GPUs are older than Hopper.",
-            ..finding
-        });
+        let doubted = self
+            .dcgm(false)
+            .into_iter()
+            .filter(Finding::needs_attention)
+            .map(|finding| Finding {
+                state: finding.state.max(State::Warning),
+                evidence: finding.evidence
+                    + " This matters only if the GPUs are older than Hopper.",
+                ..finding
+            });
         doubted.chain([self.counters_by_the_driver()]).collect()
     }
 
@@ -96,11 +140,17 @@ impl Metrics<'_> {
             "GPU metrics may fail on {}: RmProfilingAdminOnly is set, so only users with a grant can read the counters.",
             self.node
         );
-        Check::GpuCounters.is(State::Warning, evidence).fix(Who::Operator, metrics::OPEN_THE_COUNTERS)
+        Check::GpuCounters
+            .is(State::Warning, evidence)
+            .fix(Who::Operator, metrics::OPEN_THE_COUNTERS)
     }
 
     fn lost(&self, check: Check, state: State, who: Who, why: Diagnosis) -> Finding {
-        check.diagnosed(state, who, why.costing(&format!("no GPU metrics on {}", self.node)))
+        check.diagnosed(
+            state,
+            who,
+            why.costing(&format!("no GPU metrics on {}", self.node)),
+        )
     }
 
     fn dcgm(&self, is_refused: bool) -> Vec<Finding> {
@@ -110,11 +160,14 @@ impl Metrics<'_> {
         };
         let host = engines.all.iter().find(|engine| engine.is_host_engine);
         let embedded = engines.all.iter().filter(|engine| !engine.is_host_engine);
-        let mut findings: Vec<Finding> =
-            embedded.map(|engine| self.exporter(engine, host.is_some(), is_refused)).collect();
+        let mut findings: Vec<Finding> = embedded
+            .map(|engine| self.exporter(engine, host.is_some(), is_refused))
+            .collect();
         findings.push(match host {
             Some(engine) => self.host_engine(engine, engines.has_dcgmi),
-            None if engines.are_hidden => Check::DcgmEngine.is(State::Note, "only root can see whether DCGM runs here"),
+            None if engines.are_hidden => {
+                Check::DcgmEngine.is(State::Note, "only root can see whether DCGM runs here")
+            }
             None => Check::DcgmEngine.ok("DCGM's host engine does not run"),
         });
         findings
@@ -122,7 +175,10 @@ impl Metrics<'_> {
 
     /// Where the cgroup names no service, as for a container that a unit starts, the unit's name must do.
     fn is_stopped_by_policy(&self, engine: &Engine) -> bool {
-        let mut names = self.stop_units.iter().map(|unit| unit.name().trim_end_matches(".service"));
+        let mut names = self
+            .stop_units
+            .iter()
+            .map(|unit| unit.name().trim_end_matches(".service"));
         match &engine.unit {
             Some(unit) => names.any(|name| name == unit.trim_end_matches(".service")),
             None => names.any(|name| name.contains("exporter")),
@@ -140,13 +196,27 @@ impl Metrics<'_> {
         };
         let held = metrics::held_by(std::slice::from_ref(&engine.name));
         let unit = engine.unit.as_deref().unwrap_or("its unit");
-        let pause = if self.is_promised { "" } else { " and grant dcgm_pause" };
+        let pause = if self.is_promised {
+            ""
+        } else {
+            " and grant dcgm_pause"
+        };
         let why = Diagnosis::new(
-            format!("{} It has a DCGM engine of its own, so {service}.", held.cause),
-            format!("Add {unit} to the policy's stop_units{pause}, or point it at the host engine (dcgm-exporter -r)."),
+            format!(
+                "{} It has a DCGM engine of its own, so {service}.",
+                held.cause
+            ),
+            format!(
+                "Add {unit} to the policy's stop_units{pause}, or point it at the host engine (dcgm-exporter -r)."
+            ),
         );
         let is_certain = is_refused || engine.profiles;
-        self.lost(Check::DcgmExporter, State::problem_if(self.is_promised && is_certain), Who::Operator, why)
+        self.lost(
+            Check::DcgmExporter,
+            State::problem_if(self.is_promised && is_certain),
+            Who::Operator,
+            why,
+        )
     }
 
     fn host_engine(&self, engine: &Engine, has_dcgmi: bool) -> Finding {
@@ -156,19 +226,36 @@ impl Metrics<'_> {
         }
         if self.is_promised && !has_dcgmi {
             return Check::DcgmEngine
-                .is(State::Problem, format!("{} runs, and cannot be paused, as dcgmi is missing.", engine.name))
-                .fix(Who::Operator, "Install dcgmi, or give its path in the policy's [dcgm].");
+                .is(
+                    State::Problem,
+                    format!(
+                        "{} runs, and cannot be paused, as dcgmi is missing.",
+                        engine.name
+                    ),
+                )
+                .fix(
+                    Who::Operator,
+                    "Install dcgmi, or give its path in the policy's [dcgm].",
+                );
         }
         self.by_lease(Check::DcgmEngine, engine, "paused")
     }
 
     fn by_lease(&self, check: Check, engine: &Engine, action: &str) -> Finding {
         let Some(reason) = self.standing.decide(PAUSE).no_dcgm else {
-            return check.ok(format!("{} is {action} while a job collects GPU metrics", engine.name));
+            return check.ok(format!(
+                "{} is {action} while a job collects GPU metrics",
+                engine.name
+            ));
         };
         let Diagnosis { cause, fix } = prepare::without_dcgm_pause(self.node, &reason);
-        let finding =
-            check.is(State::Warning, format!("{cause} {}", metrics::held_by(std::slice::from_ref(&engine.name)).cause));
+        let finding = check.is(
+            State::Warning,
+            format!(
+                "{cause} {}",
+                metrics::held_by(std::slice::from_ref(&engine.name)).cause
+            ),
+        );
         match self.standing.decide_if_exclusive(PAUSE).no_dcgm {
             None => finding.fix(Who::User, "Pass --exclusive."),
             Some(_) => finding.fix(Who::Operator, fix),

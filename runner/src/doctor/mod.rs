@@ -60,11 +60,23 @@ struct Context {
 impl Context {
     fn new() -> Result<Context> {
         let (clock, caller, read) = (Clock::start(), Caller::find()?, grants::read_policy());
-        let policy_file = read.as_ref().map(Option::is_some).map_err(ToString::to_string);
+        let policy_file = read
+            .as_ref()
+            .map(Option::is_some)
+            .map_err(ToString::to_string);
         let policy = read.ok().flatten().unwrap_or_default();
-        let prefix = std::env::current_exe().ok().and_then(|own| Some(own.ancestors().nth(2)?.into()));
+        let prefix = std::env::current_exe()
+            .ok()
+            .and_then(|own| Some(own.ancestors().nth(2)?.into()));
         let on_offer = grants::on_offer(&policy, &caller.subject.host);
-        Ok(Context { caller, clock, policy, policy_file, on_offer, prefix: prefix.unwrap_or("/usr".into()) })
+        Ok(Context {
+            caller,
+            clock,
+            policy,
+            policy_file,
+            on_offer,
+            prefix: prefix.unwrap_or("/usr".into()),
+        })
     }
 
     fn needs_helper(&self) -> bool {
@@ -75,7 +87,10 @@ impl Context {
 /// A reader that has gone, as `head` does, is no error.
 fn print(text: &str) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush())
+    {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written,
     }
@@ -90,8 +105,8 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let context: &'static Context = Box::leak(Box::new(Context::new()?));
     sys::heed_children();
     // These wait until the probes have ended their programs and removed their folder.
-    let mask =
-        SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let mask = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP])
+        .thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let facts = examine::examine(context);
     mask.thread_set_mask()?;
 
@@ -99,7 +114,11 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     print(&if options.json {
         serde_json::to_string_pretty(&report)? + "\n"
     } else {
-        report.text(console::Term::stdout().size_checked().map(|(_, columns)| usize::from(columns)))
+        report.text(
+            console::Term::stdout()
+                .size_checked()
+                .map(|(_, columns)| usize::from(columns)),
+        )
     })?;
     Ok(ExitCode::from(u8::from(report.state == State::Problem)))
 }
@@ -108,5 +127,8 @@ pub fn run(options: &Options) -> Result<ExitCode> {
 #[cfg(test)]
 fn outline(findings: &[finding::Finding]) -> String {
     let lines = findings.iter().filter(|finding| finding.needs_attention());
-    lines.map(|finding| format!("{} {}", finding.state.name(), finding.id.id())).collect::<Vec<_>>().join(", ")
+    lines
+        .map(|finding| format!("{} {}", finding.state.name(), finding.id.id()))
+        .collect::<Vec<_>>()
+        .join(", ")
 }

@@ -20,13 +20,18 @@ pub struct Perf<'a> {
 impl Perf<'_> {
     fn shortfall(&self, wanted: Sample, is_exclusive: bool) -> Option<Diagnosis> {
         let wish = Standing::wish_for(wanted.needs(), self.level);
-        let Decision { grant, no_perf, .. } =
-            if is_exclusive { self.standing.decide_if_exclusive(wish) } else { self.standing.decide(wish) };
+        let Decision { grant, no_perf, .. } = if is_exclusive {
+            self.standing.decide_if_exclusive(wish)
+        } else {
+            self.standing.decide(wish)
+        };
         let granted = grant.resources();
         let node = Node {
             name: self.node.into(),
             has_gpu_driver: false,
-            paranoid: self.level.map(|own| granted.perf.map_or(own, |lowered| lowered.min(own))),
+            paranoid: self
+                .level
+                .map(|own| granted.perf.map_or(own, |lowered| lowered.min(own))),
             no_perf,
             job_perf: granted.job_perf.map(Ok),
             is_root: false,
@@ -36,23 +41,45 @@ impl Perf<'_> {
 
     pub fn finding(&self, runs_jobs: bool) -> Finding {
         let names = |works: &dyn Fn(Sample) -> bool| {
-            SCOPES.into_iter().filter(|scope| works(*scope)).map(Sample::name).collect::<Vec<_>>().join(", ")
+            SCOPES
+                .into_iter()
+                .filter(|scope| works(*scope))
+                .map(Sample::name)
+                .collect::<Vec<_>>()
+                .join(", ")
         };
         let now = names(&|scope| self.shortfall(scope, false).is_none());
-        let more = names(&|scope| self.shortfall(scope, false).is_some() && self.shortfall(scope, true).is_none());
-        let also = if more.is_empty() { more } else { format!("; with --exclusive also {more}") };
+        let more = names(&|scope| {
+            self.shortfall(scope, false).is_some() && self.shortfall(scope, true).is_none()
+        });
+        let also = if more.is_empty() {
+            more
+        } else {
+            format!("; with --exclusive also {more}")
+        };
         let values = format!("--nsys-sample can be {now}{also}");
         let level = self
             .level
-            .map_or("perf_event_paranoid cannot be read".into(), |level| format!("perf_event_paranoid is {level}"));
+            .map_or("perf_event_paranoid cannot be read".into(), |level| {
+                format!("perf_event_paranoid is {level}")
+            });
         match self.shortfall(Sample::default(), false) {
             None => Check::Perf.ok(format!("{level}; {values}")),
-            Some(_) if !runs_jobs => Check::Perf.is(State::Note, format!("{level} here, where {values}")),
+            Some(_) if !runs_jobs => {
+                Check::Perf.is(State::Note, format!("{level} here, where {values}"))
+            }
             Some(Diagnosis { cause, fix }) => {
                 let finding = Check::Perf.is(State::Warning, format!("{cause} {values}."));
                 match self.shortfall(Sample::default(), true) {
                     None => finding.fix(Who::User, "Pass --exclusive, or --nsys-sample=none."),
-                    Some(_) => finding.fix(if self.level.is_some() { Who::Operator } else { Who::User }, fix),
+                    Some(_) => finding.fix(
+                        if self.level.is_some() {
+                            Who::Operator
+                        } else {
+                            Who::User
+                        },
+                        fix,
+                    ),
                 }
             }
         }
@@ -71,8 +98,20 @@ mod tests {
             (2, "", Sample::System, State::Ok, "none, user"),
             (3, "", Sample::System, State::Warning, "none."),
             (-1, "", Sample::Kernel, State::Ok, "none, user, kernel"),
-            (4, "perf_job_level = 1", Sample::System, State::Ok, "none, user, kernel"),
-            (3, "perf_node_level = 1", Sample::System, State::Warning, "none; with --exclusive also user, kernel."),
+            (
+                4,
+                "perf_job_level = 1",
+                Sample::System,
+                State::Ok,
+                "none, user, kernel",
+            ),
+            (
+                3,
+                "perf_node_level = 1",
+                Sample::System,
+                State::Warning,
+                "none; with --exclusive also user, kernel.",
+            ),
             (
                 1,
                 "perf_job_level = 2\nperf_node_level = 0",
@@ -80,13 +119,28 @@ mod tests {
                 State::Ok,
                 "kernel; with --exclusive also system",
             ),
-            (3, "allow = false\nperf_job_level = 1", Sample::System, State::Warning, "none."),
+            (
+                3,
+                "allow = false\nperf_job_level = 1",
+                Sample::System,
+                State::Warning,
+                "none.",
+            ),
         ];
         for (level, rule, able, state, values) in cases {
             let policy = Policy::parse(&format!("version = 1\n[[rule]]\n{rule}")).unwrap();
             let standing = &Standing::new(&policy, &Caller::user(), None);
-            let finding = Perf { node: "n1", level: Some(ParanoidLevel(level)), able, standing }.finding(true);
-            assert!(finding.state == state && finding.evidence.ends_with(values), "{rule}: {finding:?}");
+            let finding = Perf {
+                node: "n1",
+                level: Some(ParanoidLevel(level)),
+                able,
+                standing,
+            }
+            .finding(true);
+            assert!(
+                finding.state == state && finding.evidence.ends_with(values),
+                "{rule}: {finding:?}"
+            );
         }
     }
 }

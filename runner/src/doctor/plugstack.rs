@@ -21,7 +21,9 @@ pub struct Line {
 
 impl Line {
     fn has_name(&self, part: &str) -> bool {
-        self.path.file_name().is_some_and(|name| name.to_string_lossy().contains(part))
+        self.path
+            .file_name()
+            .is_some_and(|name| name.to_string_lossy().contains(part))
     }
 
     pub fn is_ours(&self) -> bool {
@@ -53,11 +55,20 @@ pub struct Stack {
 
 impl Stack {
     pub fn read(conf: &Conf) -> Stack {
-        let mut stack = Stack { path: conf.plugstack(), ..Stack::default() };
+        let mut stack = Stack {
+            path: conf.plugstack(),
+            ..Stack::default()
+        };
         stack.add_file(&conf.plugstack(), &mut (0..files::MAX_INCLUDES));
         let folders = conf.slurm.get("PluginDir").unwrap_or(PLUGIN_FOLDERS);
-        for line in stack.lines.iter_mut().filter(|line| line.is_loaded() && line.path.is_relative()) {
-            let found = std::env::split_paths(folders).map(|folder| folder.join(&line.path)).find(|path| path.exists());
+        for line in stack
+            .lines
+            .iter_mut()
+            .filter(|line| line.is_loaded() && line.path.is_relative())
+        {
+            let found = std::env::split_paths(folders)
+                .map(|folder| folder.join(&line.path))
+                .find(|path| path.exists());
             line.path = found.unwrap_or(line.path.clone());
         }
         stack
@@ -67,7 +78,8 @@ impl Stack {
         match budget.next().map(|_| files::read(path)) {
             Some(Ok(text)) => self.add(&text, path, budget),
             Some(Err(error)) if error.kind() != ErrorKind::NotFound => {
-                self.unreadable.push(format!("{} cannot be read: {error}", path.display()));
+                self.unreadable
+                    .push(format!("{} cannot be read: {error}", path.display()));
             }
             _ => {}
         }
@@ -75,22 +87,32 @@ impl Stack {
 
     pub fn add(&mut self, text: &str, file: &Path, budget: &mut std::ops::Range<usize>) {
         for (line, number) in text.split('\n').zip(1..) {
-            let mut words =
-                line.split('#').next().unwrap_or_default().split([' ', '\t']).filter(|word| !word.is_empty());
-            let (Some(keyword), Some(path)) = (words.next(), words.next()) else { continue };
+            let mut words = line
+                .split('#')
+                .next()
+                .unwrap_or_default()
+                .split([' ', '\t'])
+                .filter(|word| !word.is_empty());
+            let (Some(keyword), Some(path)) = (words.next(), words.next()) else {
+                continue;
+            };
             self.lines.push(Line {
                 place: format!("{}:{number}", file.display()),
                 keyword: keyword.into(),
                 path: path.into(),
             });
             if keyword == "include" {
-                files::glob(&file.with_file_name("").join(path)).iter().for_each(|file| self.add_file(file, budget));
+                files::glob(&file.with_file_name("").join(path))
+                    .iter()
+                    .for_each(|file| self.add_file(file, budget));
             }
         }
     }
 
     pub fn ours(&self) -> impl Iterator<Item = &Line> {
-        self.lines.iter().filter(|line| line.is_ours() && line.is_loaded())
+        self.lines
+            .iter()
+            .filter(|line| line.is_ours() && line.is_loaded())
     }
 }
 
@@ -100,10 +122,19 @@ pub fn built_for(plugin: &Path) -> Result<Release, String> {
     let read = || {
         let mut elf = ElfStream::<AnyEndian, _>::open_stream(file).ok()?;
         let (symbols, names) = elf.dynamic_symbol_table().ok()??;
-        let symbol = symbols.iter().find(|symbol| names.get(symbol.st_name as usize).ok() == Some("plugin_version"))?;
-        let (section, order) = (*elf.section_headers().get(usize::from(symbol.st_shndx))?, elf.ehdr.endianness);
+        let symbol = symbols
+            .iter()
+            .find(|symbol| names.get(symbol.st_name as usize).ok() == Some("plugin_version"))?;
+        let (section, order) = (
+            *elf.section_headers().get(usize::from(symbol.st_shndx))?,
+            elf.ehdr.endianness,
+        );
         let mut offset = usize::try_from(symbol.st_value.checked_sub(section.sh_addr)?).ok()?;
-        order.parse_u32_at(&mut offset, elf.section_data(&section).ok()?.0).ok()
+        order
+            .parse_u32_at(&mut offset, elf.section_data(&section).ok()?.0)
+            .ok()
     };
-    read().map(Release::from_number).ok_or("is not a plugin of Slurm".into())
+    read()
+        .map(Release::from_number)
+        .ok_or("is not a plugin of Slurm".into())
 }

@@ -48,8 +48,14 @@ impl<T: Clone> Pending<T> {
         let (slot, filled) = &*self.slot;
         let slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
         let waited =
-            filled.wait_timeout_while(slot, limit.saturating_sub(self.clock.0.elapsed()), |slot| slot.is_none());
-        waited.unwrap_or_else(PoisonError::into_inner).0.clone().unwrap_or_else(|| Err(timed_out(self.what, limit)))
+            filled.wait_timeout_while(slot, limit.saturating_sub(self.clock.0.elapsed()), |slot| {
+                slot.is_none()
+            });
+        waited
+            .unwrap_or_else(PoisonError::into_inner)
+            .0
+            .clone()
+            .unwrap_or_else(|| Err(timed_out(self.what, limit)))
     }
 }
 
@@ -79,8 +85,14 @@ impl From<Failure> for String {
 
 impl Output {
     pub fn last_words(&self) -> String {
-        let last = self.stdout.lines().chain(self.stderr.lines()).rfind(|line| !line.trim().is_empty());
-        last.map_or(String::new(), |line| format!(" (\"{}\")", clean(line.trim(), 300)))
+        let last = self
+            .stdout
+            .lines()
+            .chain(self.stderr.lines())
+            .rfind(|line| !line.trim().is_empty());
+        last.map_or(String::new(), |line| {
+            format!(" (\"{}\")", clean(line.trim(), 300))
+        })
     }
 }
 
@@ -89,7 +101,11 @@ impl Clock {
         Clock(Instant::now())
     }
 
-    pub fn probe<T: Send + 'static>(self, what: &'static str, work: impl FnOnce() -> T + Send + 'static) -> Pending<T> {
+    pub fn probe<T: Send + 'static>(
+        self,
+        what: &'static str,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Pending<T> {
         let slot = Arc::new((Mutex::new(None), Condvar::new()));
         let fill = |(slot, filled): &(Mutex<Option<Answer<T>>>, Condvar), answer| {
             *slot.lock().unwrap_or_else(PoisonError::into_inner) = Some(answer);
@@ -99,7 +115,11 @@ impl Clock {
         if let Err(error) = thread::Builder::new().spawn(move || fill(&theirs, Ok(work()))) {
             fill(&slot, Err(format!("no thread could be started: {error}")));
         }
-        Pending { slot, what, clock: self }
+        Pending {
+            slot,
+            what,
+            clock: self,
+        }
     }
 
     /// What a program prints, if it succeeds.
@@ -107,7 +127,11 @@ impl Clock {
         let output = self.run(command)?;
         match output.code {
             Some(0) => Ok(output.stdout),
-            _ => Err(Failure::Failed(format!("{} failed{}", name_of(command), output.last_words()))),
+            _ => Err(Failure::Failed(format!(
+                "{} failed{}",
+                name_of(command),
+                output.last_words()
+            ))),
         }
     }
 
@@ -117,17 +141,25 @@ impl Clock {
         let is_late = || self.0.elapsed() >= FOR_PROGRAMS;
         let late = || Failure::Unanswered(timed_out(&name, FOR_PROGRAMS));
         let failed = |error: io::Error| {
-            let is_busy =
-                matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE));
-            let failure = if is_busy { Failure::Unanswered } else { Failure::Failed };
+            let is_busy = matches!(
+                error.raw_os_error(),
+                Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE)
+            );
+            let failure = if is_busy {
+                Failure::Unanswered
+            } else {
+                Failure::Failed
+            };
             failure(format!("{name} could not be started: {error}"))
         };
         if is_late() {
             return Err(late());
         }
-        let ((mut stdout, out), (mut stderr, err)) = (Sink::new().map_err(failed)?, Sink::new().map_err(failed)?);
+        let ((mut stdout, out), (mut stderr, err)) =
+            (Sink::new().map_err(failed)?, Sink::new().map_err(failed)?);
         let mut child =
-            sys::spawn_detached(command.stdin(Stdio::null()).stdout(out).stderr(err), &[]).map_err(failed)?;
+            sys::spawn_detached(command.stdin(Stdio::null()).stdout(out).stderr(err), &[])
+                .map_err(failed)?;
         let pid = Pid::from_raw(child.id() as i32);
         // It is reaped only after the kill, so the group's number cannot be another's by then.
         let has_ended = || sys::ended_child(Some(pid), false).is_some();
@@ -142,9 +174,23 @@ impl Clock {
         };
         let _ = killpg(pid, Signal::SIGKILL);
         // One that is stuck in a driver does not die at once, and is not waited for.
-        (0..25).take_while(|_| !has_ended()).for_each(|_| thread::sleep(Duration::from_millis(2)));
-        let code = child.try_wait().ok().flatten().and_then(|status| status.code());
-        if ended { Ok(Output { code, stdout: stdout.text(), stderr: stderr.text() }) } else { Err(late()) }
+        (0..25)
+            .take_while(|_| !has_ended())
+            .for_each(|_| thread::sleep(Duration::from_millis(2)));
+        let code = child
+            .try_wait()
+            .ok()
+            .flatten()
+            .and_then(|status| status.code());
+        if ended {
+            Ok(Output {
+                code,
+                stdout: stdout.text(),
+                stderr: stderr.text(),
+            })
+        } else {
+            Err(late())
+        }
     }
 }
 
@@ -163,7 +209,9 @@ impl Sink {
     }
 
     fn drain(&mut self) {
-        let _ = (&self.0).take((MAX_OUTPUT - self.1.len()) as u64).read_to_end(&mut self.1);
+        let _ = (&self.0)
+            .take((MAX_OUTPUT - self.1.len()) as u64)
+            .read_to_end(&mut self.1);
     }
 
     fn text(&self) -> String {

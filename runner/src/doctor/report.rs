@@ -23,20 +23,36 @@ pub struct Report {
 impl Report {
     /// With no `width`, as in a pipe, lines stay whole for grep.
     pub fn text(&self, width: Option<usize>) -> String {
-        let id_width = Check::IDS.iter().map(|id| id.len()).max().unwrap_or_default();
+        let id_width = Check::IDS
+            .iter()
+            .map(|id| id.len())
+            .max()
+            .unwrap_or_default();
         let mut out = format!("{}\n", self.verdict());
         let mut add = |head: String, text: &str| {
-            let room = width.filter(|width| *width >= LEAST_WIDTH).map_or(usize::MAX, |width| width - head.len());
-            out += &format!("{head}{}\n", wrap(text, room).join(&format!("\n{:1$}", "", head.len())));
+            let room = width
+                .filter(|width| *width >= LEAST_WIDTH)
+                .map_or(usize::MAX, |width| width - head.len());
+            out += &format!(
+                "{head}{}\n",
+                wrap(text, room).join(&format!("\n{:1$}", "", head.len()))
+            );
         };
         let mut last = None;
         for finding in &self.findings {
             if last.replace(finding.state) != Some(finding.state) || finding.needs_attention() {
                 add(String::new(), "");
             }
-            add(format!("{:8} {:id_width$}  ", finding.state.name(), finding.id.id()), &finding.evidence);
+            add(
+                format!("{:8} {:id_width$}  ", finding.state.name(), finding.id.id()),
+                &finding.evidence,
+            );
             if let Some((fix, who)) = finding.fix.as_ref().zip(finding.who) {
-                let who = if who == Who::User { "fix (you)" } else { "fix (operators)" };
+                let who = if who == Who::User {
+                    "fix (you)"
+                } else {
+                    "fix (operators)"
+                };
                 add(format!("{:8} {who:id_width$}  ", ""), fix);
             }
         }
@@ -60,10 +76,18 @@ impl Report {
         let counts = [
             count(State::Problem, "problem", "problems").or(Some("no problem found".into())),
             count(State::Warning, "warning", "warnings"),
-            count(State::Unknown, "check with no answer", "checks with no answer"),
+            count(
+                State::Unknown,
+                "check with no answer",
+                "checks with no answer",
+            ),
         ];
         let job = self.job.map_or(String::new(), |job| format!(", job {job}"));
-        format!("{}{job}: {}.", clean(&self.node, 255), counts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+        format!(
+            "{}{job}: {}.",
+            clean(&self.node, 255),
+            counts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+        )
     }
 }
 
@@ -71,7 +95,10 @@ impl Report {
 fn wrap(text: &str, room: usize) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
     for word in text.split(' ') {
-        match lines.last_mut().filter(|line| line.chars().count() + word.chars().count() < room) {
+        match lines
+            .last_mut()
+            .filter(|line| line.chars().count() + word.chars().count() < room)
+        {
             Some(line) => *line += &format!(" {word}"),
             None => lines.push(word.into()),
         }
@@ -87,13 +114,24 @@ mod tests {
     fn a_terminal_gets_wrapped_lines_and_no_control_character() {
         let findings = vec![
             Check::Scratch
-                .is(State::Warning, "the folder /tmp/\x1b[2J is far too small for this.")
+                .is(
+                    State::Warning,
+                    "the folder /tmp/\x1b[2J is far too small for this.",
+                )
                 .fix(Who::User, "Free\nit."),
             Check::Perf.ok("fine"),
             Check::Timer.ok("too"),
         ];
         let (node, state) = ("n1".into(), State::Warning);
-        let report = Report { format_version: 1, node, compute_node: true, uid: 7, job: Some(3), state, findings };
+        let report = Report {
+            format_version: 1,
+            node,
+            compute_node: true,
+            uid: 7,
+            job: Some(3),
+            state,
+            findings,
+        };
         let expected = "n1, job 3: no problem found, 1 warning.
 
 warning  scratch          the folder /tmp/\\u{1b}[2J is far

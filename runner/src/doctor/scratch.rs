@@ -22,32 +22,58 @@ pub fn check(context: &Context) -> Finding {
         }
         Ok((base.clone(), free_bytes(&base)))
     };
-    let (site, mut notes) = (context.policy.defaults.scratch.as_ref().map(|site| site.path()), Vec::new());
+    let (site, mut notes) = (
+        context
+            .policy
+            .defaults
+            .scratch
+            .as_ref()
+            .map(|site| site.path()),
+        Vec::new(),
+    );
     let found = first_that_works(site, &context.caller.node, &mut notes, look);
     judge(found, &notes, site.is_some())
 }
 
 /// `notes` tell of the folders that were passed over.
-fn judge(found: Result<(PathBuf, u64), Diagnosis>, notes: &[String], is_the_sites: bool) -> Finding {
+fn judge(
+    found: Result<(PathBuf, u64), Diagnosis>,
+    notes: &[String],
+    is_the_sites: bool,
+) -> Finding {
     let after_notes = |last: String| [notes, &[last]].concat().join(" ");
     let (folder, free) = match found {
         Ok(found) => found,
         Err(Diagnosis { cause, fix }) => {
-            return Check::Scratch.is(State::Problem, after_notes(cause)).fix(Who::User, fix);
+            return Check::Scratch
+                .is(State::Problem, after_notes(cause))
+                .fix(Who::User, fix);
         }
     };
     let room = match free {
         u64::MAX => format!("{} does not tell its room", folder.display()),
         AMPLE.. => format!("{} has {} GiB free", folder.display(), free >> 30),
-        _ => format!("{} has only {} MiB free, so a long capture ends early", folder.display(), free >> 20),
+        _ => format!(
+            "{} has only {} MiB free, so a long capture ends early",
+            folder.display(),
+            free >> 20
+        ),
     };
     if notes.is_empty() && free >= AMPLE {
         return Check::Scratch.ok(room);
     }
-    let finding = Check::Scratch.is(State::Warning, after_notes(format!("The scratch folder {room}.")));
+    let finding = Check::Scratch.is(
+        State::Warning,
+        after_notes(format!("The scratch folder {room}.")),
+    );
     match is_the_sites {
-        true => finding
-            .fix(Who::Operator, "Set the policy's scratch to a local folder that all can write, and that has room."),
-        false => finding.fix(Who::User, "Set TMPDIR to a local folder that you can write, and that has room."),
+        true => finding.fix(
+            Who::Operator,
+            "Set the policy's scratch to a local folder that all can write, and that has room.",
+        ),
+        false => finding.fix(
+            Who::User,
+            "Set TMPDIR to a local folder that you can write, and that has room.",
+        ),
     }
 }

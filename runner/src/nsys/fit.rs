@@ -19,9 +19,14 @@ pub fn version_in(answer: &str) -> String {
 }
 
 pub fn lacks_a_flag(nsys: &Path, help: &Help, node: &str) -> Option<Diagnosis> {
-    let flag = ["--trace", "--kill", "--session-new"].into_iter().find(|flag| !help.has(flag))?;
+    let flag = ["--trace", "--kill", "--session-new"]
+        .into_iter()
+        .find(|flag| !help.has(flag))?;
     Some(Diagnosis::new(
-        format!("{} on {node} is not an nsys that we can use: 'profile --help' lists no {flag}.", nsys.display()),
+        format!(
+            "{} on {node} is not an nsys that we can use: 'profile --help' lists no {flag}.",
+            nsys.display()
+        ),
         "Choose another with --nsys-use.",
     ))
 }
@@ -47,19 +52,32 @@ pub fn last_for(oldest: Option<ComputeCapability>) -> Option<&'static str> {
 pub fn too_new(version: &str, oldest: Option<ComputeCapability>, node: &str) -> Option<Diagnosis> {
     let advice = last_for(oldest).filter(|_| release(version) >= Some((2025, 4)))?;
     Some(Diagnosis::new(
-        format!("nsys {version} is reported to have dropped GPUs older than Turing, which {node} has."),
-        format!("{advice} Choose one with --nsys-use, or ask your operators about min_compute_capability."),
+        format!(
+            "nsys {version} is reported to have dropped GPUs older than Turing, which {node} has."
+        ),
+        format!(
+            "{advice} Choose one with --nsys-use, or ask your operators about min_compute_capability."
+        ),
     ))
 }
 
 /// nsys carries one CUPTI for each CUDA release that it can trace.
 pub fn newest_cuda(nsys: &Path) -> Option<(u32, u32)> {
-    let files = std::fs::read_dir(nsys.canonicalize().ok()?.parent()?).ok()?.flatten();
-    files.filter_map(|file| release(file.file_name().to_str()?.strip_prefix("libcupti.so.")?)).max()
+    let files = std::fs::read_dir(nsys.canonicalize().ok()?.parent()?)
+        .ok()?
+        .flatten();
+    files
+        .filter_map(|file| release(file.file_name().to_str()?.strip_prefix("libcupti.so.")?))
+        .max()
 }
 
 /// `own` is the newest CUDA that nsys knows. `driver` is its CUDA release as NVML gives it: 12080 is 12.8.
-pub fn older_than_driver(own: (u32, u32), version: &str, driver: u32, node: &str) -> Option<Diagnosis> {
+pub fn older_than_driver(
+    own: (u32, u32),
+    version: &str,
+    driver: u32,
+    node: &str,
+) -> Option<Diagnosis> {
     let driver = (driver / 1000, driver % 1000 / 10);
     (own < driver).then(|| {
         let cause = format!(

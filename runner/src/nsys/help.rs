@@ -13,8 +13,9 @@ impl Help {
         for line in text.lines() {
             if let Some(flag) = heading(line) {
                 flags.entry(flag.into()).or_default();
-                let short =
-                    line.split_whitespace().find_map(|word| word.strip_suffix(',').filter(|word| word.len() == 2));
+                let short = line
+                    .split_whitespace()
+                    .find_map(|word| word.strip_suffix(',').filter(|word| word.len() == 2));
                 flags.extend(short.map(|short| (short.into(), Vec::new())));
                 current = Some(flag);
             } else if let Some(values) = current.and_then(|flag| flags.get_mut(flag)) {
@@ -44,7 +45,11 @@ impl Help {
     pub fn value(&self, flag: &str, wanted: &str) -> Option<&str> {
         let values = self.0.get(flag)?;
         let exact = values.iter().find(|value| *value == wanted);
-        let found = exact.or_else(|| values.iter().find(|value| value.eq_ignore_ascii_case(wanted)));
+        let found = exact.or_else(|| {
+            values
+                .iter()
+                .find(|value| value.eq_ignore_ascii_case(wanted))
+        });
         found.map(String::as_str)
     }
 }
@@ -52,9 +57,12 @@ impl Help {
 /// The flag that a line such as `(Experimental) -t, --trace=<api>` introduces.
 fn heading(line: &str) -> Option<&str> {
     // Descriptions are indented further, and may also begin with a flag.
-    let line = line.strip_prefix('\t').filter(|rest| rest.starts_with(['-', '(']))?;
+    let line = line
+        .strip_prefix('\t')
+        .filter(|rest| rest.starts_with(['-', '(']))?;
     let flag = &line[line.find("--")?..];
-    flag.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').next()
+    flag.split(|c: char| !c.is_ascii_alphanumeric() && c != '-')
+        .next()
 }
 
 #[cfg(test)]
@@ -68,7 +76,10 @@ mod tests {
              \t(Experimental) --late=<x>\n\t   Try 'true'.\n",
         );
         assert!(help.has("--trace") && help.has("--late") && !help.has("--other"));
-        assert_eq!(help.value("--trace", "cudnn-verbose"), Some("cuDNN-verbose"));
+        assert_eq!(
+            help.value("--trace", "cudnn-verbose"),
+            Some("cuDNN-verbose")
+        );
         assert_eq!(help.value("--trace", "osrt"), Some("osrt"));
         assert_eq!(help.value("--trace", "true"), None);
         let words = ["--other", "a", "-t", "b", "-x1", "--late=c"].map(String::from);

@@ -30,7 +30,9 @@ pub fn absolute(path: &Path) -> PathBuf {
 
 pub fn on_path(name: &str) -> Option<PathBuf> {
     let folders = env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
-    env::split_paths(&folders).map(|folder| absolute(&folder.join(name))).find(|path| is_executable(path))
+    env::split_paths(&folders)
+        .map(|folder| absolute(&folder.join(name)))
+        .find(|path| is_executable(path))
 }
 
 fn locate(install: &Install) -> Option<PathBuf> {
@@ -51,14 +53,26 @@ pub fn choose(
         Use::Path(path) => {
             let path = absolute(path.as_ref());
             // The folder of an install is as good as its program.
-            let mut candidates = [path.clone(), path.join("bin/nsys"), path.join("nsys")].into_iter();
+            let mut candidates =
+                [path.clone(), path.join("bin/nsys"), path.join("nsys")].into_iter();
             candidates.find(|path| is_executable(path)).ok_or_else(|| {
-                Diagnosis::new(format!("{} is not an executable file on {node}.", path.display()), "Check --nsys-use.")
+                Diagnosis::new(
+                    format!("{} is not an executable file on {node}.", path.display()),
+                    "Check --nsys-use.",
+                )
             })
         }
         Use::Name(name) => {
-            let names: Vec<&str> = installs.iter().filter_map(|install| install.name.as_deref()).collect();
-            let is_it = |install: &&Install| install.name.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(name));
+            let names: Vec<&str> = installs
+                .iter()
+                .filter_map(|install| install.name.as_deref())
+                .collect();
+            let is_it = |install: &&Install| {
+                install
+                    .name
+                    .as_ref()
+                    .is_some_and(|own| own.eq_ignore_ascii_case(name))
+            };
             match installs.iter().find(is_it) {
                 Some(install) => locate(install).ok_or_else(|| {
                     Diagnosis::new(
@@ -67,10 +81,16 @@ pub fn choose(
                     )
                 }),
                 None if names.is_empty() => Err(Diagnosis::new(
-                    format!("--nsys-use: this site names no installs, so {} is unknown.", quote(name)),
+                    format!(
+                        "--nsys-use: this site names no installs, so {} is unknown.",
+                        quote(name)
+                    ),
                     "Give the path of nsys, with a / in it.",
                 )),
-                None => Err(Diagnosis::new(format!("--nsys-use: {}", unknown("install", name, &names)), "")),
+                None => Err(Diagnosis::new(
+                    format!("--nsys-use: {}", unknown("install", name, &names)),
+                    "",
+                )),
             }
         }
         Use::FirstThatFits if installs.is_empty() => on_path("nsys").ok_or_else(|| {
@@ -80,14 +100,24 @@ pub fn choose(
             )
         }),
         Use::FirstThatFits => {
-            let fits = |install: &&Install| capability.is_none() || install.min_compute_capability <= capability;
-            installs.iter().filter(fits).find_map(locate).ok_or_else(|| {
-                let what = if installs.iter().find_map(locate).is_some() { "fits the GPUs" } else { "is installed" };
-                Diagnosis::new(
-                    format!("no nsys that the policy lists {what} on {node}."),
-                    "Tell your operators, or pass --nsys-use=PATH.",
-                )
-            })
+            let fits = |install: &&Install| {
+                capability.is_none() || install.min_compute_capability <= capability
+            };
+            installs
+                .iter()
+                .filter(fits)
+                .find_map(locate)
+                .ok_or_else(|| {
+                    let what = if installs.iter().find_map(locate).is_some() {
+                        "fits the GPUs"
+                    } else {
+                        "is installed"
+                    };
+                    Diagnosis::new(
+                        format!("no nsys that the policy lists {what} on {node}."),
+                        "Tell your operators, or pass --nsys-use=PATH.",
+                    )
+                })
         }
     }
 }
@@ -95,34 +125,65 @@ pub fn choose(
 /// nsys looks for its importer in one place only, and Debian, for one, puts it elsewhere.
 pub fn importer(nsys: &Path) -> Option<PathBuf> {
     let nsys = nsys.canonicalize().ok()?;
-    let roots = nsys.ancestors().skip(2).take(2).chain([Path::new("/usr/lib/nsight-systems")]);
+    let roots = nsys
+        .ancestors()
+        .skip(2)
+        .take(2)
+        .chain([Path::new("/usr/lib/nsight-systems")]);
     let is_for_hosts = |folder: &PathBuf| {
         folder
             .file_name()
             .and_then(|name| name.to_str())
             .is_some_and(|name| name.starts_with("host") || name.starts_with("linux-"))
     };
-    let folders = roots.flat_map(|root| root.read_dir().into_iter().flatten().flatten()).map(|entry| entry.path());
-    let mut files = folders.filter(is_for_hosts).map(|folder| folder.join(IMPORTER));
-    files.find(|path| is_executable(path)).or_else(|| on_path(IMPORTER))
+    let folders = roots
+        .flat_map(|root| root.read_dir().into_iter().flatten().flatten())
+        .map(|entry| entry.path());
+    let mut files = folders
+        .filter(is_for_hosts)
+        .map(|folder| folder.join(IMPORTER));
+    files
+        .find(|path| is_executable(path))
+        .or_else(|| on_path(IMPORTER))
 }
 
 /// The nsys of the install that this importer belongs to, where the two are laid out as NVIDIA does it.
 pub fn nsys_beside(importer: &Path) -> Option<PathBuf> {
-    let folders = importer.canonicalize().ok()?.ancestors().nth(2)?.read_dir().ok()?.flatten();
-    let is_for_targets = |folder: &std::fs::DirEntry| folder.file_name().as_encoded_bytes().starts_with(b"target-");
-    folders.filter(is_for_targets).map(|folder| folder.path().join("nsys")).find(|path| is_executable(path))
+    let folders = importer
+        .canonicalize()
+        .ok()?
+        .ancestors()
+        .nth(2)?
+        .read_dir()
+        .ok()?
+        .flatten();
+    let is_for_targets = |folder: &std::fs::DirEntry| {
+        folder
+            .file_name()
+            .as_encoded_bytes()
+            .starts_with(b"target-")
+    };
+    folders
+        .filter(is_for_targets)
+        .map(|folder| folder.path().join("nsys"))
+        .find(|path| is_executable(path))
 }
 
 /// Keeps the first of the paths that lead to the same file.
 pub fn without_repeats(paths: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
     let mut seen = BTreeSet::new();
-    paths.filter(|path| seen.insert(path.canonicalize().ok())).collect()
+    paths
+        .filter(|path| seen.insert(path.canonicalize().ok()))
+        .collect()
 }
 
 /// The site's policy, or the default one if there is none that can be used.
 pub fn site_policy() -> Policy {
-    file::read_installed().ok().flatten().and_then(|text| Policy::parse(&text).ok()).unwrap_or_default()
+    file::read_installed()
+        .ok()
+        .flatten()
+        .and_then(|text| Policy::parse(&text).ok())
+        .unwrap_or_default()
 }
 
 /// The installs that may convert and export reports after the job, most preferred first.
@@ -135,16 +196,31 @@ pub fn for_reading<'a>(
     let policy = site_policy();
     let choose = |wanted: &Use, installs| choose(wanted, installs, None, "this host");
     if let Some(text) = wanted {
-        let wanted = if text.contains('/') { Use::Path(text.into()) } else { Use::Name(text.into()) };
-        let chosen = choose(&wanted, &policy.installs).map_err(|reason| clean(&String::from(reason), 1000));
+        let wanted = if text.contains('/') {
+            Use::Path(text.into())
+        } else {
+            Use::Name(text.into())
+        };
+        let chosen =
+            choose(&wanted, &policy.installs).map_err(|reason| clean(&String::from(reason), 1000));
         return Ok(vec![chosen.map_err(anyhow::Error::msg)?]);
     }
-    let listed = policy.installs.chunks(1).filter_map(|one| choose(&Use::FirstThatFits, one).ok());
-    let named: BTreeSet<&Path> =
-        manifests.into_iter().filter_map(|manifest| Some(Path::new(&manifest.nsys.as_ref()?.path))).collect();
-    let trusted = named.into_iter().filter_map(|path| trust::check_program(path).ok());
+    let listed = policy
+        .installs
+        .chunks(1)
+        .filter_map(|one| choose(&Use::FirstThatFits, one).ok());
+    let named: BTreeSet<&Path> = manifests
+        .into_iter()
+        .filter_map(|manifest| Some(Path::new(&manifest.nsys.as_ref()?.path)))
+        .collect();
+    let trusted = named
+        .into_iter()
+        .filter_map(|path| trust::check_program(path).ok());
     let trusted = trusted.filter(|nsys| {
-        nsys.ends_with("nsys") && importer(nsys).is_none_or(|importer| trust::check_program(&importer).is_ok())
+        nsys.ends_with("nsys")
+            && importer(nsys).is_none_or(|importer| trust::check_program(&importer).is_ok())
     });
-    Ok(without_repeats(listed.chain(on_path("nsys")).chain(trusted)))
+    Ok(without_repeats(
+        listed.chain(on_path("nsys")).chain(trusted),
+    ))
 }

@@ -31,8 +31,16 @@ const BRANCHES: [(u32, Release); 14] = [
 
 /// Reads the release from a name such as `libcuda.so.580.65.06`.
 fn release_of_file(name: &str) -> Option<Release> {
-    let branch: u32 = name.strip_prefix("libcuda.so.")?.split('.').next()?.parse().ok()?;
-    BRANCHES.iter().rfind(|(first, _)| *first <= branch).map(|(_, release)| *release)
+    let branch: u32 = name
+        .strip_prefix("libcuda.so.")?
+        .split('.')
+        .next()?
+        .parse()
+        .ok()?;
+    BRANCHES
+        .iter()
+        .rfind(|(first, _)| *first <= branch)
+        .map(|(_, release)| *release)
 }
 
 /// The release in a version of `CUDA_Driver_jll`. From 12.9 on, that package has CUDA's own numbers.
@@ -49,26 +57,39 @@ fn release_of_package(version: &[u32]) -> Option<Release> {
 
 fn on_library_path() -> Option<(PathBuf, Release)> {
     let directories = env::var_os("LD_LIBRARY_PATH")?;
-    let library = env::split_paths(&directories).find_map(|path| path.join("libcuda.so.1").canonicalize().ok())?;
+    let library = env::split_paths(&directories)
+        .find_map(|path| path.join("libcuda.so.1").canonicalize().ok())?;
     let release = release_of_file(library.file_name()?.to_str()?)?;
     Some((library, release))
 }
 
 /// Warns of a library for a later CUDA than `known`, which is the newest that nsys `version` can trace.
-pub fn newer_than_nsys(known: Release, version: &str, julia_project: Option<&Path>) -> Option<Diagnosis> {
+pub fn newer_than_nsys(
+    known: Release,
+    version: &str,
+    julia_project: Option<&Path>,
+) -> Option<Diagnosis> {
     let warning = |library: String, (major, minor): Release, fix: &str| {
         let cause = format!(
             "nsys {version} knows CUDA up to {}.{}, but {library}, which has {major}.{minor}, so nsys may record no kernels.",
             known.0, known.1
         );
-        Diagnosis::new(cause, format!("{fix}, or choose a later nsys with --nsys-use."))
+        Diagnosis::new(
+            cause,
+            format!("{fix}, or choose a later nsys with --nsys-use."),
+        )
     };
     if let Some((path, release)) = on_library_path().filter(|(_, release)| *release > known) {
         let library = format!("LD_LIBRARY_PATH leads to {}", path.display());
         return Some(warning(library, release, "Take that directory out of it"));
     }
-    let release = release_of_package(&julia::own_driver(julia_project?)?).filter(|release| *release > known)?;
-    Some(warning("CUDA.jl may load its own libcuda".into(), release, "Set JULIA_CUDA_USE_COMPAT=false"))
+    let release = release_of_package(&julia::own_driver(julia_project?)?)
+        .filter(|release| *release > known)?;
+    Some(warning(
+        "CUDA.jl may load its own libcuda".into(),
+        release,
+        "Set JULIA_CUDA_USE_COMPAT=false",
+    ))
 }
 
 #[cfg(test)]
@@ -77,9 +98,20 @@ mod tests {
 
     #[test]
     fn a_files_name_or_a_packages_version_gives_the_cuda_release() {
-        let files = ["libcuda.so.570.148.08", "libcuda.so.615.1", "libcuda.so.1", "libcuda.so"];
-        assert_eq!(files.map(release_of_file), [Some((12, 8)), Some((13, 2)), None, None]);
+        let files = [
+            "libcuda.so.570.148.08",
+            "libcuda.so.615.1",
+            "libcuda.so.1",
+            "libcuda.so",
+        ];
+        assert_eq!(
+            files.map(release_of_file),
+            [Some((12, 8)), Some((13, 2)), None, None]
+        );
         let versions: [&[u32]; 4] = [&[0, 5, 0], &[0, 13, 1], &[13, 1, 0], &[]];
-        assert_eq!(versions.map(release_of_package), [Some((12, 1)), Some((12, 9)), Some((13, 1)), None]);
+        assert_eq!(
+            versions.map(release_of_package),
+            [Some((12, 1)), Some((12, 9)), Some((13, 1)), None]
+        );
     }
 }

@@ -7,12 +7,16 @@ use slurm_nsys_policy::text::clean;
 
 /// This install's spelling of the flag that lists the GPUs.
 pub fn devices_flag(help: &Help) -> Option<&'static str> {
-    ["--gpu-metrics-devices", "--gpu-metrics-device"].into_iter().find(|flag| help.has(flag))
+    ["--gpu-metrics-devices", "--gpu-metrics-device"]
+        .into_iter()
+        .find(|flag| help.has(flag))
 }
 
 /// Whether a line starts the part of the listing that has the GPUs which nsys refuses.
 fn is_refusal_heading(line: &str) -> bool {
-    ["GPUs are not supported", "None of the installed GPUs"].iter().any(|words| line.contains(words))
+    ["GPUs are not supported", "None of the installed GPUs"]
+        .iter()
+        .any(|words| line.contains(words))
 }
 
 /// Splits a line of the listing at this GPU's address.
@@ -28,21 +32,37 @@ fn around_address<'a>(line: &'a str, pci: &str) -> Option<(&'a str, &'a str)> {
 /// under a heading, and may have numbers too.
 pub fn number_of(listing: &str, pci: &str) -> Option<u32> {
     let mut offers = listing.lines().take_while(|line| !is_refusal_heading(line));
-    offers.find_map(|line| around_address(line, pci)?.0.trim().split_once(':')?.0.parse().ok())
+    offers.find_map(|line| {
+        around_address(line, pci)?
+            .0
+            .trim()
+            .split_once(':')?
+            .0
+            .parse()
+            .ok()
+    })
 }
 
 /// What the listing says about the GPUs that it does not offer. Their names and addresses are left
 /// out, so that ranks with different GPUs have the same text and print it once.
 pub fn refusal_of(listing: &str, refused: &[&str]) -> String {
-    let lines: Vec<&str> =
-        listing.lines().map(str::trim).filter(|line| !line.is_empty() && !line.ends_with("values are:")).collect();
+    let lines: Vec<&str> = listing
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty() && !line.ends_with("values are:"))
+        .collect();
     let Some(heading) = lines.iter().position(|line| is_refusal_heading(line)) else {
         return lines[lines.len().saturating_sub(3)..].join(" ");
     };
     let mut parts = vec![lines[heading].split(':').next().unwrap_or_default()];
     for line in &lines[heading..] {
-        let after_address = refused.iter().find_map(|pci| around_address(line, pci)).map(|(_, after)| after);
-        let reason = after_address.unwrap_or_default().trim_start_matches([' ', '-']);
+        let after_address = refused
+            .iter()
+            .find_map(|pci| around_address(line, pci))
+            .map(|(_, after)| after);
+        let reason = after_address
+            .unwrap_or_default()
+            .trim_start_matches([' ', '-']);
         if !reason.is_empty() && !parts.contains(&reason) {
             parts.push(reason);
         }
@@ -74,7 +94,10 @@ pub fn none_in_this_nsys() -> Diagnosis {
 
 pub fn held_by(monitors: &[String]) -> Diagnosis {
     Diagnosis::new(
-        format!("DCGM probably holds the counters: {} runs.", monitors.join(" and ")),
+        format!(
+            "DCGM probably holds the counters: {} runs.",
+            monitors.join(" and ")
+        ),
         "Ask your operators about dcgm_pause and stop_units.",
     )
 }
@@ -84,7 +107,9 @@ fn monitors() -> Vec<String> {
     let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let describe = |process: std::fs::DirEntry| {
         let name = std::fs::read_to_string(process.path().join("comm")).ok()?;
-        let name = [EXPORTER, HOST_ENGINE].into_iter().find(|known| name.trim_end() == *known)?;
+        let name = [EXPORTER, HOST_ENGINE]
+            .into_iter()
+            .find(|known| name.trim_end() == *known)?;
         Some(format!("{name} (pid {})", process.file_name().display()))
     };
     processes.filter_map(describe).take(4).collect()
@@ -103,8 +128,16 @@ pub enum Refusal {
 
 impl Refusal {
     pub fn of(words: &str) -> Refusal {
-        let says = |texts: &[&str]| texts.iter().any(|text| words.to_ascii_lowercase().contains(text));
-        if says(&["err_nvgpuctrperm", "insufficient privilege", "does not have permission"]) {
+        let says = |texts: &[&str]| {
+            texts
+                .iter()
+                .any(|text| words.to_ascii_lowercase().contains(text))
+        };
+        if says(&[
+            "err_nvgpuctrperm",
+            "insufficient privilege",
+            "does not have permission",
+        ]) {
             Refusal::Privilege
         } else if says(&["already under profiling", "in use"]) {
             Refusal::Busy
@@ -131,9 +164,10 @@ pub fn obstacle(words: &str, dcgm_is_paused: bool) -> Diagnosis {
 pub fn explain(words: &str, monitors: &[String], is_restricted: bool) -> Diagnosis {
     let guess = match Refusal::of(words) {
         Refusal::Privilege => Diagnosis::new("", OPEN_THE_COUNTERS),
-        Refusal::Unspecific if is_restricted => {
-            Diagnosis::new("The driver may be keeping the counters from you.", OPEN_THE_COUNTERS)
-        }
+        Refusal::Unspecific if is_restricted => Diagnosis::new(
+            "The driver may be keeping the counters from you.",
+            OPEN_THE_COUNTERS,
+        ),
         refusal if refusal.may_be_due_to_dcgm() && !monitors.is_empty() => held_by(monitors),
         Refusal::Busy => Diagnosis::new(
             "Another profiler probably holds the counters.",
@@ -141,7 +175,11 @@ pub fn explain(words: &str, monitors: &[String], is_restricted: bool) -> Diagnos
         ),
         Refusal::Unspecific | Refusal::Other => Diagnosis::new("", NO_KNOWN_FIX),
     };
-    let cause = format!("nsys says \"{}\". {}", clean(words.trim(), 400), guess.cause);
+    let cause = format!(
+        "nsys says \"{}\". {}",
+        clean(words.trim(), 400),
+        guess.cause
+    );
     Diagnosis::new(cause.trim_end(), guess.fix)
 }
 
@@ -156,8 +194,13 @@ mod tests {
 
     #[test]
     fn only_gpus_that_nsys_offers_have_a_number() {
-        let numbers =
-            ["0000:a8:00.0", "0000:b9:00.0", "0000:07:00.0", "0000:08:00.0"].map(|pci| number_of(LISTING, pci));
+        let numbers = [
+            "0000:a8:00.0",
+            "0000:b9:00.0",
+            "0000:07:00.0",
+            "0000:08:00.0",
+        ]
+        .map(|pci| number_of(LISTING, pci));
         assert_eq!(numbers, [Some(1), Some(2), None, None]);
     }
 
@@ -165,15 +208,35 @@ mod tests {
     fn a_refusal_has_the_reasons_for_our_gpus_and_for_no_other() {
         let busy = "Some GPUs are not supported: Already under profiling";
         assert_eq!(refusal_of(LISTING, &["0000:08:00.0", "0000:09:00.0"]), busy);
-        assert_eq!(refusal_of(LISTING, &["0000:07:00.0"]), "Some GPUs are not supported");
-        assert_eq!(refusal_of("Possible values are:\n\nGPUs not found\n", &["0000:07:00.0"]), "GPUs not found");
+        assert_eq!(
+            refusal_of(LISTING, &["0000:07:00.0"]),
+            "Some GPUs are not supported"
+        );
+        assert_eq!(
+            refusal_of(
+                "Possible values are:\n\nGPUs not found\n",
+                &["0000:07:00.0"]
+            ),
+            "GPUs not found"
+        );
     }
 
     #[test]
     fn a_metrics_flag_takes_its_value_along() {
-        let words = ["-b", "dwarf", "--gpu-metrics-set", "ga10x", "--gpu-metrics-frequency=9", "--stats", "true"];
+        let words = [
+            "-b",
+            "dwarf",
+            "--gpu-metrics-set",
+            "ga10x",
+            "--gpu-metrics-frequency=9",
+            "--stats",
+            "true",
+        ];
         let (metrics, others) = split_flags(&words.map(String::from));
-        assert_eq!(metrics, ["--gpu-metrics-set", "ga10x", "--gpu-metrics-frequency=9"]);
+        assert_eq!(
+            metrics,
+            ["--gpu-metrics-set", "ga10x", "--gpu-metrics-frequency=9"]
+        );
         assert_eq!(others, ["-b", "dwarf", "--stats", "true"]);
     }
 
@@ -181,16 +244,44 @@ mod tests {
     fn nsys_is_always_quoted_and_a_guess_is_added_only_where_it_fits() {
         let exporter = ["dcgm-exporter (pid 7)".to_owned()];
         let cases: [(&str, &[String], bool, &str); 6] = [
-            ("Already under profiling", &exporter, true, "DCGM probably holds the counters: dcgm-exporter (pid 7)"),
-            ("Already under profiling", &[], false, "Another profiler probably"),
-            ("Insufficient privilege, see ...", &exporter, false, "Ask your operators to load"),
-            ("Some GPUs are not supported", &exporter, true, "The driver may be keeping"),
-            ("Some GPUs are not supported", &exporter, false, "DCGM probably"),
+            (
+                "Already under profiling",
+                &exporter,
+                true,
+                "DCGM probably holds the counters: dcgm-exporter (pid 7)",
+            ),
+            (
+                "Already under profiling",
+                &[],
+                false,
+                "Another profiler probably",
+            ),
+            (
+                "Insufficient privilege, see ...",
+                &exporter,
+                false,
+                "Ask your operators to load",
+            ),
+            (
+                "Some GPUs are not supported",
+                &exporter,
+                true,
+                "The driver may be keeping",
+            ),
+            (
+                "Some GPUs are not supported",
+                &exporter,
+                false,
+                "DCGM probably",
+            ),
             ("GPUs not found", &exporter, true, NO_KNOWN_FIX),
         ];
         for (words, monitors, is_restricted, guess) in cases {
             let text = explain(words, monitors, is_restricted).to_string();
-            assert!(text.starts_with(&format!("nsys says \"{words}\". {guess}")), "{text}");
+            assert!(
+                text.starts_with(&format!("nsys says \"{words}\". {guess}")),
+                "{text}"
+            );
         }
     }
 }

@@ -8,12 +8,22 @@ use std::path::Path;
 /// The value for `--mpi-impl`, if the program itself links to an MPI.
 pub fn linked_by(program: &Path) -> Option<&'static str> {
     let mut elf = ElfStream::<AnyEndian, _>::open_stream(File::open(program).ok()?).ok()?;
-    let names_at = elf.section_headers().iter().find(|section| section.sh_type == SHT_DYNAMIC)?.sh_link;
+    let names_at = elf
+        .section_headers()
+        .iter()
+        .find(|section| section.sh_type == SHT_DYNAMIC)?
+        .sh_link;
     let names = *elf.section_headers().get(names_at as usize)?;
-    let needed = elf.dynamic().ok()??.iter().filter(|entry| entry.d_tag == DT_NEEDED);
+    let needed = elf
+        .dynamic()
+        .ok()??
+        .iter()
+        .filter(|entry| entry.d_tag == DT_NEEDED);
     let offsets: Vec<u64> = needed.map(|entry| entry.d_val()).collect();
     let names = elf.section_data_as_strtab(&names).ok()?;
-    offsets.into_iter().find_map(|offset| family(names.get(offset as usize).ok()?))
+    offsets
+        .into_iter()
+        .find_map(|offset| family(names.get(offset as usize).ok()?))
 }
 
 fn family(library: &str) -> Option<&'static str> {
@@ -27,7 +37,9 @@ fn family(library: &str) -> Option<&'static str> {
 
 /// Whether this is the daemon that an `mpirun` starts on each node.
 pub fn is_launcher_daemon(program: &Path) -> bool {
-    ["orted", "prted", "hydra_pmi_proxy", "hydra_bstrap_proxy"].iter().any(|name| program.ends_with(name))
+    ["orted", "prted", "hydra_pmi_proxy", "hydra_bstrap_proxy"]
+        .iter()
+        .any(|name| program.ends_with(name))
 }
 
 #[cfg(test)]

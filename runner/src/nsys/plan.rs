@@ -23,7 +23,11 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn probe(name: &str, no_perf: Option<String>, job_perf: Option<Result<ParanoidLevel, String>>) -> Node {
+    pub fn probe(
+        name: &str,
+        no_perf: Option<String>,
+        job_perf: Option<Result<ParanoidLevel, String>>,
+    ) -> Node {
         Node {
             name: name.into(),
             no_perf,
@@ -54,14 +58,22 @@ pub fn decide(
     linked_mpi: impl FnOnce() -> Option<&'static str>,
 ) -> Plan {
     let mut unmet = Vec::new();
-    let mut apis = request.trace.as_ref().unwrap_or(default_trace).apis().to_vec();
+    let mut apis = request
+        .trace
+        .as_ref()
+        .unwrap_or(default_trace)
+        .apis()
+        .to_vec();
     if request.capture == Capture::CudaApi && !apis.contains(&Api::CUDA) {
         apis.insert(0, Api::CUDA);
     }
     let trace = trace(&apis, help, node, &mut unmet);
     let sample = sample(request.sample, help, node, &mut unmet);
     if request.gpu_metrics.is_some() && !node.has_gpu_driver {
-        unmet.push(format!("no GPU metrics on {}: it has no NVIDIA GPU driver. Run on a GPU node.", node.name));
+        unmet.push(format!(
+            "no GPU metrics on {}: it has no NVIDIA GPU driver. Run on a GPU node.",
+            node.name
+        ));
     }
 
     // The user's flags go first: one that lacks its value must not swallow the program.
@@ -83,18 +95,29 @@ pub fn decide(
     if sample == Sample::None {
         add("--cpuctxsw", "none");
     }
-    if let Some(family) = trace.iter().any(|api| api == Api::MPI.name()).then(linked_mpi).flatten() {
+    if let Some(family) = trace
+        .iter()
+        .any(|api| api == Api::MPI.name())
+        .then(linked_mpi)
+        .flatten()
+    {
         add("--mpi-impl", family);
     }
     match &request.capture {
-        Capture::Time { from: Seconds(from @ 1..), .. } => _ = add("--delay", &from.to_string()),
+        Capture::Time {
+            from: Seconds(from @ 1..),
+            ..
+        } => _ = add("--delay", &from.to_string()),
         Capture::All | Capture::Time { .. } => {}
         Capture::Manual => _ = add("--start-later", "true") || add("--delay", NEVER),
         Capture::CudaApi => _ = add("--capture-range", "cudaProfilerApi"),
         Capture::Nvtx(name) => {
             add("--capture-range", "nvtx");
             let names_a_domain = name.replace("\\@", "").contains('@');
-            add("--nvtx-capture", &format!("{name}{}", if names_a_domain { "" } else { "@*" }));
+            add(
+                "--nvtx-capture",
+                &format!("{name}{}", if names_a_domain { "" } else { "@*" }),
+            );
         }
     }
     if request.capture.is_by_range() {
@@ -105,7 +128,12 @@ pub fn decide(
     add("--wait", "primary");
     Plan {
         flags,
-        granted: Granted { trace, sample, gpu_metrics: Vec::new(), leases: Vec::new() },
+        granted: Granted {
+            trace,
+            sample,
+            gpu_metrics: Vec::new(),
+            leases: Vec::new(),
+        },
         unmet,
         records_environment,
     }
@@ -141,18 +169,24 @@ fn trace(wanted: &[Api], help: &Help, node: &Node, unmet: &mut Vec<String>) -> V
 
 /// The widest sampling that this install has.
 pub fn widest_sample(help: &Help) -> Sample {
-    if help.value("--sample", "system-wide").is_some() { Sample::System } else { Sample::Kernel }
+    if help.value("--sample", "system-wide").is_some() {
+        Sample::System
+    } else {
+        Sample::Kernel
+    }
 }
 
 fn sample(wanted: Sample, help: &Help, node: &Node, unmet: &mut Vec<String>) -> Sample {
     let (best, shortfall) = sampling(wanted, widest_sample(help), node);
-    unmet.extend(shortfall.map(|shortfall| match (node.paranoid, &node.job_perf) {
-        (Some(level), Some(Err(obstacle))) => {
-            let (lost, instead) = fallback(wanted, best, node);
-            format!("{lost}: perf_event_paranoid is {level}, and {obstacle}, {instead}")
-        }
-        _ => shortfall.into(),
-    }));
+    unmet.extend(
+        shortfall.map(|shortfall| match (node.paranoid, &node.job_perf) {
+            (Some(level), Some(Err(obstacle))) => {
+                let (lost, instead) = fallback(wanted, best, node);
+                format!("{lost}: perf_event_paranoid is {level}, and {obstacle}, {instead}")
+            }
+            _ => shortfall.into(),
+        }),
+    );
     best
 }
 
@@ -162,29 +196,45 @@ fn fallback(wanted: Sample, best: Sample, node: &Node) -> (String, String) {
         Sample::None => "no CPU samples".into(),
         _ => format!("sampling {} instead of {}", best.name(), wanted.name()),
     };
-    (format!("{lost} on {}", node.name), format!("or pass --nsys-sample={}.", best.name()))
+    (
+        format!("{lost} on {}", node.name),
+        format!("or pass --nsys-sample={}.", best.name()),
+    )
 }
 
 /// The best that the node allows and nsys is `able` to do, and why that is less than `wanted`.
 pub fn sampling(wanted: Sample, able: Sample, node: &Node) -> (Sample, Option<Diagnosis>) {
     let allowed = match node.paranoid {
         Some(_) if node.is_root => Sample::System,
-        Some(level) => node.job_perf.iter().flatten().fold(level, |level, in_job| level.min(*in_job)).allows(),
+        Some(level) => node
+            .job_perf
+            .iter()
+            .flatten()
+            .fold(level, |level, in_job| level.min(*in_job))
+            .allows(),
         None => Sample::None,
     };
     let best = wanted.min(allowed).min(able);
     let shortfall = (best < wanted).then(|| {
         let (cause, fix) = match (node.paranoid, wanted.needs()) {
             (Some(level), Some(needed)) if allowed < wanted => {
-                let reason = node.no_perf.as_deref().unwrap_or("the policy does not let you lower it");
-                let fix = format!("Ask your operators about {} = {needed}", needed.policy_key());
+                let reason = node
+                    .no_perf
+                    .as_deref()
+                    .unwrap_or("the policy does not let you lower it");
+                let fix = format!(
+                    "Ask your operators about {} = {needed}",
+                    needed.policy_key()
+                );
                 (format!("perf_event_paranoid is {level}, and {reason}"), fix)
             }
-            (Some(_), _) => {
-                ("this nsys cannot sample the whole system".into(), "Choose another with --nsys-use".into())
-            }
+            (Some(_), _) => (
+                "this nsys cannot sample the whole system".into(),
+                "Choose another with --nsys-use".into(),
+            ),
             (None, _) => (
-                "perf_event_paranoid cannot be read, so its kernel probably has no perf events".into(),
+                "perf_event_paranoid cannot be read, so its kernel probably has no perf events"
+                    .into(),
                 "Use another node".into(),
             ),
         };
@@ -205,7 +255,9 @@ mod tests {
 
     fn plan(given: &[(Opt, &str)], help: &str, has_gpu_driver: bool, level: i32) -> Plan {
         let mut options = RawOptions::new();
-        given.iter().for_each(|(opt, value)| options.set(*opt, value.as_bytes()));
+        given
+            .iter()
+            .for_each(|(opt, value)| options.set(*opt, value.as_bytes()));
         let request = Request::parse(&options).unwrap().unwrap();
         let node = Node {
             name: "n1".into(),
@@ -215,12 +267,23 @@ mod tests {
             job_perf: None,
             is_root: false,
         };
-        decide(&request, &Trace::default(), &Help::parse(help), &node, || Some("mpich"))
+        decide(
+            &request,
+            &Trace::default(),
+            &Help::parse(help),
+            &node,
+            || Some("mpich"),
+        )
     }
 
     #[test]
     fn a_gpu_node_gets_the_whole_request() {
-        let plan = plan(&[(Opt::Nsys, "cuda,cublas,mpi"), (Opt::Capture, "time:1m-90")], HELP, true, 2);
+        let plan = plan(
+            &[(Opt::Nsys, "cuda,cublas,mpi"), (Opt::Capture, "time:1m-90")],
+            HELP,
+            true,
+            2,
+        );
         assert_eq!(
             plan.flags.join(" "),
             "--trace=cuda,cublas,mpi,nvtx --sample=process-tree --mpi-impl=mpich \
@@ -239,21 +302,41 @@ mod tests {
 
     #[test]
     fn sampling_falls_back_to_the_best_that_the_level_allows() {
-        for (level, best) in [(-1, Sample::System), (1, Sample::Kernel), (2, Sample::User), (4, Sample::None)] {
+        for (level, best) in [
+            (-1, Sample::System),
+            (1, Sample::Kernel),
+            (2, Sample::User),
+            (4, Sample::None),
+        ] {
             let plan = plan(&[(Opt::Sample, "system")], HELP, true, level);
-            assert_eq!((plan.granted.sample, plan.unmet.is_empty()), (best, best == Sample::System));
+            assert_eq!(
+                (plan.granted.sample, plan.unmet.is_empty()),
+                (best, best == Sample::System)
+            );
         }
     }
 
     #[test]
     fn the_environment_is_left_out_where_nsys_can() {
-        let plan = plan(&[(Opt::Nsys, "")], &format!("{HELP}\t--discard-environment=\n"), true, 2);
-        assert!(plan.flags.contains(&"--discard-environment=true".into()) && !plan.records_environment);
+        let plan = plan(
+            &[(Opt::Nsys, "")],
+            &format!("{HELP}\t--discard-environment=\n"),
+            true,
+            2,
+        );
+        assert!(
+            plan.flags.contains(&"--discard-environment=true".into()) && !plan.records_environment
+        );
     }
 
     #[test]
     fn the_users_own_flag_wins() {
-        let plan = plan(&[(Opt::Nsys, "mpi"), (Opt::Args, "--mpi-impl openmpi")], HELP, true, 2);
+        let plan = plan(
+            &[(Opt::Nsys, "mpi"), (Opt::Args, "--mpi-impl openmpi")],
+            HELP,
+            true,
+            2,
+        );
         assert_eq!(plan.flags.join(" ").matches("--mpi-impl").count(), 1);
     }
 }

@@ -4,8 +4,17 @@ use slurm_nsys_policy::text::clean;
 use std::ffi::OsString;
 
 const MAX_NAMED: usize = 20;
-const ENDINGS: &[&str] =
-    &["TOKEN", "SECRET", "SECRETS", "PASSWORD", "PASSWD", "PASSPHRASE", "APIKEY", "CREDENTIAL", "CREDENTIALS"];
+const ENDINGS: &[&str] = &[
+    "TOKEN",
+    "SECRET",
+    "SECRETS",
+    "PASSWORD",
+    "PASSWD",
+    "PASSPHRASE",
+    "APIKEY",
+    "CREDENTIAL",
+    "CREDENTIALS",
+];
 const WORDS: &[&str] = &["KEY", "PASS", "PAT", "JWT", "AUTH"];
 /// A last word that says that the value only leads to the secret.
 const POINTERS: &[&str] = &["FILE", "PATH", "DIR", "SOCK"];
@@ -13,11 +22,15 @@ const POINTERS: &[&str] = &["FILE", "PATH", "DIR", "SOCK"];
 fn looks_secret(name: &str, value: &str) -> bool {
     let upper = name.to_ascii_uppercase();
     let words: Vec<&str> = upper.split(|c: char| !c.is_ascii_alphabetic()).collect();
-    let telling = |word: &&str| WORDS.contains(word) || ENDINGS.iter().any(|ending| word.ends_with(ending));
-    let by_name = words.iter().any(telling) && !words.last().is_some_and(|word| POINTERS.contains(word));
+    let telling =
+        |word: &&str| WORDS.contains(word) || ENDINGS.iter().any(|ending| word.ends_with(ending));
+    let by_name =
+        words.iter().any(telling) && !words.last().is_some_and(|word| POINTERS.contains(word));
     let has_login = |(_, rest): (&str, &str)| {
         let authority = rest.split('/').next().unwrap_or_default();
-        authority.split_once('@').is_some_and(|(login, _)| login.contains(':'))
+        authority
+            .split_once('@')
+            .is_some_and(|(login, _)| login.contains(':'))
     };
     !value.is_empty() && (by_name || value.split_once("://").is_some_and(has_login))
 }
@@ -47,10 +60,22 @@ mod tests {
 
     #[test]
     fn secrets_are_told_from_their_look_alikes() {
-        for name in ["HF_TOKEN", "wandb_api_key", "AWS_SECRET_ACCESS_KEY", "PGPASSWORD", "SLURM_JWT"] {
+        for name in [
+            "HF_TOKEN",
+            "wandb_api_key",
+            "AWS_SECRET_ACCESS_KEY",
+            "PGPASSWORD",
+            "SLURM_JWT",
+        ] {
             assert!(looks_secret(name, "x"), "{name}");
         }
-        for name in ["TOKENIZERS_PARALLELISM", "SSH_AUTH_SOCK", "HF_TOKEN_PATH", "PWD", "KEYBOARD"] {
+        for name in [
+            "TOKENIZERS_PARALLELISM",
+            "SSH_AUTH_SOCK",
+            "HF_TOKEN_PATH",
+            "PWD",
+            "KEYBOARD",
+        ] {
             assert!(!looks_secret(name, "x"), "{name}");
         }
         assert!(looks_secret("DATABASE_URL", "postgres://ann:pw@db/x"));

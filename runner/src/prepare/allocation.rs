@@ -8,7 +8,10 @@ pub const VARIABLES: [&str; 2] = ["SLURM_STEP_GPUS", "SLURM_JOB_GPUS"];
 
 /// The step's GPUs among `all` that NVML shows. `None` if that cannot be told.
 pub fn of_step(all: &[Gpu], numbers: Option<&str>) -> Option<Vec<Gpu>> {
-    let numbers: Vec<usize> = numbers?.split(',').map(|number| number.trim().parse().ok()).collect::<Option<_>>()?;
+    let numbers: Vec<usize> = numbers?
+        .split(',')
+        .map(|number| number.trim().parse().ok())
+        .collect::<Option<_>>()?;
     if all.len() <= numbers.len() && all.iter().all(|gpu| gpu.instances.is_empty()) {
         // A device cgroup hides all others, or the step has the whole node.
         return Some(all.to_vec());
@@ -16,7 +19,11 @@ pub fn of_step(all: &[Gpu], numbers: Option<&str>) -> Option<Vec<Gpu>> {
     // With MIG the numbers count instances.
     numbers
         .iter()
-        .map(|number| all.get(*number).filter(|_| all.iter().all(|gpu| gpu.instances.is_empty())).cloned())
+        .map(|number| {
+            all.get(*number)
+                .filter(|_| all.iter().all(|gpu| gpu.instances.is_empty()))
+                .cloned()
+        })
         .collect()
 }
 
@@ -28,11 +35,19 @@ fn job_of(pid: &str) -> Option<String> {
 
 /// Slurm gives one GPU to several jobs as shards, by MPS, or as MIG instances, or does not manage it at all.
 pub fn sign_of_sharing(gpu: &Gpu) -> Option<String> {
-    let is_set = |name: &&str| std::env::var(name).is_ok_and(|value| !["", "0"].contains(&value.as_str()));
-    if let Some(name) = ["SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"].into_iter().find(is_set) {
+    let is_set =
+        |name: &&str| std::env::var(name).is_ok_and(|value| !["", "0"].contains(&value.as_str()));
+    if let Some(name) = ["SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"]
+        .into_iter()
+        .find(is_set)
+    {
         return Some(format!("{name} is set"));
     }
     let own = job_of("self");
-    let mut jobs = gpu.processes.iter().filter_map(|pid| job_of(&pid.to_string()));
-    jobs.any(|job| Some(job) != own).then(|| "another job's process runs on it".into())
+    let mut jobs = gpu
+        .processes
+        .iter()
+        .filter_map(|pid| job_of(&pid.to_string()));
+    jobs.any(|job| Some(job) != own)
+        .then(|| "another job's process runs on it".into())
 }

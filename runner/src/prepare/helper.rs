@@ -19,10 +19,19 @@ const NO_ANSWER: &str = "the helper gave no answer";
 /// A reply's error, as a reason for the user.
 pub fn reason(error: &str) -> String {
     let is_a_refusal = error != NOT_INSTALLED && !error.starts_with(NO_ANSWER);
-    if is_a_refusal { format!("the helper refused: {error}") } else { error.into() }
+    if is_a_refusal {
+        format!("the helper refused: {error}")
+    } else {
+        error.into()
+    }
 }
 
-pub fn acquire(handoff: &Handoff, wanted: Resources, helpers_end: OwnedFd, lease: &UnixStream) -> Reply {
+pub fn acquire(
+    handoff: &Handoff,
+    wanted: Resources,
+    helpers_end: OwnedFd,
+    lease: &UnixStream,
+) -> Reply {
     call(handoff, wanted, helpers_end, lease).unwrap_or_else(|error| {
         Reply::failed(match error.kind() {
             io::ErrorKind::NotFound => NOT_INSTALLED.into(),
@@ -33,12 +42,26 @@ pub fn acquire(handoff: &Handoff, wanted: Resources, helpers_end: OwnedFd, lease
     })
 }
 
-fn call(handoff: &Handoff, wanted: Resources, helpers_end: OwnedFd, mut lease: &UnixStream) -> io::Result<Reply> {
+fn call(
+    handoff: &Handoff,
+    wanted: Resources,
+    helpers_end: OwnedFd,
+    mut lease: &UnixStream,
+) -> io::Result<Reply> {
     lease.set_read_timeout(Some(PATIENCE))?;
     let claims = [(wanted.persistence, "persistence"), (wanted.dcgm, "dcgm")];
     let mut first_process = Command::new(std::env::current_exe()?.with_file_name("helper"))
-        .args(["acquire", &handoff.local_task.to_string(), &handoff.position.to_string()])
-        .args(claims.iter().filter(|(is_wanted, _)| *is_wanted).map(|(_, word)| word))
+        .args([
+            "acquire",
+            &handoff.local_task.to_string(),
+            &handoff.position.to_string(),
+        ])
+        .args(
+            claims
+                .iter()
+                .filter(|(is_wanted, _)| *is_wanted)
+                .map(|(_, word)| word),
+        )
         .args(&handoff.gpus)
         .stdin(helpers_end)
         .spawn()?;

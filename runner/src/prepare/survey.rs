@@ -18,10 +18,19 @@ pub fn grants_persistence(policy: &Policy) -> bool {
 
 /// Without persistence mode a probe takes seconds.
 fn is_needed(policy: &Policy, request: &Request) -> bool {
-    let traces_gpus =
-        request.trace.as_ref().unwrap_or(&policy.defaults.trace).apis().iter().any(|api| api.needs_gpu_driver());
-    let uses_gpus = traces_gpus || request.gpu_metrics.is_some() || request.capture == Capture::CudaApi;
-    let chooses_by_gpu = policy.installs.iter().any(|install| install.min_compute_capability.is_some());
+    let traces_gpus = request
+        .trace
+        .as_ref()
+        .unwrap_or(&policy.defaults.trace)
+        .apis()
+        .iter()
+        .any(|api| api.needs_gpu_driver());
+    let uses_gpus =
+        traces_gpus || request.gpu_metrics.is_some() || request.capture == Capture::CudaApi;
+    let chooses_by_gpu = policy
+        .installs
+        .iter()
+        .any(|install| install.min_compute_capability.is_some());
     gpu::has_driver() && (uses_gpus || chooses_by_gpu || grants_persistence(policy))
 }
 
@@ -30,12 +39,23 @@ pub fn variable(name: &str) -> Option<String> {
 }
 
 /// Notes what it finds in the handoff, and gives the GPUs that the helper should hear of.
-pub fn run(policy: &Policy, request: &Request, answers: &Answers, handoff: &mut Handoff) -> Vec<Gpu> {
+pub fn run(
+    policy: &Policy,
+    request: &Request,
+    answers: &Answers,
+    handoff: &mut Handoff,
+) -> Vec<Gpu> {
     if !is_needed(policy, request) {
         return Vec::new();
     }
-    let (probed, devices) = (gpus::probe_once(policy, answers), variable("CUDA_VISIBLE_DEVICES"));
-    let failure = probed.as_ref().err().map(|error| Diagnosis::new(format!("{error}."), "Tell your operators."));
+    let (probed, devices) = (
+        gpus::probe_once(policy, answers),
+        variable("CUDA_VISIBLE_DEVICES"),
+    );
+    let failure = probed
+        .as_ref()
+        .err()
+        .map(|error| Diagnosis::new(format!("{error}."), "Tell your operators."));
     let Driver { gpus: all, cuda } = probed.unwrap_or_default();
     (handoff.capability, handoff.driver_cuda) = (all.iter().map(|gpu| gpu.capability).min(), cuda);
     if let Some(devices) = &devices {
@@ -53,7 +73,9 @@ pub fn run(policy: &Policy, request: &Request, answers: &Answers, handoff: &mut 
         let stands_in = handoff.unprofiled_here > 0 && handoff.rank == handoff.node_lead;
         own.extend(of_others.filter(|_| stands_in).cloned().collect::<Vec<_>>());
         match failure.or_else(|| own.is_empty().then(|| has_none(devices.as_deref()))) {
-            Some(obstacle) => handoff.unmet.push(format!("no GPU metrics on {}: {obstacle}", handoff.node)),
+            Some(obstacle) => handoff
+                .unmet
+                .push(format!("no GPU metrics on {}: {obstacle}", handoff.node)),
             None => choose_for_metrics(&own, of_step.as_deref(), handoff),
         }
     }
@@ -64,25 +86,41 @@ pub fn run(policy: &Policy, request: &Request, answers: &Answers, handoff: &mut 
 
 /// The step's GPUs, by Slurm's variables.
 pub fn of_step(all: &[Gpu]) -> Option<Vec<Gpu>> {
-    allocation::of_step(all, allocation::VARIABLES.into_iter().find_map(variable).as_deref())
+    allocation::of_step(
+        all,
+        allocation::VARIABLES
+            .into_iter()
+            .find_map(variable)
+            .as_deref(),
+    )
 }
 
 pub fn has_none(devices: Option<&str>) -> Diagnosis {
     let what = devices.map_or("this task has no GPU".into(), |value| {
-        format!("CUDA_VISIBLE_DEVICES={} names no GPU of this task", quote(value))
+        format!(
+            "CUDA_VISIBLE_DEVICES={} names no GPU of this task",
+            quote(value)
+        )
     });
     Diagnosis::new(format!("{what}."), "Ask Slurm for one with --gpus.")
 }
 
 pub fn too_old_for_metrics(gpu: &Gpu) -> Option<Diagnosis> {
-    (gpu.capability < TURING)
-        .then(|| Diagnosis::new("nsys has none for GPUs older than Turing.", "Use a node with newer ones."))
+    (gpu.capability < TURING).then(|| {
+        Diagnosis::new(
+            "nsys has none for GPUs older than Turing.",
+            "Use a node with newer ones.",
+        )
+    })
 }
 
 /// Why a step may not have the metrics of this GPU.
 pub fn not_the_steps_alone(gpu: &Gpu, of_step: Option<&[Gpu]>) -> Option<Diagnosis> {
     if of_step.is_some_and(|of_step| !of_step.contains(gpu)) {
-        return Some(Diagnosis::new("Slurm did not give this step that GPU.", "Leave CUDA_VISIBLE_DEVICES to Slurm."));
+        return Some(Diagnosis::new(
+            "Slurm did not give this step that GPU.",
+            "Leave CUDA_VISIBLE_DEVICES to Slurm.",
+        ));
     }
     let sign = allocation::sign_of_sharing(gpu)?;
     Some(Diagnosis::new(
@@ -92,9 +130,23 @@ pub fn not_the_steps_alone(gpu: &Gpu, of_step: Option<&[Gpu]>) -> Option<Diagnos
 }
 
 fn choose_for_metrics(own: &[Gpu], of_step: Option<&[Gpu]>, handoff: &mut Handoff) {
-    let obstacle = |gpu: &Gpu| too_old_for_metrics(gpu).or_else(|| not_the_steps_alone(gpu, of_step));
-    handoff.metrics_gpus = own.iter().filter(|gpu| obstacle(gpu).is_none()).map(|gpu| gpu.pci.clone()).collect();
-    let which = if handoff.metrics_gpus.is_empty() { "" } else { " of some GPUs" };
-    let obstacles: std::collections::BTreeSet<Diagnosis> = own.iter().filter_map(obstacle).collect();
-    handoff.unmet.extend(obstacles.iter().map(|why| format!("no GPU metrics{which} on {}: {why}", handoff.node)));
+    let obstacle =
+        |gpu: &Gpu| too_old_for_metrics(gpu).or_else(|| not_the_steps_alone(gpu, of_step));
+    handoff.metrics_gpus = own
+        .iter()
+        .filter(|gpu| obstacle(gpu).is_none())
+        .map(|gpu| gpu.pci.clone())
+        .collect();
+    let which = if handoff.metrics_gpus.is_empty() {
+        ""
+    } else {
+        " of some GPUs"
+    };
+    let obstacles: std::collections::BTreeSet<Diagnosis> =
+        own.iter().filter_map(obstacle).collect();
+    handoff.unmet.extend(
+        obstacles
+            .iter()
+            .map(|why| format!("no GPU metrics{which} on {}: {why}", handoff.node)),
+    );
 }

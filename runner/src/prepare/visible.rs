@@ -12,19 +12,32 @@ fn named<'a>(all: &'a [Gpu], name: &str) -> Option<&'a Gpu> {
         .strip_prefix("MIG-")
         .filter(|rest| rest.starts_with("GPU-"))
         .map_or(Some(name), |rest| rest.split('/').next())?;
-    let has_prefix =
-        |uuid: &String| name.len() > 4 && uuid.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name));
+    let has_prefix = |uuid: &String| {
+        name.len() > 4
+            && uuid
+                .get(..name.len())
+                .is_some_and(|start| start.eq_ignore_ascii_case(name))
+    };
     let mut owners = all.iter().flat_map(|gpu| {
-        [&gpu.uuid].into_iter().chain(&gpu.instances).filter(|uuid| has_prefix(uuid)).map(move |_| gpu)
+        [&gpu.uuid]
+            .into_iter()
+            .chain(&gpu.instances)
+            .filter(|uuid| has_prefix(uuid))
+            .map(move |_| gpu)
     });
     owners.next().filter(|_| owners.next().is_none())
 }
 
 /// The physical GPUs that the variable names, each once. It counts up to its first invalid name.
 pub fn select(all: &[Gpu], variable: Option<&str>) -> Vec<Gpu> {
-    let Some(variable) = variable else { return all.to_vec() };
+    let Some(variable) = variable else {
+        return all.to_vec();
+    };
     let mut selected = Vec::new();
-    for gpu in variable.split(',').map_while(|name| named(all, name.trim())) {
+    for gpu in variable
+        .split(',')
+        .map_while(|name| named(all, name.trim()))
+    {
         if !selected.contains(gpu) {
             selected.push(gpu.clone());
         }
@@ -34,10 +47,14 @@ pub fn select(all: &[Gpu], variable: Option<&str>) -> Vec<Gpu> {
 
 /// CUDA counts a MIG instance where NVML and nsys count its GPU, and not in the same order.
 pub fn ambiguity(all: &[Gpu], variable: &str, node: &str) -> Option<Diagnosis> {
-    let is_mixed = [true, false].iter().all(|whole| all.iter().any(|gpu| gpu.instances.is_empty() == *whole));
+    let is_mixed = [true, false]
+        .iter()
+        .all(|whole| all.iter().any(|gpu| gpu.instances.is_empty() == *whole));
     let names: Vec<&str> = variable.split(',').map(str::trim).collect();
     let uuid = |name: &&str| match name.parse::<usize>() {
-        Ok(index) => all.get(index).map(|gpu| gpu.instances.first().unwrap_or(&gpu.uuid).clone()),
+        Ok(index) => all
+            .get(index)
+            .map(|gpu| gpu.instances.first().unwrap_or(&gpu.uuid).clone()),
         Err(_) => Some(name.to_string()),
     };
     let uuids: Vec<String> = names.iter().map_while(uuid).collect();
@@ -53,9 +70,18 @@ pub fn ambiguity(all: &[Gpu], variable: &str, node: &str) -> Option<Diagnosis> {
 
 /// Slurm, NVML and [`select`] count GPUs in the order of the PCI bus. CUDA by default puts the fastest
 /// first, which gives the same order only if all are of one model. `order` is `CUDA_DEVICE_ORDER`.
-pub fn unknown_order(all: &[Gpu], variable: &str, order: Option<&str>, node: &str) -> Option<Diagnosis> {
+pub fn unknown_order(
+    all: &[Gpu],
+    variable: &str,
+    order: Option<&str>,
+    node: &str,
+) -> Option<Diagnosis> {
     let is_mixed = all.iter().any(|gpu| gpu.model != all[0].model);
-    let has_index = variable.split(',').any(|name| name.trim().parse().is_ok_and(|index: usize| index < all.len()));
+    let has_index = variable.split(',').any(|name| {
+        name.trim()
+            .parse()
+            .is_ok_and(|index: usize| index < all.len())
+    });
     let names_all = select(all, Some(variable)).len() == all.len();
     (is_mixed && has_index && !names_all && order != Some("PCI_BUS_ID")).then(|| {
         let cause = format!(
@@ -82,8 +108,11 @@ mod tests {
             instances: instances.iter().map(|uuid| uuid.to_string()).collect(),
             processes: Vec::new(),
         };
-        let all =
-            [gpu("a", "GPU-aa11", &[]), gpu("b", "GPU-aa22", &[]), gpu("c", "GPU-cc33", &["MIG-dd44", "MIG-ee55"])];
+        let all = [
+            gpu("a", "GPU-aa11", &[]),
+            gpu("b", "GPU-aa22", &[]),
+            gpu("c", "GPU-cc33", &["MIG-dd44", "MIG-ee55"]),
+        ];
         let cases = [
             (None, "abc"),
             (Some("2, 0"), "ca"),
@@ -99,7 +128,10 @@ mod tests {
         ];
         for (variable, expected) in cases {
             assert_eq!(
-                select(&all, variable).iter().map(|gpu| &*gpu.pci).collect::<String>(),
+                select(&all, variable)
+                    .iter()
+                    .map(|gpu| &*gpu.pci)
+                    .collect::<String>(),
                 expected,
                 "{variable:?}"
             );

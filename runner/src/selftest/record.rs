@@ -28,7 +28,14 @@ impl Record {
     pub fn new(slurm: Option<String>, allocation: Result<Allocation, String>) -> Record {
         let unseen = || Err("the selftest did not get that far".into());
         let (before, after) = (unseen(), unseen());
-        Record { format_version: FORMAT_VERSION, slurm, allocation, steps: BTreeMap::new(), before, after }
+        Record {
+            format_version: FORMAT_VERSION,
+            slurm,
+            allocation,
+            steps: BTreeMap::new(),
+            before,
+            after,
+        }
     }
 
     pub fn save(&self, folder: &Path) -> Result<()> {
@@ -43,9 +50,17 @@ impl Record {
     pub fn load(folder: &Path) -> Result<Record> {
         let path = folder.join(FILE);
         let read = || -> Result<Record> { Ok(serde_json::from_slice(&fs::read(&path)?)?) };
-        let record = read()
-            .with_context(|| format!("name a folder that a selftest kept, as {} cannot be read", path.display()))?;
-        ensure!(record.format_version == FORMAT_VERSION, "{} takes a later slurm-nsys", path.display());
+        let record = read().with_context(|| {
+            format!(
+                "name a folder that a selftest kept, as {} cannot be read",
+                path.display()
+            )
+        })?;
+        ensure!(
+            record.format_version == FORMAT_VERSION,
+            "{} takes a later slurm-nsys",
+            path.display()
+        );
         Ok(record)
     }
 }

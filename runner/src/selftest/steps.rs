@@ -36,10 +36,23 @@ fn profile_options(work: Work) -> &'static [&'static str] {
     match work {
         Work::Plain => &[],
         Work::Whole => &["--nsys=cuda", "--nsys-capture=all"],
-        Work::Cublas => &["--nsys=cuda,cublas", "--nsys-capture=all", "--nsys-sample=none"],
-        Work::Window => &["--nsys=cuda", "--nsys-capture=cuda-api", "--nsys-sample=none"],
+        Work::Cublas => &[
+            "--nsys=cuda,cublas",
+            "--nsys-capture=all",
+            "--nsys-sample=none",
+        ],
+        Work::Window => &[
+            "--nsys=cuda",
+            "--nsys-capture=cuda-api",
+            "--nsys-sample=none",
+        ],
         Work::Cancel => &["--nsys=cuda", "--nsys-capture=all", "--nsys-sample=none"],
-        Work::Metrics => &["--nsys=cuda", "--nsys-capture=all", "--nsys-sample=none", "--nsys-gpu-metrics"],
+        Work::Metrics => &[
+            "--nsys=cuda",
+            "--nsys-capture=all",
+            "--nsys-sample=none",
+            "--nsys-gpu-metrics",
+        ],
     }
 }
 
@@ -82,7 +95,10 @@ impl Running {
         let last_lines = clean(&lines[lines.len().saturating_sub(3)..].join(" "), 600);
         match self.child.try_wait() {
             Ok(Some(status)) => format!("srun ended with {status} (\"{last_lines}\")"),
-            _ => format!("the step did not end within {} s (\"{last_lines}\")", STEP_TIMEOUT.as_secs()),
+            _ => format!(
+                "the step did not end within {} s (\"{last_lines}\")",
+                STEP_TIMEOUT.as_secs()
+            ),
         }
     }
 }
@@ -109,20 +125,35 @@ pub struct Steps<'a> {
 }
 
 impl<'a> Steps<'a> {
-    pub fn new(workload: PathBuf, folder: &'a Path, users_options: &'a [OsString]) -> Result<Steps<'a>> {
+    pub fn new(
+        workload: PathBuf,
+        folder: &'a Path,
+        users_options: &'a [OsString],
+    ) -> Result<Steps<'a>> {
         let srun = on_path("srun").context("cannot find srun. Put Slurm's commands on PATH")?;
         let interrupts = SignalFd::with_flags(&children::ending_signals(), SfdFlags::SFD_CLOEXEC)?;
-        Ok(Steps { srun, workload, folder, users_options, interrupts })
+        Ok(Steps {
+            srun,
+            workload,
+            folder,
+            users_options,
+            interrupts,
+        })
     }
 
     /// Runs all steps, saves their record, and gives the job back. After an interrupt it starts no further step.
     pub fn run(&self) -> Result<()> {
         let slurm = self.slurm_version()?;
-        let mut holder = self.start("job", self.holder(), Stdio::piped()).context("cannot run srun")?;
-        let has_started = |holder: &Running| workload::printed::<Allocation>(&holder.output()).is_some();
+        let mut holder = self
+            .start("job", self.holder(), Stdio::piped())
+            .context("cannot run srun")?;
+        let has_started =
+            |holder: &Running| workload::printed::<Allocation>(&holder.output()).is_some();
         if !holder.wait(Duration::from_secs(5), has_started) {
             eprintln!("slurm-nsys: waiting for the job to start. Ctrl-C withdraws it.");
-            holder.wait(Duration::MAX, |holder| has_started(holder) || self.is_interrupted());
+            holder.wait(Duration::MAX, |holder| {
+                has_started(holder) || self.is_interrupted()
+            });
         }
         let mut record = Record::new(slurm, holder.printed());
         record.save(self.folder)?;
@@ -135,7 +166,8 @@ impl<'a> Steps<'a> {
     }
 
     fn run_in(&self, job: u32, record: &mut Record) -> Result<()> {
-        record.before = self.finish(self.step(job, "before", &[UNPROFILED.into()], ["look".into()]));
+        record.before =
+            self.finish(self.step(job, "before", &[UNPROFILED.into()], ["look".into()]));
         let mut scratch = Vec::new();
         for work in Work::ALL.into_iter().take_while(|_| !self.is_interrupted()) {
             record.steps.insert(work, self.perform(job, work));
@@ -147,20 +179,38 @@ impl<'a> Steps<'a> {
                 None => {}
             }
         }
-        record.after =
-            self.finish(self.step(job, "after", &[UNPROFILED.into()], ["look".into()].into_iter().chain(scratch)));
+        record.after = self.finish(self.step(
+            job,
+            "after",
+            &[UNPROFILED.into()],
+            ["look".into()].into_iter().chain(scratch),
+        ));
         record.save(self.folder)
     }
 
     fn perform(&self, job: u32, work: Work) -> Result<Done, String> {
-        let mut options: Vec<String> = profile_options(work).iter().map(|option| option.to_string()).collect();
-        let reports = self.folder.join(work.name()).to_string_lossy().replace('%', "%%");
+        let mut options: Vec<String> = profile_options(work)
+            .iter()
+            .map(|option| option.to_string())
+            .collect();
+        let reports = self
+            .folder
+            .join(work.name())
+            .to_string_lossy()
+            .replace('%', "%%");
         match work {
             Work::Plain => options.push(UNPROFILED.into()),
-            _ => options.extend(["--nsys-ranks=all".into(), format!("--nsys-output={reports}")]),
+            _ => options.extend([
+                "--nsys-ranks=all".into(),
+                format!("--nsys-output={reports}"),
+            ]),
         }
         let step = self.step(job, work.name(), &options, [work.name().into()]);
-        if work == Work::Cancel { self.cancel(step?) } else { self.finish(step) }
+        if work == Work::Cancel {
+            self.cancel(step?)
+        } else {
+            self.finish(step)
+        }
     }
 
     fn finish<T: DeserializeOwned>(&self, step: Result<Running, String>) -> Result<T, String> {
@@ -174,20 +224,32 @@ impl<'a> Steps<'a> {
 
     /// Sends the step the SIGTERM that `scancel JOB` would. The job itself may be the user's, and must stay.
     fn cancel(&self, mut step: Running) -> Result<Done, String> {
-        step.wait(STEP_TIMEOUT, |step| workload::printed::<Done>(&step.output()).is_some());
+        step.wait(STEP_TIMEOUT, |step| {
+            workload::printed::<Done>(&step.output()).is_some()
+        });
         let done: Done = step.printed()?;
         let mut scancel = Command::new(self.srun.with_file_name("scancel"));
         scancel.args(["--signal=TERM", &done.step]);
-        let _scancel =
-            self.start("scancel", scancel, Stdio::null()).map_err(|error| format!("cannot run scancel: {error}"))?;
-        if step.wait(STEP_TIMEOUT, |_| false) { Ok(done) } else { Err(step.failure()) }
+        let _scancel = self
+            .start("scancel", scancel, Stdio::null())
+            .map_err(|error| format!("cannot run scancel: {error}"))?;
+        if step.wait(STEP_TIMEOUT, |_| false) {
+            Ok(done)
+        } else {
+            Err(step.failure())
+        }
     }
 
     fn holder(&self) -> Command {
         let mut srun = Command::new(&self.srun);
-        srun.args(DEFAULTS).args(self.users_options).args(ONE_TASK).arg(UNPROFILED);
+        srun.args(DEFAULTS)
+            .args(self.users_options)
+            .args(ONE_TASK)
+            .arg(UNPROFILED);
         // Inside a job of the user's, the holder is one more step of that job.
-        if std::env::var_os("SLURM_JOB_ID").is_some() && !self.users_options.iter().any(is_exclusive) {
+        if std::env::var_os("SLURM_JOB_ID").is_some()
+            && !self.users_options.iter().any(is_exclusive)
+        {
             srun.arg("--overlap");
         }
         srun.arg(&self.workload).arg("hold").arg(self.folder);
@@ -203,31 +265,49 @@ impl<'a> Steps<'a> {
     ) -> Result<Running, String> {
         let mut srun = Command::new(&self.srun);
         // srun refuses --exclusive beside --overlap. It has had its effect on the allocation.
-        srun.args(self.users_options.iter().filter(|option| !is_exclusive(option))).env_remove("SLURM_EXCLUSIVE");
-        srun.args([&format!("--jobid={job}"), "--overlap"]).args(ONE_TASK).args(options);
+        srun.args(
+            self.users_options
+                .iter()
+                .filter(|option| !is_exclusive(option)),
+        )
+        .env_remove("SLURM_EXCLUSIVE");
+        srun.args([&format!("--jobid={job}"), "--overlap"])
+            .args(ONE_TASK)
+            .args(options);
         srun.arg(&self.workload).args(arguments);
-        self.start(name, srun, Stdio::null()).map_err(|error| format!("cannot run srun: {error}"))
+        self.start(name, srun, Stdio::null())
+            .map_err(|error| format!("cannot run srun: {error}"))
     }
 
     fn start(&self, name: &str, mut command: Command, stdin: Stdio) -> io::Result<Running> {
         let log = self.folder.join(format!("{name}.log"));
         let file = File::options().create(true).append(true).open(&log)?;
         command.stdin(stdin).stdout(file.try_clone()?).stderr(file);
-        Ok(Running { child: sys::spawn_detached(&mut command, &[])?, log })
+        Ok(Running {
+            child: sys::spawn_detached(&mut command, &[])?,
+            log,
+        })
     }
 
     fn slurm_version(&self) -> Result<Option<String>> {
         let mut srun = Command::new(&self.srun);
         srun.arg("--version");
-        let mut srun = self.start("version", srun, Stdio::null()).context("cannot run srun")?;
+        let mut srun = self
+            .start("version", srun, Stdio::null())
+            .context("cannot run srun")?;
         srun.wait(END_TIMEOUT, |_| false);
         let output = srun.output();
-        Ok(output.lines().find_map(|line| Some(line.strip_prefix("slurm")?.split(' ').nth(1)?.to_owned())))
+        Ok(output
+            .lines()
+            .find_map(|line| Some(line.strip_prefix("slurm")?.split(' ').nth(1)?.to_owned())))
     }
 
     /// The signal stays pending, and takes effect when the caller unblocks it.
     pub fn is_interrupted(&self) -> bool {
-        let mut fds = [nix::poll::PollFd::new(self.interrupts.as_fd(), nix::poll::PollFlags::POLLIN)];
+        let mut fds = [nix::poll::PollFd::new(
+            self.interrupts.as_fd(),
+            nix::poll::PollFlags::POLLIN,
+        )];
         nix::poll::poll(&mut fds, nix::poll::PollTimeout::ZERO) == Ok(1)
     }
 }

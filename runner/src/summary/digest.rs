@@ -32,7 +32,11 @@ impl Kind {
     }
 
     pub fn unit(self) -> Unit {
-        if self == Kind::CpuFunctions { Unit::Samples } else { Unit::Ns }
+        if self == Kind::CpuFunctions {
+            Unit::Samples
+        } else {
+            Unit::Ns
+        }
     }
 
     pub fn is_cuda(self) -> bool {
@@ -59,7 +63,13 @@ pub struct Stat {
 
 impl Stat {
     pub fn one(length: i64, bytes: i64) -> Stat {
-        Stat { count: 1, total: length, shortest: length, longest: length, bytes }
+        Stat {
+            count: 1,
+            total: length,
+            shortest: length,
+            longest: length,
+            bytes,
+        }
     }
 
     pub fn add(&mut self, other: Stat) {

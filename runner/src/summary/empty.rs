@@ -12,14 +12,25 @@ pub fn cause(manifest: Option<&Manifest>, warnings: &[String]) -> String {
         return cause.into();
     }
     let Some(manifest) = manifest else {
-        let unknown =
-            "the program may have made no call of the kinds that were traced, while nsys collected. Check --trace.";
+        let unknown = "the program may have made no call of the kinds that were traced, while nsys collected. Check --trace.";
         return Some(NO_CUDA).filter(warned).unwrap_or(unknown).into();
     };
     let is_window = |flag: &String| WINDOWS.iter().any(|start| flag.starts_with(start));
-    let has_window = manifest.nsys.iter().flat_map(|nsys| &nsys.arguments).any(is_window);
-    let traced = manifest.granted.iter().flat_map(|granted| &granted.trace).cloned().collect::<Vec<_>>();
-    let dropped = manifest.warnings.iter().find(|warning| warning.starts_with("not tracing"));
+    let has_window = manifest
+        .nsys
+        .iter()
+        .flat_map(|nsys| &nsys.arguments)
+        .any(is_window);
+    let traced = manifest
+        .granted
+        .iter()
+        .flat_map(|granted| &granted.trace)
+        .cloned()
+        .collect::<Vec<_>>();
+    let dropped = manifest
+        .warnings
+        .iter()
+        .find(|warning| warning.starts_with("not tracing"));
     match (manifest.exit, dropped) {
         (Some(exit), _) if exit != Exit::Code(0) => {
             format!("the program {exit}, perhaps before it did anything that is traced. See the job's output.")
@@ -46,12 +57,32 @@ mod tests {
         let granted = |api: &str| json!({"trace": [api], "sample": "none"});
         let window = json!({"path": "", "version": "", "arguments": ["profile", "--delay=9"]});
         let cases = [
-            (json!({"exit": {"code": 1}}), Some(OLD_NSYS), "older than the CUDA driver"),
-            (json!({"exit": {"signal": 11}, "nsys": window}), None, "killed by SIGSEGV"),
-            (json!({"warnings": ["not tracing cuda on n1"], "nsys": window}), None, "not tracing cuda"),
-            (json!({"exit": {"code": 0}, "nsys": window, "granted": granted("cuda")}), None, "inside the window"),
+            (
+                json!({"exit": {"code": 1}}),
+                Some(OLD_NSYS),
+                "older than the CUDA driver",
+            ),
+            (
+                json!({"exit": {"signal": 11}, "nsys": window}),
+                None,
+                "killed by SIGSEGV",
+            ),
+            (
+                json!({"warnings": ["not tracing cuda on n1"], "nsys": window}),
+                None,
+                "not tracing cuda",
+            ),
+            (
+                json!({"exit": {"code": 0}, "nsys": window, "granted": granted("cuda")}),
+                None,
+                "inside the window",
+            ),
             (json!({"granted": granted("cuda")}), None, "'spawn'"),
-            (json!({"granted": granted("nvtx")}), None, "only nvtx was traced"),
+            (
+                json!({"granted": granted("nvtx")}),
+                None,
+                "only nvtx was traced",
+            ),
         ];
         for (manifest, warning, expected) in cases {
             let warnings = Vec::from_iter(warning.map(String::from));

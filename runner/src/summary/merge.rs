@@ -2,7 +2,9 @@
 
 use super::digest::{Digest, Kind, OTHERS, Stat};
 use super::inputs::{Capture, Found, Input};
-use super::model::{Cell, FORMAT_VERSION, Measure, Rank, Row, Slowest, Spread, State, Summary, Table, Warning};
+use super::model::{
+    Cell, FORMAT_VERSION, Measure, Rank, Row, Slowest, Spread, State, Summary, Table, Warning,
+};
 use super::{empty, warnings};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -26,7 +28,8 @@ struct Notes {
 
 impl Notes {
     fn has_figures(&self) -> bool {
-        self.recorded.iter().any(|kind| *kind != Kind::CpuFunctions) || self.samples > SAMPLES_OF_A_START
+        self.recorded.iter().any(|kind| *kind != Kind::CpuFunctions)
+            || self.samples > SAMPLES_OF_A_START
     }
 }
 
@@ -68,8 +71,16 @@ impl<'a> Merger<'a> {
                 ..Rank::default()
             }
         };
-        let ranks = found.ranks.iter().map(|input| (rank(input), Notes::default())).collect();
-        Merger { found, ranks, tables: BTreeMap::new() }
+        let ranks = found
+            .ranks
+            .iter()
+            .map(|input| (rank(input), Notes::default()))
+            .collect();
+        Merger {
+            found,
+            ranks,
+            tables: BTreeMap::new(),
+        }
     }
 
     /// A rank's windows add up.
@@ -77,13 +88,20 @@ impl<'a> Merger<'a> {
         let (rank, notes) = &mut self.ranks[rank_index];
         let digest = match digest {
             Ok(digest) => digest,
-            Err(reason) => return notes.failures.extend([format!("{}: {reason}", capture.shown())]),
+            Err(reason) => {
+                return notes
+                    .failures
+                    .extend([format!("{}: {reason}", capture.shown())]);
+            }
         };
         rank.counted = true;
         rank.files.push(capture.shown());
         rank.node = rank.node.take().or(digest.node);
         add_to(&mut rank.elapsed_ns, digest.elapsed);
-        add_to(&mut rank.gpu_busy_ns, digest.busy.as_ref().map(|busy| busy.any));
+        add_to(
+            &mut rank.gpu_busy_ns,
+            digest.busy.as_ref().map(|busy| busy.any),
+        );
         for (device, busy) in digest.busy.into_iter().flat_map(|busy| busy.by_device) {
             let sum = rank.gpu_busy_ns_by_device.entry(device).or_default();
             *sum = sum.saturating_add(busy);
@@ -92,19 +110,28 @@ impl<'a> Merger<'a> {
             let note = "this SQLite export does not hold the warnings of nsys. Give the .nsys-rep to see them.";
             notes.caveats.insert(note.into());
         }
-        notes.diagnostics.extend(digest.diagnostics.into_iter().flatten());
+        notes
+            .diagnostics
+            .extend(digest.diagnostics.into_iter().flatten());
         notes.caveats.extend(digest.caveats);
         notes.other_events.extend(digest.other_events);
         for (kind, mut rows) in digest.tables {
             notes.recorded.insert(kind);
             let most = (NAMES_OF_ALL_RANKS / self.found.ranks.len()).max(NAMES_OF_ANY_RANK);
             notes.caveats.extend(keep_largest(&mut rows, most).then(|| {
-                format!("{}: beyond a rank's top {most} names, the rest are summed as {OTHERS}.", kind.title())
+                format!(
+                    "{}: beyond a rank's top {most} names, the rest are summed as {OTHERS}.",
+                    kind.title()
+                )
             }));
             let table = self.tables.entry(kind).or_default();
             for (name, stat) in rows {
                 add_to(&mut rank.mpi_ns, (kind == Kind::Mpi).then_some(stat.total));
-                notes.samples = notes.samples.saturating_add(if kind == Kind::CpuFunctions { stat.count } else { 0 });
+                notes.samples = notes.samples.saturating_add(if kind == Kind::CpuFunctions {
+                    stat.count
+                } else {
+                    0
+                });
                 let cells = table.entry(name).or_insert_with(|| Vec::with_capacity(1));
                 match cells.binary_search_by_key(&rank_index, |cell| cell.rank_index) {
                     Ok(at) => cells[at].stat.add(stat),
@@ -115,19 +142,33 @@ impl<'a> Merger<'a> {
     }
 
     pub fn finish(self) -> Summary {
-        let (mut ranks, mut warnings, mut gists) = (Vec::new(), Vec::<Warning>::new(), HashMap::new());
-        let has_gpu_work = self.ranks.iter().any(|(rank, _)| rank.gpu_busy_ns.is_some());
+        let (mut ranks, mut warnings, mut gists) =
+            (Vec::new(), Vec::<Warning>::new(), HashMap::new());
+        let has_gpu_work = self
+            .ranks
+            .iter()
+            .any(|(rank, _)| rank.gpu_busy_ns.is_some());
         let has_mpi = self.ranks.iter().any(|(rank, _)| rank.mpi_ns.is_some());
-        for (index, ((mut rank, notes), input)) in self.ranks.into_iter().zip(&self.found.ranks).enumerate() {
+        for (index, ((mut rank, notes), input)) in
+            self.ranks.into_iter().zip(&self.found.ranks).enumerate()
+        {
             for text in judge(&mut rank, notes, input) {
-                let at = *gists.entry(warnings::gist(&text, &rank)).or_insert_with(|| {
-                    warnings.push(Warning { text, rank_indexes: Vec::new() });
-                    warnings.len() - 1
-                });
+                let at = *gists
+                    .entry(warnings::gist(&text, &rank))
+                    .or_insert_with(|| {
+                        warnings.push(Warning {
+                            text,
+                            rank_indexes: Vec::new(),
+                        });
+                        warnings.len() - 1
+                    });
                 warnings[at].rank_indexes.push(index);
                 warnings[at].rank_indexes.dedup();
             }
-            add_to(&mut rank.gpu_busy_ns, (has_gpu_work && rank.counted).then_some(0));
+            add_to(
+                &mut rank.gpu_busy_ns,
+                (has_gpu_work && rank.counted).then_some(0),
+            );
             add_to(&mut rank.mpi_ns, (has_mpi && rank.counted).then_some(0));
             ranks.push(rank);
         }
@@ -142,10 +183,18 @@ impl<'a> Merger<'a> {
             tables: Vec::new(),
         };
         let counted = summary.counted();
-        summary.tables = self.tables.into_iter().map(|(kind, rows)| table(kind, rows, counted)).collect();
+        summary.tables = self
+            .tables
+            .into_iter()
+            .map(|(kind, rows)| table(kind, rows, counted))
+            .collect();
         summary.slowest = Measure::ALL.into_iter().find_map(|by| {
             let spread = summary.spread(by)?;
-            Some(Slowest { by, label: summary.ranks[spread.max_rank_index].label.clone(), spread })
+            Some(Slowest {
+                by,
+                label: summary.ranks[spread.max_rank_index].label.clone(),
+                spread,
+            })
         });
         summary
     }
@@ -154,17 +203,40 @@ impl<'a> Merger<'a> {
 /// Settles the rank's state, and gives its warnings in plain words.
 fn judge(rank: &mut Rank, notes: Notes, input: &Input) -> Vec<String> {
     let has_figures = notes.has_figures();
-    let mut plain = input.manifest.as_ref().map_or(Vec::new(), |manifest| manifest.warnings.clone());
-    rank.warnings = plain.iter().chain(&notes.diagnostics).chain(&notes.caveats).cloned().collect();
-    if let Some(manifest) = input.manifest.as_ref().filter(|_| rank.counted && notes.failures.is_empty()) {
+    let mut plain = input
+        .manifest
+        .as_ref()
+        .map_or(Vec::new(), |manifest| manifest.warnings.clone());
+    rank.warnings = plain
+        .iter()
+        .chain(&notes.diagnostics)
+        .chain(&notes.caveats)
+        .cloned()
+        .collect();
+    if let Some(manifest) = input
+        .manifest
+        .as_ref()
+        .filter(|_| rank.counted && notes.failures.is_empty())
+    {
         plain = manifest.warnings_once_converted();
     }
     rank.files.sort();
-    plain.extend(notes.diagnostics.iter().filter_map(|text| warnings::in_plain_words(text, &notes.recorded)));
+    plain.extend(
+        notes
+            .diagnostics
+            .iter()
+            .filter_map(|text| warnings::in_plain_words(text, &notes.recorded)),
+    );
     plain.extend(notes.caveats);
-    let granted = input.manifest.as_ref().and_then(|manifest| manifest.granted.as_ref());
+    let granted = input
+        .manifest
+        .as_ref()
+        .and_then(|manifest| manifest.granted.as_ref());
     let lacks_cuda = !notes.recorded.iter().any(|kind| kind.is_cuda());
-    if rank.counted && lacks_cuda && granted.is_some_and(|granted| granted.trace.iter().any(|api| api == "cuda")) {
+    if rank.counted
+        && lacks_cuda
+        && granted.is_some_and(|granted| granted.trace.iter().any(|api| api == "cuda"))
+    {
         plain.push(warnings::NO_CUDA.into());
     }
     if !has_figures && !notes.other_events.is_empty() {
@@ -173,18 +245,30 @@ fn judge(rank: &mut Rank, notes: Notes, input: &Input) -> Vec<String> {
             .push(format!("the report has only events that are not summarised ({tables}). Open it in Nsight Systems."));
     }
     let failures = Vec::from_iter(notes.failures).join(" ");
-    let is_raw_only = || input.captures.iter().all(|capture| capture.to_convert().is_some());
+    let is_raw_only = || {
+        input
+            .captures
+            .iter()
+            .all(|capture| capture.to_convert().is_some())
+    };
     (rank.state, rank.reason) = match &input.trouble {
-        _ if !failures.is_empty() && !rank.counted && is_raw_only() => (State::NoReport, Some(failures)),
+        _ if !failures.is_empty() && !rank.counted && is_raw_only() => {
+            (State::NoReport, Some(failures))
+        }
         _ if !failures.is_empty() => (State::Unreadable, Some(failures)),
         Some(trouble) if rank.counted => (State::Unreadable, Some(trouble.clone())),
         _ if !rank.counted => (State::NoReport, input.trouble.clone()),
-        _ if !has_figures && notes.other_events.is_empty() => {
-            (State::Empty, Some(empty::cause(input.manifest.as_ref(), &plain)))
-        }
+        _ if !has_figures && notes.other_events.is_empty() => (
+            State::Empty,
+            Some(empty::cause(input.manifest.as_ref(), &plain)),
+        ),
         _ => (State::Report, None),
     };
-    plain.retain(|warning| rank.reason.as_ref().is_none_or(|reason| !warning.ends_with(reason)));
+    plain.retain(|warning| {
+        rank.reason
+            .as_ref()
+            .is_none_or(|reason| !warning.ends_with(reason))
+    });
     plain
 }
 
@@ -192,12 +276,32 @@ fn table(kind: Kind, names: HashMap<String, Vec<Cell>>, ranks: usize) -> Table {
     let row = |(name, by_rank): (String, Vec<Cell>)| {
         let mut all = Stat::default();
         by_rank.iter().for_each(|cell| all.add(cell.stat));
-        let spread = Spread::of(by_rank.iter().map(|cell| (cell.rank_index, cell.stat.total)), ranks)?;
-        Some(Row { name, all, spread, by_rank })
+        let spread = Spread::of(
+            by_rank
+                .iter()
+                .map(|cell| (cell.rank_index, cell.stat.total)),
+            ranks,
+        )?;
+        Some(Row {
+            name,
+            all,
+            spread,
+            by_rank,
+        })
     };
     let mut rows: Vec<Row> = names.into_iter().filter_map(row).collect();
-    rows.sort_unstable_by(|a, b| b.all.total.cmp(&a.all.total).then_with(|| a.name.cmp(&b.name)));
-    Table { id: kind, title: kind.title(), unit: kind.unit(), rows }
+    rows.sort_unstable_by(|a, b| {
+        b.all
+            .total
+            .cmp(&a.all.total)
+            .then_with(|| a.name.cmp(&b.name))
+    });
+    Table {
+        id: kind,
+        title: kind.title(),
+        unit: kind.unit(),
+        rows,
+    }
 }
 
 #[cfg(test)]
@@ -205,34 +309,72 @@ mod tests {
     use super::*;
 
     fn merged(ranks: usize, digest: impl Fn(usize) -> Digest) -> Summary {
-        let inputs = (0..ranks).map(|rank| Input { label: rank.to_string(), ..Input::default() });
-        let found = Found { title: String::new(), ranks: inputs.collect(), absent: Vec::new() };
+        let inputs = (0..ranks).map(|rank| Input {
+            label: rank.to_string(),
+            ..Input::default()
+        });
+        let found = Found {
+            title: String::new(),
+            ranks: inputs.collect(),
+            absent: Vec::new(),
+        };
         let mut merger = Merger::new(&found);
-        (0..ranks).rev().for_each(|rank| merger.add(rank, &Capture::default(), Ok(digest(rank))));
+        (0..ranks)
+            .rev()
+            .for_each(|rank| merger.add(rank, &Capture::default(), Ok(digest(rank))));
         merger.finish()
     }
 
     #[test]
     fn a_rank_that_never_waits_in_mpi_is_the_slowest() {
-        let waits =
-            |rank: usize| (rank < 2).then(|| (Kind::Mpi, vec![("MPI_Wait".into(), Stat::one(9 - rank as i64, 0))]));
+        let waits = |rank: usize| {
+            (rank < 2).then(|| {
+                (
+                    Kind::Mpi,
+                    vec![("MPI_Wait".into(), Stat::one(9 - rank as i64, 0))],
+                )
+            })
+        };
         let summary = merged(3, |rank| Digest {
             elapsed: Some(10),
             tables: waits(rank).into_iter().collect(),
             ..Digest::default()
         });
         let slowest = summary.slowest.unwrap();
-        assert_eq!((slowest.by, &*slowest.label, slowest.spread.max), (Measure::OutsideMpi, "2", 10));
+        assert_eq!(
+            (slowest.by, &*slowest.label, slowest.spread.max),
+            (Measure::OutsideMpi, "2", 10)
+        );
     }
 
     #[test]
     fn with_many_ranks_the_smallest_names_of_each_are_summed() {
         let rows = |rank| {
-            Vec::from_iter((1..=if rank == 0 { 4002 } else { 1 }).map(|size| (format!("n{size}"), Stat::one(size, 0))))
+            Vec::from_iter(
+                (1..=if rank == 0 { 4002 } else { 1 })
+                    .map(|size| (format!("n{size}"), Stat::one(size, 0))),
+            )
         };
-        let summary = merged(200, |rank| Digest { tables: [(Kind::Nvtx, rows(rank))].into(), ..Digest::default() });
-        let total = |name| summary.tables[0].rows.iter().find(|row| row.name == name).map(|row| row.all.total);
-        assert_eq!(["n4002", "n3", "n2", OTHERS].map(total), [Some(4002), Some(3), None, Some(3)]);
-        assert!(summary.warnings.iter().any(|warning| warning.text.contains("top 4000 names")));
+        let summary = merged(200, |rank| Digest {
+            tables: [(Kind::Nvtx, rows(rank))].into(),
+            ..Digest::default()
+        });
+        let total = |name| {
+            summary.tables[0]
+                .rows
+                .iter()
+                .find(|row| row.name == name)
+                .map(|row| row.all.total)
+        };
+        assert_eq!(
+            ["n4002", "n3", "n2", OTHERS].map(total),
+            [Some(4002), Some(3), None, Some(3)]
+        );
+        assert!(
+            summary
+                .warnings
+                .iter()
+                .any(|warning| warning.text.contains("top 4000 names"))
+        );
     }
 }

@@ -60,7 +60,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     children::clean_up_on_signal()?;
 
     let ranks = found.ranks.iter().enumerate();
-    let captures: Vec<_> = ranks.flat_map(|(index, rank)| rank.captures.iter().map(move |one| (index, one))).collect();
+    let captures: Vec<_> = ranks
+        .flat_map(|(index, rank)| rank.captures.iter().map(move |one| (index, one)))
+        .collect();
     let mut merger = merge::Merger::new(&found);
     parallel::for_each(
         "Reading reports",
@@ -85,7 +87,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         show::html::save(page, &summary)?;
     }
     match printed {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => anyhow::bail!("cannot print the summary: {error}"),
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            anyhow::bail!("cannot print the summary: {error}")
+        }
         _ => Ok(ExitCode::from(u8::from(summary.lacks_a_report()))),
     }
 }

@@ -131,7 +131,12 @@ impl Spread {
             (min, sum, count) = (min.min(value), sum + value as f64, count + 1);
         }
         let min = if count < ranks { min.min(0) } else { min };
-        Some(Spread { min, mean: sum / ranks.max(count) as f64, max, max_rank_index })
+        Some(Spread {
+            min,
+            mean: sum / ranks.max(count) as f64,
+            max,
+            max_rank_index,
+        })
     }
 }
 
@@ -172,7 +177,9 @@ pub fn runs(numbers: impl IntoIterator<Item = u32>) -> String {
     let mut runs: Vec<RangeInclusive<u32>> = Vec::new();
     for number in numbers {
         match runs.last_mut() {
-            Some(last) if last.end().checked_add(1) == Some(number) => *last = *last.start()..=number,
+            Some(last) if last.end().checked_add(1) == Some(number) => {
+                *last = *last.start()..=number
+            }
             _ => runs.push(number..=number),
         }
     }
@@ -185,8 +192,14 @@ pub fn runs(numbers: impl IntoIterator<Item = u32>) -> String {
 
 impl Summary {
     pub fn lacks_a_report(&self) -> bool {
-        let states = self.ranks.iter().map(|rank| rank.state).chain(self.absent.iter().map(|ranks| ranks.state));
-        states.into_iter().any(|state| matches!(state, State::Unreadable | State::NoReport))
+        let states = self
+            .ranks
+            .iter()
+            .map(|rank| rank.state)
+            .chain(self.absent.iter().map(|ranks| ranks.state));
+        states
+            .into_iter()
+            .any(|state| matches!(state, State::Unreadable | State::NoReport))
     }
 
     pub fn counted(&self) -> usize {
@@ -194,7 +207,10 @@ impl Summary {
     }
 
     pub fn values(&self, measure: Measure) -> impl Iterator<Item = (usize, i64)> {
-        self.ranks.iter().enumerate().filter_map(move |(index, rank)| Some((index, measure.of(rank)?)))
+        self.ranks
+            .iter()
+            .enumerate()
+            .filter_map(move |(index, rank)| Some((index, measure.of(rank)?)))
     }
 
     pub fn spread(&self, measure: Measure) -> Option<Spread> {
@@ -204,13 +220,21 @@ impl Summary {
     /// Their labels, with runs of numbers shortened.
     pub fn labels(&self, indexes: &[usize]) -> String {
         let rank = |index: &usize| &self.ranks[*index];
-        let together =
-            |a: &usize, b: &usize| rank(a).rank.and(rank(b).rank).is_some() && rank(a).prefix == rank(b).prefix;
+        let together = |a: &usize, b: &usize| {
+            rank(a).rank.and(rank(b).rank).is_some() && rank(a).prefix == rank(b).prefix
+        };
         let text = |group: &[usize]| match group {
             [only] => rank(only).label.clone(),
-            _ => rank(&group[0]).prefix.clone() + &runs(group.iter().filter_map(|index| rank(index).rank)),
+            _ => {
+                rank(&group[0]).prefix.clone()
+                    + &runs(group.iter().filter_map(|index| rank(index).rank))
+            }
         };
-        indexes.chunk_by(together).map(text).collect::<Vec<_>>().join(", ")
+        indexes
+            .chunk_by(together)
+            .map(text)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 }
 
@@ -221,8 +245,24 @@ mod tests {
     #[test]
     fn a_rank_without_the_name_counts_as_zero() {
         let spread = |ranks| Spread::of([(1, 30), (4, 90)], ranks).unwrap();
-        assert_eq!(spread(2), Spread { min: 30, mean: 60.0, max: 90, max_rank_index: 4 });
-        assert_eq!(spread(4), Spread { min: 0, mean: 30.0, max: 90, max_rank_index: 4 });
+        assert_eq!(
+            spread(2),
+            Spread {
+                min: 30,
+                mean: 60.0,
+                max: 90,
+                max_rank_index: 4
+            }
+        );
+        assert_eq!(
+            spread(4),
+            Spread {
+                min: 0,
+                mean: 30.0,
+                max: 90,
+                max_rank_index: 4
+            }
+        );
     }
 
     #[test]

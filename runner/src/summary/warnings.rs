@@ -26,8 +26,14 @@ const PLAIN: [(&str, &str); 17] = [
         "CPU samples leave out time in the Linux kernel. --nsys-sample=kernel asks for it.",
     ),
     ("Unable to configure the collection of CPU IP", NO_SAMPLES),
-    ("Unable to configure the system to collect backtraces", "CPU samples have no call stacks on this node."),
-    ("Scheduling information is absent", "thread states in the timeline are guesses, as nsys had no scheduling data."),
+    (
+        "Unable to configure the system to collect backtraces",
+        "CPU samples have no call stacks on this node.",
+    ),
+    (
+        "Scheduling information is absent",
+        "thread states in the timeline are guesses, as nsys had no scheduling data.",
+    ),
     (
         "throttled the collection of sampling",
         "Linux dropped CPU samples, as they came too fast. Lower the rate with --nsys-args.",
@@ -66,7 +72,10 @@ const PLAIN: [(&str, &str); 17] = [
 /// `None` for a warning that the report itself belies: nsys gives some for each process that it saw.
 pub fn in_plain_words(diagnostic: &str, recorded: &BTreeSet<Kind>) -> Option<String> {
     let has = |kind| recorded.contains(&kind);
-    let plain = PLAIN.iter().find(|(theirs, _)| diagnostic.contains(theirs)).map(|(_, ours)| *ours);
+    let plain = PLAIN
+        .iter()
+        .find(|(theirs, _)| diagnostic.contains(theirs))
+        .map(|(_, ours)| *ours);
     let is_belied = (plain == Some(NO_CUDA) && recorded.iter().any(|kind| kind.is_cuda()))
         || (diagnostic.starts_with("No NVTX events") && (has(Kind::Nvtx) || has(Kind::Mpi)))
         || (diagnostic.starts_with("No OS runtime") && has(Kind::OsCalls));
@@ -76,8 +85,12 @@ pub fn in_plain_words(diagnostic: &str, recorded: &BTreeSet<Kind>) -> Option<Str
 /// The same for the texts of two ranks that differ only in their nodes and the names of their files.
 /// In a text of nsys numbers do not count either, as they are counts of events and ids of processes.
 pub fn gist(text: &str, rank: &Rank) -> String {
-    let text = rank.node.as_ref().map_or(text.into(), |node| text.replace(&format!("on {node}"), "on"));
-    let mut text = rank.rank.map_or(text.clone(), |number| text.replace(&format!("rank{number:04}"), "rank"));
+    let text = rank.node.as_ref().map_or(text.into(), |node| {
+        text.replace(&format!("on {node}"), "on")
+    });
+    let mut text = rank.rank.map_or(text.clone(), |number| {
+        text.replace(&format!("rank{number:04}"), "rank")
+    });
     if text.starts_with(QUOTED) {
         text.retain(|c| !c.is_ascii_digit());
     }
@@ -91,21 +104,39 @@ mod tests {
     #[test]
     fn known_warnings_are_reworded_belied_ones_dropped_and_others_quoted() {
         let no_cuda = "No CUDA events collected. Does the process use CUDA?";
-        assert_eq!(in_plain_words(no_cuda, &[Kind::Nvtx].into()).as_deref(), Some(NO_CUDA));
+        assert_eq!(
+            in_plain_words(no_cuda, &[Kind::Nvtx].into()).as_deref(),
+            Some(NO_CUDA)
+        );
         assert_eq!(in_plain_words(no_cuda, &[Kind::CudaApi].into()), None);
-        assert_eq!(in_plain_words("Odd.", &[].into()).as_deref(), Some("nsys says: Odd."));
+        assert_eq!(
+            in_plain_words("Odd.", &[].into()).as_deref(),
+            Some("nsys says: Odd.")
+        );
     }
 
     #[test]
     fn texts_of_two_ranks_say_the_same_unless_a_number_of_ours_differs() {
-        let rank = |number, node: &str| Rank { rank: Some(number), node: Some(node.into()), ..Rank::default() };
+        let rank = |number, node: &str| Rank {
+            rank: Some(number),
+            node: Some(node.into()),
+            ..Rank::default()
+        };
         let cases = [
-            ("see rank0003.log on left.", "see rank0012.log on right.", true),
+            (
+                "see rank0003.log on left.",
+                "see rank0012.log on right.",
+                true,
+            ),
             ("nsys says: lost 12.", "nsys says: lost 7.", true),
             ("exited with status 1.", "exited with status 137.", false),
         ];
         for (first, second, is_same) in cases {
-            assert_eq!(gist(first, &rank(3, "left")) == gist(second, &rank(12, "right")), is_same, "{first}");
+            assert_eq!(
+                gist(first, &rank(3, "left")) == gist(second, &rank(12, "right")),
+                is_same,
+                "{first}"
+            );
         }
     }
 }

@@ -56,7 +56,13 @@ impl Channel {
     pub fn send_descriptor(&self, fd: &impl AsRawFd) -> io::Result<()> {
         let fds = [fd.as_raw_fd()];
         let rights = [ControlMessage::ScmRights(&fds)];
-        sendmsg::<()>(self.0.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_NOSIGNAL, None)?;
+        sendmsg::<()>(
+            self.0.as_raw_fd(),
+            &[IoSlice::new(&[0])],
+            &rights,
+            MsgFlags::MSG_NOSIGNAL,
+            None,
+        )?;
         Ok(())
     }
 
@@ -73,8 +79,13 @@ impl AsFd for Channel {
 
 /// Waits until one of the descriptors can be read or has closed, and tells which.
 pub fn readable(fds: &[BorrowedFd], limit: Option<Duration>) -> Vec<bool> {
-    let mut polled: Vec<PollFd> = fds.iter().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)).collect();
-    let limit = limit.and_then(|limit| limit.try_into().ok()).unwrap_or(PollTimeout::NONE);
+    let mut polled: Vec<PollFd> = fds
+        .iter()
+        .map(|fd| PollFd::new(*fd, PollFlags::POLLIN))
+        .collect();
+    let limit = limit
+        .and_then(|limit| limit.try_into().ok())
+        .unwrap_or(PollTimeout::NONE);
     let _ = poll(&mut polled, limit);
     polled.iter().map(|fd| fd.any().unwrap_or(true)).collect()
 }

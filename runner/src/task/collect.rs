@@ -72,14 +72,24 @@ impl<'a> Collector<'a> {
             waiter.profiler.scratch.kill_processes();
         }
         let reason = waiter.reason.filter(|_| self.has_stopped);
-        let early_signal = trouble::costly_signal(&waiter.early_signals, waiter.record.manifest.exit);
+        let early_signal =
+            trouble::costly_signal(&waiter.early_signals, waiter.record.manifest.exit);
         let (ran_for, stop_hung, was_started) = (waiter.ran_for, self.stop_hung, self.was_started);
-        let end = End { nsys, ran_for, reason, stop_hung, was_started, early_signal };
+        let end = End {
+            nsys,
+            ran_for,
+            reason,
+            stop_hung,
+            was_started,
+            early_signal,
+        };
         waiter.record.tell(true);
         results::save(self.request, &mut waiter.profiler, &mut waiter.record, end);
         waiter.record.save();
         if self.lease.await_undo() {
-            waiter.record.warn_once(trouble::leases_ended(&waiter.record.manifest.node));
+            waiter
+                .record
+                .warn_once(trouble::leases_ended(&waiter.record.manifest.node));
             waiter.record.save();
         }
         waiter.record.tell_at_the_end();
@@ -92,10 +102,14 @@ impl<'a> Collector<'a> {
         loop {
             let waiter = &self.waiter;
             match waiter.nsys_exit {
-                _ if self.has_stopped && !waiter.profiler.scratch.has_raw_capture() => return Some(Exit::Code(0)),
+                _ if self.has_stopped && !waiter.profiler.scratch.has_raw_capture() => {
+                    return Some(Exit::Code(0));
+                }
                 Some(exit) => return Some(exit),
                 None if waiter.has_hung => return None,
-                None if waiter.program.is_some() || self.has_stopped => self.waiter.wait(STOP_PAUSE),
+                None if waiter.program.is_some() || self.has_stopped => {
+                    self.waiter.wait(STOP_PAUSE)
+                }
                 None => self.steer(),
             }
         }
@@ -105,11 +119,19 @@ impl<'a> Collector<'a> {
     fn steer(&mut self) {
         let until_look = self.look_around();
         let waiter = &self.waiter;
-        let has_window = matches!(self.request.capture, Capture::Time { from: Seconds(1..), .. })
-            || self.request.capture.is_by_range();
+        let has_window = matches!(
+            self.request.capture,
+            Capture::Time {
+                from: Seconds(1..),
+                ..
+            }
+        ) || self.request.capture.is_by_range();
         if waiter.reason.is_some() && has_window {
             // There is nothing to hold a signal back for until the first window opens.
-            waiter.profiler.unsaved.set(waiter.profiler.scratch.has_raw_capture());
+            waiter
+                .profiler
+                .unsaved
+                .set(waiter.profiler.scratch.has_raw_capture());
         }
         // A delayed window cannot be closed before it opens.
         let is_early = matches!(self.request.capture, Capture::Time { .. })
@@ -135,7 +157,10 @@ impl<'a> Collector<'a> {
                 waiter.end_for(Reason::ScratchIsFull);
             }
             let is_by_range = self.request.capture.is_by_range();
-            match is_by_range.then(|| results::finished_ranges(self.request, &waiter.profiler.scratch)).flatten() {
+            match is_by_range
+                .then(|| results::finished_ranges(self.request, &waiter.profiler.scratch))
+                .flatten()
+            {
                 Some(MAX_RANGES) => waiter.end_for(Reason::TooManyRanges),
                 Some(_) => waiter.end_for(Reason::WindowClosed),
                 None => {}
@@ -164,7 +189,8 @@ impl<'a> Collector<'a> {
         let is_closed = is_idle || self.close_window();
         let waiter = &mut self.waiter;
         // After the last range there is nothing to stop.
-        let is_over = self.request.capture.is_by_range() && !waiter.profiler.scratch.has_raw_capture();
+        let is_over =
+            self.request.capture.is_by_range() && !waiter.profiler.scratch.has_raw_capture();
         self.has_stopped = is_closed || is_over;
         if self.has_stopped {
             self.lease.let_go();
@@ -172,9 +198,9 @@ impl<'a> Collector<'a> {
             waiter.wait(STOP_PAUSE);
         } else if waiter.program.is_none() {
             let words = waiter.profiler.last_words();
-            waiter
-                .record
-                .warn_now(format!("nsys did not close the window{words}, so it collects until the program ends."));
+            waiter.record.warn_now(format!(
+                "nsys did not close the window{words}, so it collects until the program ends."
+            ));
         }
     }
 
@@ -190,10 +216,14 @@ impl<'a> Collector<'a> {
     /// The new reports, or a problem. `None` if the order ends collection, and is answered after that.
     fn obey(&mut self, order: Order, is_early: bool) -> Option<Result<Vec<String>, String>> {
         let waiter = &mut self.waiter;
-        let refusal = |what: &str, waiter: &Waiter| format!("nsys did not {what}{}.", waiter.profiler.last_words());
+        let refusal = |what: &str, waiter: &Waiter| {
+            format!("nsys did not {what}{}.", waiter.profiler.last_words())
+        };
         Some(match (order, self.request.capture == Capture::Manual) {
             _ if self.stop_tries == STOP_TRIES => Err(refusal("stop", waiter)),
-            (Order::Start, false) => Err("only a step with --nsys-capture=manual can be started.".into()),
+            (Order::Start, false) => {
+                Err("only a step with --nsys-capture=manual can be started.".into())
+            }
             (Order::Stop, false) if is_early => Err("its window has not opened yet.".into()),
             (Order::Stop, false) => {
                 waiter.end_for(Reason::Ordered);
@@ -204,9 +234,15 @@ impl<'a> Collector<'a> {
                 self.is_open = self.is_open || waiter.succeeds(waiter.profiler.start());
                 waiter.profiler.unsaved.set(self.is_open);
                 self.was_started = Some(self.is_open);
-                if self.is_open { Ok(Vec::new()) } else { Err(refusal("start", waiter)) }
+                if self.is_open {
+                    Ok(Vec::new())
+                } else {
+                    Err(refusal("start", waiter))
+                }
             }
-            (Order::Stop, true) if !self.is_open => Err("it is not collecting. Run slurm-nsys start first.".into()),
+            (Order::Stop, true) if !self.is_open => {
+                Err("it is not collecting. Run slurm-nsys start first.".into())
+            }
             (Order::Stop, true) => {
                 self.is_open = !self.close_window();
                 if self.waiter.program.is_some() {
@@ -225,14 +261,25 @@ impl<'a> Collector<'a> {
 
     fn results_after(&self, earlier: usize) -> Result<Vec<String>, String> {
         let results = self.waiter.record.results().split_off(earlier);
-        if results.is_empty() { Err("no report. The job's output says why.".into()) } else { Ok(results) }
+        if results.is_empty() {
+            Err("no report. The job's output says why.".into())
+        } else {
+            Ok(results)
+        }
     }
 
     fn answer(&self, peer: &UnixStream, result: Result<Vec<String>, String>) {
         let manifest = &self.waiter.record.manifest;
         let (step, problem) = (manifest.step.clone(), result.as_ref().err().cloned());
-        let _ =
-            control::send(peer, &Answer { step, rank: manifest.rank, reports: result.unwrap_or_default(), problem });
+        let _ = control::send(
+            peer,
+            &Answer {
+                step,
+                rank: manifest.rank,
+                reports: result.unwrap_or_default(),
+                problem,
+            },
+        );
     }
 
     /// After the last report.
@@ -241,7 +288,14 @@ impl<'a> Collector<'a> {
             self.waiter.stop_watching_nsys();
             while let Some((order, peer)) = self.waiter.orders.pop_front() {
                 let too_late = Err("its capture has ended for good.".into());
-                self.answer(&peer, if order == Order::Stop { self.results_after(0) } else { too_late });
+                self.answer(
+                    &peer,
+                    if order == Order::Stop {
+                        self.results_after(0)
+                    } else {
+                        too_late
+                    },
+                );
             }
             if self.waiter.program.is_some() {
                 break;
@@ -250,7 +304,8 @@ impl<'a> Collector<'a> {
         }
         let deadline = Instant::now() + LAST_GRACE;
         while self.has_stopped && self.waiter.nsys_exit.is_none() && Instant::now() < deadline {
-            self.waiter.wait(deadline.saturating_duration_since(Instant::now()));
+            self.waiter
+                .wait(deadline.saturating_duration_since(Instant::now()));
         }
     }
 
@@ -258,7 +313,8 @@ impl<'a> Collector<'a> {
         let waiter = &mut self.waiter;
         for raw in results::unconverted(&waiter.profiler) {
             let report = raw.with_extension("nsys-rep");
-            let is_converted = waiter.succeeds(waiter.profiler.import(&raw, &report)) && report.exists();
+            let is_converted =
+                waiter.succeeds(waiter.profiler.import(&raw, &report)) && report.exists();
             let _ = fs::remove_file(if is_converted { raw } else { report });
         }
     }
@@ -266,10 +322,17 @@ impl<'a> Collector<'a> {
     /// nsys can hang halfway through a conversion that succeeds at a second try. Tells whether one did.
     fn convert_again(&mut self) -> bool {
         let waiter = &mut self.waiter;
-        let Some((raw, report)) = results::half_converted(self.request, &waiter.profiler.scratch) else { return false };
+        let Some((raw, report)) = results::half_converted(self.request, &waiter.profiler.scratch)
+        else {
+            return false;
+        };
         waiter.kill_hung_nsys();
         let second = raw.with_extension("nsys-rep");
-        let is_converted = waiter.succeeds(waiter.profiler.import(&raw, &second)) && is_whole_report(&second);
-        is_converted && fs::rename(second, report).and_then(|()| fs::remove_file(raw)).is_ok()
+        let is_converted =
+            waiter.succeeds(waiter.profiler.import(&raw, &second)) && is_whole_report(&second);
+        is_converted
+            && fs::rename(second, report)
+                .and_then(|()| fs::remove_file(raw))
+                .is_ok()
     }
 }

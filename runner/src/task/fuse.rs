@@ -35,8 +35,13 @@ impl Fuse {
             }
             let own: Vec<PathBuf> = change.before.iter().flat_map(env::split_paths).collect();
             let mut entries: Vec<PathBuf> = env::split_paths(&change.after).collect();
-            for entry in entries.iter_mut().filter(|entry| entry.is_absolute() && !own.contains(entry)) {
-                let (Some(folder), Some(name)) = (entry.parent(), entry.file_name()) else { continue };
+            for entry in entries
+                .iter_mut()
+                .filter(|entry| entry.is_absolute() && !own.contains(entry))
+            {
+                let (Some(folder), Some(name)) = (entry.parent(), entry.file_name()) else {
+                    continue;
+                };
                 if !links.contains_key(folder) {
                     links.insert(folder.to_owned(), fuse.link_folder(scratch, folder)?);
                 }
@@ -62,11 +67,15 @@ impl Fuse {
         symlink(folder, &link)?;
         self.folders.push(folder.into());
         fs::create_dir(stand_in(&link))?;
-        for name in fs::read_dir(folder)?.flatten().map(|entry| entry.file_name()) {
+        for name in fs::read_dir(folder)?
+            .flatten()
+            .map(|entry| entry.file_name())
+        {
             symlink(folder.join(&name), stand_in(&link).join(name))?;
         }
         symlink(stand_in(&link), link.with_extension("next"))?;
-        self.preloaded.push((link.with_extension("next"), link.clone()));
+        self.preloaded
+            .push((link.with_extension("next"), link.clone()));
         Ok(link)
     }
 
@@ -83,7 +92,9 @@ impl Fuse {
 }
 
 fn turn(links: &mut Vec<(PathBuf, PathBuf)>) {
-    links.drain(..).for_each(|(next, path)| drop(fs::rename(next, path)));
+    links
+        .drain(..)
+        .for_each(|(next, path)| drop(fs::rename(next, path)));
 }
 
 fn stand_in(link: &Path) -> PathBuf {
@@ -107,12 +118,26 @@ fn empty_library() -> io::Result<Vec<u8>> {
     file.extend([0, HEADERS, 0].map(u64::to_ne_bytes).concat());
     file.extend(flags);
     file.extend([64, 56, 3, 0, 0, 0].map(u16::to_ne_bytes).concat());
-    let segments = [(PT_LOAD, 0, END, 1 << 16), (PT_DYNAMIC, DYNAMIC, 5 * 16, 8), (PT_GNU_STACK, 0, 0, 16)];
+    let segments = [
+        (PT_LOAD, 0, END, 1 << 16),
+        (PT_DYNAMIC, DYNAMIC, 5 * 16, 8),
+        (PT_GNU_STACK, 0, 0, 16),
+    ];
     for (kind, at, size, align) in segments {
         file.extend([kind, PF_R | PF_W].map(u32::to_ne_bytes).concat());
-        file.extend([at, at, at, size, size, align].map(u64::to_ne_bytes).concat());
+        file.extend(
+            [at, at, at, size, size, align]
+                .map(u64::to_ne_bytes)
+                .concat(),
+        );
     }
-    for (tag, value) in [(DT_SYMTAB, TABLES), (DT_SYMENT, 24), (DT_STRTAB, TABLES), (DT_STRSZ, 1), (DT_NULL, 0)] {
+    for (tag, value) in [
+        (DT_SYMTAB, TABLES),
+        (DT_SYMENT, 24),
+        (DT_STRTAB, TABLES),
+        (DT_STRSZ, 1),
+        (DT_NULL, 0),
+    ] {
         file.extend([tag as u64, value].map(u64::to_ne_bytes).concat());
     }
     file.resize(END as usize, 0);
@@ -130,13 +155,34 @@ mod tests {
         fs::write(nsys.path().join("proxy.so"), "no library").unwrap();
         fs::write(nsys.path().join("neighbour"), "here").unwrap();
         let after = format!("/mine.so:{}/proxy.so", nsys.path().display()).into();
-        let mut changes = [Change { name: "LD_PRELOAD".into(), before: Some("/mine.so".into()), after }];
+        let mut changes = [Change {
+            name: "LD_PRELOAD".into(),
+            before: Some("/mine.so".into()),
+            after,
+        }];
         let mut fuse = Fuse::install(scratch.path(), &mut changes).unwrap();
-        let proxy = Path::new(changes[0].after.to_str().unwrap().strip_prefix("/mine.so:").unwrap());
+        let proxy = Path::new(
+            changes[0]
+                .after
+                .to_str()
+                .unwrap()
+                .strip_prefix("/mine.so:")
+                .unwrap(),
+        );
         assert_eq!(fs::read(proxy).unwrap(), b"no library");
 
         fuse.blow();
-        let run = Command::new("cat").arg(proxy.with_file_name("neighbour")).env("LD_PRELOAD", proxy).output().unwrap();
-        assert_eq!((&run.stdout[..], String::from_utf8_lossy(&run.stderr).as_ref()), (&b"here"[..], ""));
+        let run = Command::new("cat")
+            .arg(proxy.with_file_name("neighbour"))
+            .env("LD_PRELOAD", proxy)
+            .output()
+            .unwrap();
+        assert_eq!(
+            (
+                &run.stdout[..],
+                String::from_utf8_lossy(&run.stderr).as_ref()
+            ),
+            (&b"here"[..], "")
+        );
     }
 }

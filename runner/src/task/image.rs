@@ -20,7 +20,12 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// Returns a warning if the task is in a container whose image lacks a library of the importer's.
 pub fn importer_warning(job: &Job, profiler: &Profiler) -> Option<String> {
     let importer = profiler.importer().filter(|_| job.is_in_container())?;
-    let errors = job.answers.once(("importer", &importer), TIMEOUT, || first_errors(&importer, profiler)).ok()?;
+    let errors = job
+        .answers
+        .once(("importer", &importer), TIMEOUT, || {
+            first_errors(&importer, profiler)
+        })
+        .ok()?;
     let (library, _) = errors.split_once(LOADER_ERROR)?.1.split_once(':')?;
     Some(format!(
         "nsys's importer cannot load {} in this container, so captures will stay raw (.qdstrm). Add that library to \
@@ -32,12 +37,25 @@ pub fn importer_warning(job: &Job, profiler: &Profiler) -> Option<String> {
 /// Asks the importer for its version, and returns the start of its stderr.
 fn first_errors(importer: &Path, profiler: &Profiler) -> io::Result<String> {
     let mut command = Command::new(importer);
-    command.arg("--version").env_clear().envs(profiler.environment.iter().cloned());
-    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+    command
+        .arg("--version")
+        .env_clear()
+        .envs(profiler.environment.iter().cloned());
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped());
     // The supervisor reaps it.
     let mut child = sys::spawn_detached(&mut command, &[])?;
-    let (mut errors, mut bytes) = (child.stderr.take().ok_or(io::ErrorKind::BrokenPipe)?, [0; 4096]);
-    let length = if readable(&[errors.as_fd()], Some(TIMEOUT))[0] { errors.read(&mut bytes) } else { Ok(0) };
+    let (mut errors, mut bytes) = (
+        child.stderr.take().ok_or(io::ErrorKind::BrokenPipe)?,
+        [0; 4096],
+    );
+    let length = if readable(&[errors.as_fd()], Some(TIMEOUT))[0] {
+        errors.read(&mut bytes)
+    } else {
+        Ok(0)
+    };
     let _ = child.kill();
     Ok(String::from_utf8_lossy(&bytes[..length?]).into_owned())
 }

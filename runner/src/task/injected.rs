@@ -28,10 +28,15 @@ pub fn environment(
     seen: Variables,
 ) -> io::Result<Vec<OsString>> {
     let mut seen = environment::without_our_preload(&profiler.environment, seen);
-    let traces_mpi =
-        record.manifest.granted.iter().any(|granted| granted.trace.iter().any(|api| api == Api::MPI.name()));
-    let defaults =
-        [(traces_mpi, MPI_WITHOUT_COLLECTIVES), (matches!(request.capture, Capture::Nvtx(_)), ANY_NVTX_RANGE)];
+    let traces_mpi = record
+        .manifest
+        .granted
+        .iter()
+        .any(|granted| granted.trace.iter().any(|api| api == Api::MPI.name()));
+    let defaults = [
+        (traces_mpi, MPI_WITHOUT_COLLECTIVES),
+        (matches!(request.capture, Capture::Nvtx(_)), ANY_NVTX_RANGE),
+    ];
     for (_, (name, value)) in defaults.into_iter().filter(|(is_needed, _)| *is_needed) {
         if environment::get(&seen, name.as_ref()).is_none() {
             seen.push((name.into(), value.into()));
@@ -40,15 +45,24 @@ pub fn environment(
     let scratch = profiler.scratch.path().to_owned();
     let runner = profiler.runner_path()?;
     seen.retain(|(name, _)| name != stand_in::VARIABLE);
-    seen.push((stand_in::VARIABLE.into(), stand_in::install(&scratch, &runner, &profiler.path)?.into()));
+    seen.push((
+        stand_in::VARIABLE.into(),
+        stand_in::install(&scratch, &runner, &profiler.path)?.into(),
+    ));
 
     let user: Variables = env::vars_os().collect();
     let mut changes = environment::injected(&user, &profiler.environment, &seen);
     profiler.fuse = Fuse::install(&scratch, &mut changes)?;
     let is_stray = |value: &&str| value.starts_with(SETTINGS);
-    profiler.scratch.strays =
-        changes.iter().filter_map(|change| change.after.to_str()).filter(is_stray).map(PathBuf::from).collect();
-    if let Some(container) = Apptainer::find(job.program.words()).filter(|container| container.obstacle().is_none()) {
+    profiler.scratch.strays = changes
+        .iter()
+        .filter_map(|change| change.after.to_str())
+        .filter(is_stray)
+        .map(PathBuf::from)
+        .collect();
+    if let Some(container) =
+        Apptainer::find(job.program.words()).filter(|container| container.obstacle().is_none())
+    {
         let mounts = [&profiler.fuse.folders[..], &[scratch.clone(), runner]].concat();
         container.extend(&user, &mounts, &mut changes);
     }

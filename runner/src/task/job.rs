@@ -32,8 +32,13 @@ pub struct Job {
 
 /// The descriptors that are open now.
 pub fn open_descriptors() -> Vec<RawFd> {
-    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    let mut numbers: Vec<RawFd> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    let entries = fs::read_dir("/proc/self/fd")
+        .into_iter()
+        .flatten()
+        .flatten();
+    let mut numbers: Vec<RawFd> = entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
     // One of them was the listing itself.
     numbers.retain(|fd| fs::read_link(format!("/proc/self/fd/{fd}")).is_ok());
     numbers
@@ -43,12 +48,19 @@ pub fn open_descriptors() -> Vec<RawFd> {
 pub fn inherited() -> Option<(Handoff, Vec<OwnedFd>)> {
     let mut numbers = open_descriptors();
     let name = format!("/memfd:{} (deleted)", handoff::MEMFD_NAME);
-    let is_handoff =
-        |fd: &RawFd| fs::read_link(format!("/proc/self/fd/{fd}")).is_ok_and(|link| link.as_os_str() == &*name);
+    let is_handoff = |fd: &RawFd| {
+        fs::read_link(format!("/proc/self/fd/{fd}")).is_ok_and(|link| link.as_os_str() == &*name)
+    };
     let fd = numbers.remove(numbers.iter().position(is_handoff)?);
     let _closed_on_return = sys::adopt(fd).ok()?;
     let handoff = Handoff::decode(&fs::read(format!("/proc/self/fd/{fd}")).ok()?);
-    Some((handoff, numbers.into_iter().filter_map(|fd| sys::adopt(fd).ok()).collect()))
+    Some((
+        handoff,
+        numbers
+            .into_iter()
+            .filter_map(|fd| sys::adopt(fd).ok())
+            .collect(),
+    ))
 }
 
 fn number(name: &str) -> Option<u32> {
@@ -56,30 +68,53 @@ fn number(name: &str) -> Option<u32> {
 }
 
 impl Job {
-    pub fn new(handoff: Handoff, arguments: Vec<OsString>, state: ProcessState, mut descriptors: Vec<OwnedFd>) -> Job {
+    pub fn new(
+        handoff: Handoff,
+        arguments: Vec<OsString>,
+        state: ProcessState,
+        mut descriptors: Vec<OwnedFd>,
+    ) -> Job {
         let mut take = |number: Option<RawFd>| {
-            let at = descriptors.iter().position(|fd| Some(fd.as_raw_fd()) == number)?;
+            let at = descriptors
+                .iter()
+                .position(|fd| Some(fd.as_raw_fd()) == number)?;
             Some(descriptors.remove(at))
         };
         drop(take(Some(handoff.runner_fd)));
         let lease = Lease(take(handoff.lease_fd).map(Into::into));
         let (control, answers) = (take(handoff.control_fd), take(handoff.answers_fd));
         // In the sweeper's own mount namespace, paths are enough.
-        let pins = take(handoff.pins_fd).filter(|_| handoff.sweeper_namespace != handoff::mount_namespace());
+        let pins = take(handoff.pins_fd)
+            .filter(|_| handoff.sweeper_namespace != handoff::mount_namespace());
         let pins = pins.map(|socket| {
             let answers = Answers::new(answers.as_ref().and_then(|file| file.try_clone().ok()));
             Pins { socket, answers }
         });
-        let trails = take(handoff.trail_fd).map(|file| Trails { file: file.into(), pins });
+        let trails = take(handoff.trail_fd).map(|file| Trails {
+            file: file.into(),
+            pins,
+        });
         let answers = Answers::new(answers);
         let host_folder = handoff.host_folder.as_ref().and_then(|folder| {
-            take(Some(folder.fd)).filter(|_| handoff::mount_namespace().is_some_and(|own| own != folder.namespace))
+            take(Some(folder.fd))
+                .filter(|_| handoff::mount_namespace().is_some_and(|own| own != folder.namespace))
         });
         let node = handoff.node.clone();
         let first = handoff.program.clone().map(OsString::from_vec);
         let broadcast = format!("slurm_bcast_{}.{}_{node}", handoff.job, handoff.step.0);
         let program = Program::resolve(first.into_iter().chain(arguments).collect(), &broadcast);
-        Job { handoff, node, program, state, descriptors, lease, trails, control, answers, host_folder }
+        Job {
+            handoff,
+            node,
+            program,
+            state,
+            descriptors,
+            lease,
+            trails,
+            control,
+            answers,
+            host_folder,
+        }
     }
 
     pub fn is_in_container(&self) -> bool {
@@ -93,7 +128,11 @@ impl Job {
 
     /// Those of the step, or 0 if unknown. With `--preserve-env`, SLURM_NTASKS counts the job's.
     pub fn tasks(&self) -> u32 {
-        if self.handoff.step.is_numbered() { number("SLURM_STEP_NUM_TASKS").unwrap_or(0) } else { 1 }
+        if self.handoff.step.is_numbered() {
+            number("SLURM_STEP_NUM_TASKS").unwrap_or(0)
+        } else {
+            1
+        }
     }
 
     pub fn restart(&self) -> u32 {

@@ -21,7 +21,9 @@ impl Lease {
 
     /// Tells the helper to undo its part. This works even if a task prolog's child has a copy.
     pub fn let_go(&self) {
-        self.0.iter().for_each(|socket| drop(socket.shutdown(Shutdown::Write)));
+        self.0
+            .iter()
+            .for_each(|socket| drop(socket.shutdown(Shutdown::Write)));
     }
 
     /// Waits until the helper is done. Tells whether it had ended the leases before we did.
@@ -29,7 +31,9 @@ impl Lease {
         self.let_go();
         let mut news = Vec::new();
         if let Some(mut socket) = self.0.take() {
-            let _ = socket.set_read_timeout(Some(PATIENCE)).and_then(|()| socket.read_to_end(&mut news));
+            let _ = socket
+                .set_read_timeout(Some(PATIENCE))
+                .and_then(|()| socket.read_to_end(&mut news));
         }
         news.ends_with(EXPIRED)
     }

@@ -35,13 +35,17 @@ const PATIENCE: Duration = Duration::from_secs(10);
 type End = Option<u64>;
 
 fn now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |time| time.as_secs())
 }
 
 /// `[DAYS-][HOURS:]MINUTES:SECONDS`
 fn seconds(text: &str) -> Option<u64> {
     let (days, clock) = text.split_once('-').unwrap_or(("0", text));
-    let clock = clock.split(':').try_fold(0, |sum, part| Some(sum * 60 + u64::from(part.parse::<u32>().ok()?)));
+    let clock = clock.split(':').try_fold(0, |sum, part| {
+        Some(sum * 60 + u64::from(part.parse::<u32>().ok()?))
+    });
     Some(u64::from(days.parse::<u32>().ok()?) * 86_400 + clock?)
 }
 
@@ -63,10 +67,14 @@ pub struct Slurm {
 
 impl Slurm {
     pub fn new(job: &Job, policy: &Policy) -> Slurm {
-        let in_array =
-            env::var("SLURM_ARRAY_JOB_ID").and_then(|id| Ok(format!("{id}_{}", env::var("SLURM_ARRAY_TASK_ID")?)));
+        let in_array = env::var("SLURM_ARRAY_JOB_ID")
+            .and_then(|id| Ok(format!("{id}_{}", env::var("SLURM_ARRAY_TASK_ID")?)));
         Slurm {
-            squeue: policy.slurm.squeue.as_ref().map(|squeue| squeue.path().into()),
+            squeue: policy
+                .slurm
+                .squeue
+                .as_ref()
+                .map(|squeue| squeue.path().into()),
             conf: policy.slurm.conf.as_ref().map(|conf| conf.path().into()),
             job: in_array.unwrap_or(job.handoff.job.to_string()),
             step: job.handoff.step,
@@ -76,7 +84,8 @@ impl Slurm {
 
     /// `None` if Slurm does not tell.
     pub fn end(&mut self, limit: Limit, fresh: bool) -> Option<End> {
-        let known = self.known[limit as usize].filter(|(asked, _)| !fresh || now() <= asked + FRESH);
+        let known =
+            self.known[limit as usize].filter(|(asked, _)| !fresh || now() <= asked + FRESH);
         let (asked, end) = known.unwrap_or_else(|| {
             let end = self.query(limit);
             (now(), end)
@@ -91,22 +100,36 @@ impl Slurm {
             Limit::Step => format!("--steps={}.{}", self.job, self.step),
         };
         let mut squeue = Command::new(self.squeue.clone().or_else(|| on_path("squeue"))?);
-        squeue.args(["--all", "--noheader", "--format=%l %M", &what]).env_clear();
-        squeue.envs(
-            env::vars_os()
-                .filter(|(name, _)| ["PATH", "SLURM_CONF", "SLURM_CONF_SERVER"].iter().any(|kept| name == kept)),
-        );
+        squeue
+            .args(["--all", "--noheader", "--format=%l %M", &what])
+            .env_clear();
+        squeue.envs(env::vars_os().filter(|(name, _)| {
+            ["PATH", "SLURM_CONF", "SLURM_CONF_SERVER"]
+                .iter()
+                .any(|kept| name == kept)
+        }));
         squeue.envs(self.conf.iter().map(|conf| ("SLURM_CONF", conf)));
         // The supervisor reaps it.
-        let mut child =
-            sys::spawn_detached(squeue.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()), &[]).ok()?;
+        let mut child = sys::spawn_detached(
+            squeue
+                .stdin(Stdio::null())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::null()),
+            &[],
+        )
+        .ok()?;
         let (mut output, mut bytes) = (child.stdout.take()?, [0; 256]);
         if !readable(&[output.as_fd()], Some(PATIENCE))[0] {
             let _ = child.kill();
             return None;
         }
         let length = output.read(&mut bytes).ok()?;
-        match str::from_utf8(&bytes[..length]).ok()?.lines().next()?.split_once(' ')? {
+        match str::from_utf8(&bytes[..length])
+            .ok()?
+            .lines()
+            .next()?
+            .split_once(' ')?
+        {
             ("UNLIMITED", _) => Some(None),
             (limit, used) => Some(Some((now() + seconds(limit)?).checked_sub(seconds(used)?)?)),
         }
@@ -122,43 +145,71 @@ pub struct Timer {
 
 impl Timer {
     pub fn new(job: &Job, policy: &Policy) -> Timer {
-        let margin = policy.defaults.stop_before_limit.map_or(DEFAULT_MARGIN, |margin| margin.0.into());
-        Timer { node: job.node.clone(), job: job.handoff.job, step: job.handoff.step, margin }
+        let margin = policy
+            .defaults
+            .stop_before_limit
+            .map_or(DEFAULT_MARGIN, |margin| margin.0.into());
+        Timer {
+            node: job.node.clone(),
+            job: job.handoff.job,
+            step: job.handoff.step,
+            margin,
+        }
     }
 
     fn ask(&self, limit: Limit, fresh: bool) -> Option<End> {
         // The second serves if the first has just ended.
-        control::runners(&self.node, self.job, Some(&self.step.to_string())).take(2).find_map(|runner| {
-            runner.set_read_timeout(Some(PATIENCE * 2)).ok()?;
-            control::send(&runner, &Question::End { limit, fresh }).and_then(|()| control::receive(&runner)).ok()
-        })
+        control::runners(&self.node, self.job, Some(&self.step.to_string()))
+            .take(2)
+            .find_map(|runner| {
+                runner.set_read_timeout(Some(PATIENCE * 2)).ok()?;
+                control::send(&runner, &Question::End { limit, fresh })
+                    .and_then(|()| control::receive(&runner))
+                    .ok()
+            })
     }
 
     pub fn run(&self, events: &Sender<Event>) {
         let start = now();
-        let sleep_until = |time: u64| thread::sleep(Duration::from_secs(time.saturating_sub(now())));
+        let sleep_until =
+            |time: u64| thread::sleep(Duration::from_secs(time.saturating_sub(now())));
         // Slurm sets it from 23.02 on.
-        let told: End = env::var("SLURM_JOB_END_TIME").ok().and_then(|time| time.parse().ok());
-        let first_stop = told.filter(|end| *end > start).map(|end| planned_stop(start, end, self.margin));
+        let told: End = env::var("SLURM_JOB_END_TIME")
+            .ok()
+            .and_then(|time| time.parse().ok());
+        let first_stop = told
+            .filter(|end| *end > start)
+            .map(|end| planned_stop(start, end, self.margin));
         sleep_until(first_stop.unwrap_or(u64::MAX).min(start + FIRST_LOOK));
         // A busy slurmctld may miss a query.
         let learn = |limit| {
-            let mut times =
-                RETRIES.iter().map(|delay| start + delay).take_while(|time| first_stop.is_none_or(|stop| *time < stop));
-            self.ask(limit, false).or_else(|| times.find_map(|time| (sleep_until(time), self.ask(limit, true)).1))?
+            let mut times = RETRIES
+                .iter()
+                .map(|delay| start + delay)
+                .take_while(|time| first_stop.is_none_or(|stop| *time < stop));
+            self.ask(limit, false)
+                .or_else(|| times.find_map(|time| (sleep_until(time), self.ask(limit, true)).1))?
         };
         let of_job = told.or_else(|| learn(Limit::Job));
-        let of_step = self.step.is_numbered().then(|| learn(Limit::Step)).flatten();
+        let of_step = self
+            .step
+            .is_numbered()
+            .then(|| learn(Limit::Step))
+            .flatten();
         // With OverTimeLimit a step can start after the limit.
         let mut ends = [of_job, of_step].map(|end| end.filter(|end| *end > start));
         let next = |ends: &[End; 2]| {
             let limits = [Limit::Job, Limit::Step].into_iter();
-            limits.filter_map(|limit| Some((limit, ends[limit as usize]?))).min_by_key(|(_, end)| *end)
+            limits
+                .filter_map(|limit| Some((limit, ends[limit as usize]?)))
+                .min_by_key(|(_, end)| *end)
         };
         while let Some((limit, end)) = next(&ends) {
             sleep_until(planned_stop(start, end, self.margin));
             match self.ask(limit, true) {
-                Some(later) if later.is_none_or(|later| later > end + JITTER) => ends[limit as usize] = later,
+                Some(later) if later.is_none_or(|later| later > end + JITTER) => {
+                    ends[limit as usize] = later
+                }
                 _ => return drop(events.send(Event::TimeIsUp(limit))),
             }
         }
@@ -172,11 +223,17 @@ mod tests {
     #[test]
     fn slurms_durations_are_read() {
         let read = ["0:07", "59:00", "1:02:03", "2-00:00:01", "INVALID", ""].map(seconds);
-        assert_eq!(read, [Some(7), Some(3540), Some(3723), Some(172_801), None, None]);
+        assert_eq!(
+            read,
+            [Some(7), Some(3540), Some(3723), Some(172_801), None, None]
+        );
     }
 
     #[test]
     fn the_margin_shrinks_for_a_short_step() {
-        assert_eq!([3700, 340, 160, 100].map(|end| planned_stop(100, end, 60)), [3640, 280, 145, 100]);
+        assert_eq!(
+            [3700, 340, 160, 100].map(|end| planned_stop(100, end, 60)),
+            [3640, 280, 145, 100]
+        );
     }
 }

@@ -5,7 +5,9 @@ use super::profiler::Profiler;
 use super::record::Record;
 use crate::control::claim;
 use crate::nsys::help::Help;
-use crate::nsys::metrics::{Refusal, devices_flag, none_in_this_nsys, number_of, obstacle, refusal_of, split_flags};
+use crate::nsys::metrics::{
+    Refusal, devices_flag, none_in_this_nsys, number_of, obstacle, refusal_of, split_flags,
+};
 use crate::nsys::plan::Plan;
 use crate::prepare::gpus::devices_in_reach;
 use crate::prepare::without_dcgm_pause;
@@ -21,7 +23,11 @@ pub fn add(wanted: GpuMetrics, job: &Job, help: &Help, profiler: &mut Profiler, 
         return;
     }
     let Some(flag) = devices_flag(help) else {
-        return plan.unmet.push(format!("no GPU metrics on {}: {}", job.node, none_in_this_nsys()));
+        return plan.unmet.push(format!(
+            "no GPU metrics on {}: {}",
+            job.node,
+            none_in_this_nsys()
+        ));
     };
     let (step, mut numbers) = (format!("{}.{}", job.id(), job.handoff.step), Vec::new());
     // A GPU takes one collector, and the first rank to ask becomes it.
@@ -36,20 +42,40 @@ pub fn add(wanted: GpuMetrics, job: &Job, help: &Help, profiler: &mut Profiler, 
         return;
     }
     // As with all flags, the user's own wins, and nsys refuses to get one twice.
-    let has_own = |start: &str| own_flags.iter().any(|word| flag_of(word).starts_with(start));
-    let devices = (!has_own("--gpu-metrics-device")).then(|| format!("{flag}={}", numbers.join(",")));
-    let frequency = wanted.hertz.filter(|_| !has_own(FREQUENCY)).map(|hertz| format!("{FREQUENCY}={hertz}"));
-    plan.flags.extend(own_flags.into_iter().chain(devices).chain(frequency));
+    let has_own = |start: &str| {
+        own_flags
+            .iter()
+            .any(|word| flag_of(word).starts_with(start))
+    };
+    let devices =
+        (!has_own("--gpu-metrics-device")).then(|| format!("{flag}={}", numbers.join(",")));
+    let frequency = wanted
+        .hertz
+        .filter(|_| !has_own(FREQUENCY))
+        .map(|hertz| format!("{FREQUENCY}={hertz}"));
+    plan.flags
+        .extend(own_flags.into_iter().chain(devices).chain(frequency));
 }
 
 /// Asks nsys which of the task's GPUs it can sample. Gives their addresses and nsys's numbers for them.
-fn offered_gpus<'a>(flag: &str, job: &'a Job, profiler: &Profiler, unmet: &mut Vec<String>) -> Vec<(&'a str, u32)> {
+fn offered_gpus<'a>(
+    flag: &str,
+    job: &'a Job,
+    profiler: &Profiler,
+    unmet: &mut Vec<String>,
+) -> Vec<(&'a str, u32)> {
     let (node, reply) = (&job.node, &job.handoff.reply);
-    let view = (devices_in_reach(), std::env::var_os("CUDA_VISIBLE_DEVICES"), is_paused(&reply.leases));
+    let view = (
+        devices_in_reach(),
+        std::env::var_os("CUDA_VISIBLE_DEVICES"),
+        is_paused(&reply.leases),
+    );
     let listing = match profiler.ask_once(&["profile", &format!("{flag}=help")], view, job) {
         Ok(listing) => listing,
         Err(failure) => {
-            unmet.push(format!("no GPU metrics on {node}: when asked for its list of GPUs, {failure}"));
+            unmet.push(format!(
+                "no GPU metrics on {node}: when asked for its list of GPUs, {failure}"
+            ));
             return Vec::new();
         }
     };
@@ -62,12 +88,24 @@ fn offered_gpus<'a>(flag: &str, job: &'a Job, profiler: &Profiler, unmet: &mut V
     }
     let words = (!refused.is_empty()).then(|| refusal_of(&listing, &refused));
     if let Some(words) = &words {
-        let which = if offered.is_empty() { "" } else { " of some GPUs" };
-        unmet.push(format!("no GPU metrics{which} on {node}: {}", obstacle(words, is_paused(&reply.leases))));
+        let which = if offered.is_empty() {
+            ""
+        } else {
+            " of some GPUs"
+        };
+        unmet.push(format!(
+            "no GPU metrics{which} on {node}: {}",
+            obstacle(words, is_paused(&reply.leases))
+        ));
     }
     // DCGM does not matter to a user who may not read the counters at all.
     if words.as_deref().map(Refusal::of) != Some(Refusal::Privilege) {
-        unmet.extend(reply.no_dcgm.iter().map(|reason| without_dcgm_pause(node, reason).into()));
+        unmet.extend(
+            reply
+                .no_dcgm
+                .iter()
+                .map(|reason| without_dcgm_pause(node, reason).into()),
+        );
     }
     offered
 }
@@ -76,11 +114,18 @@ fn offered_gpus<'a>(flag: &str, job: &'a Job, profiler: &Profiler, unmet: &mut V
 /// better than none. Gives the warning to print if nsys then starts, which shows that they were the cause.
 pub fn give_up(profiler: &mut Profiler, record: &mut Record) -> Option<String> {
     let (metrics_flags, other_flags) = split_flags(&profiler.flags);
-    let granted = record.manifest.granted.as_mut().filter(|_| !metrics_flags.is_empty())?;
+    let granted = record
+        .manifest
+        .granted
+        .as_mut()
+        .filter(|_| !metrics_flags.is_empty())?;
     granted.gpu_metrics.clear();
     profiler.flags = other_flags;
     let why = obstacle(&profiler.last_lines(), is_paused(&granted.leases));
-    Some(format!("no GPU metrics on {}: nsys would not start with them; {why}", record.manifest.node))
+    Some(format!(
+        "no GPU metrics on {}: nsys would not start with them; {why}",
+        record.manifest.node
+    ))
 }
 
 fn is_paused(leases: &[String]) -> bool {

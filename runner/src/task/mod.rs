@@ -60,7 +60,13 @@ pub fn main(name: OsString, arguments: Vec<OsString>) -> i32 {
         ),
         [flag, words @ ..] if flag == RELAY_FLAG => {
             state.restore();
-            relay::run(&words.iter().filter_map(|word| word.to_str()).collect::<Vec<_>>()).map_or(2, |()| 0)
+            relay::run(
+                &words
+                    .iter()
+                    .filter_map(|word| word.to_str())
+                    .collect::<Vec<_>>(),
+            )
+            .map_or(2, |()| 0)
         }
         _ => {
             say("this program is started by Slurm. Use: srun --nsys PROGRAM");

@@ -24,7 +24,8 @@ fn folder(scratch: &Path) -> PathBuf {
 impl Broker {
     /// An error is a clause that says why nsys cannot use the grant, and what to do.
     pub fn new(level: ParanoidLevel, socket: io::Result<OwnedFd>) -> Result<Broker, String> {
-        let socket = socket.map_err(|_| "the perf broker's socket was lost. Tell your operators")?;
+        let socket =
+            socket.map_err(|_| "the perf broker's socket was lost. Tell your operators")?;
         let _ = setsockopt(&socket, sockopt::SendTimeout, &SEND_PATIENCE);
         let library = super::preload::library();
         if !library.is_file() {
@@ -44,28 +45,41 @@ impl Broker {
         fs::write(folder.join(preload::LEVEL), format!("{}\n", self.level))?;
         let inode = nix::sys::stat::fstat(&self.socket)?.st_ino;
         let value = format!("{}:{inode}:{}", self.socket.as_raw_fd(), folder.display());
-        Ok(vec![super::preload::install(scratch)?, (preload::VARIABLE.into(), value.into())])
+        Ok(vec![
+            super::preload::install(scratch)?,
+            (preload::VARIABLE.into(), value.into()),
+        ])
     }
 
     /// nsys tries perf out before it starts anything. So by then it has either reached the broker, or never will.
     pub fn trouble_at_start(scratch: &Path, node: &str) -> Option<String> {
-        let why = match [preload::REACHED, preload::LOST].map(|mark| folder(scratch).join(mark).exists()) {
+        let why = match [preload::REACHED, preload::LOST]
+            .map(|mark| folder(scratch).join(mark).exists())
+        {
             [_, true] => "the perf broker does not answer. Tell your operators",
-            [false, _] => "this nsys does not go through the perf broker. Choose another with --nsys-use",
+            [false, _] => {
+                "this nsys does not go through the perf broker. Choose another with --nsys-use"
+            }
             _ => return None,
         };
-        Some(format!("no CPU samples on {node}: {why}, or pass --nsys-sample=none."))
+        Some(format!(
+            "no CPU samples on {node}: {why}, or pass --nsys-sample=none."
+        ))
     }
 
     /// After a capture.
     pub fn trouble_at_end(scratch: &Path, node: &str) -> Option<String> {
-        let why = match [preload::ATTACHED, preload::LOST].map(|mark| folder(scratch).join(mark).exists()) {
+        let why = match [preload::ATTACHED, preload::LOST]
+            .map(|mark| folder(scratch).join(mark).exists())
+        {
             [_, true] => format!(
                 "nsys got no answer from the perf broker, which may have ended or served its {MAX_REQUESTS} requests"
             ),
             [false, _] => "the perf broker opened no event on the program".into(),
             _ => return None,
         };
-        Some(format!("CPU samples are missing on {node}: {why}. Its log line tells your operators more."))
+        Some(format!(
+            "CPU samples are missing on {node}: {why}. Its log line tells your operators more."
+        ))
     }
 }

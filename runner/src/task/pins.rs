@@ -6,7 +6,9 @@
 
 use crate::answers::Answers;
 use nix::fcntl::{OFlag, open};
-use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg, setsockopt};
+use nix::sys::socket::{
+    ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg, setsockopt,
+};
 use nix::sys::stat::Mode;
 use nix::{setsockopt_impl, sockopt_impl};
 use serde::{Deserialize, Serialize};
@@ -22,7 +24,13 @@ const MAX_PINS: usize = 512;
 /// How long a rank waits for another that is pinning the same directory.
 const OTHER_RANK_TIMEOUT: Duration = Duration::from_secs(1);
 
-sockopt_impl!(PeekOffset, SetOnly, libc::SOL_SOCKET, libc::SO_PEEK_OFF, libc::c_int);
+sockopt_impl!(
+    PeekOffset,
+    SetOnly,
+    libc::SOL_SOCKET,
+    libc::SO_PEEK_OFF,
+    libc::c_int
+);
 
 /// Identifies a directory in any mount namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -33,7 +41,10 @@ pub struct DirectoryId {
 
 impl DirectoryId {
     fn of(path: &Path) -> io::Result<DirectoryId> {
-        path.metadata().map(|directory| DirectoryId { device: directory.dev(), inode: directory.ino() })
+        path.metadata().map(|directory| DirectoryId {
+            device: directory.dev(),
+            inode: directory.ino(),
+        })
     }
 }
 
@@ -49,15 +60,29 @@ impl Pins {
     /// Only one rank of the node sends each directory, since waiting descriptors count against a limit of the user's.
     pub fn pin(&self, directory: &Path) -> io::Result<DirectoryId> {
         let id = DirectoryId::of(directory)?;
-        self.answers.once(("pin", id), OTHER_RANK_TIMEOUT, || self.send(directory).map(|()| id))
+        self.answers.once(("pin", id), OTHER_RANK_TIMEOUT, || {
+            self.send(directory).map(|()| id)
+        })
     }
 
     fn send(&self, directory: &Path) -> io::Result<()> {
-        let directory = open(directory, OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty())?;
+        let directory = open(
+            directory,
+            OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC,
+            Mode::empty(),
+        )?;
         let descriptors = [directory.as_raw_fd()];
-        let (rights, flags) =
-            ([ControlMessage::ScmRights(&descriptors)], MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL);
-        sendmsg::<()>(self.socket.as_raw_fd(), &[IoSlice::new(&[0])], &rights, flags, None)?;
+        let (rights, flags) = (
+            [ControlMessage::ScmRights(&descriptors)],
+            MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL,
+        );
+        sendmsg::<()>(
+            self.socket.as_raw_fd(),
+            &[IoSlice::new(&[0])],
+            &rights,
+            flags,
+            None,
+        )?;
         Ok(())
     }
 }
@@ -76,7 +101,11 @@ impl Pinned {
         }
         let descriptors = std::iter::from_fn(|| peek_next(socket)).take(MAX_PINS);
         let paths = descriptors.map(|fd| PathBuf::from(format!("/proc/self/fd/{fd}")));
-        Pinned(paths.filter_map(|path| Some((DirectoryId::of(&path).ok()?, path))).collect())
+        Pinned(
+            paths
+                .filter_map(|path| Some((DirectoryId::of(&path).ok()?, path)))
+                .collect(),
+        )
     }
 
     /// Returns a path through the pin, if the directory was pinned and the runner's `path` does not lead to it here.
@@ -90,7 +119,13 @@ fn peek_next(socket: &impl AsFd) -> Option<RawFd> {
     let (mut byte, mut space) = ([0], nix::cmsg_space!(RawFd));
     let mut data = [IoSliceMut::new(&mut byte)];
     let flags = MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC;
-    let message = recvmsg::<()>(socket.as_fd().as_raw_fd(), &mut data, Some(&mut space), flags).ok()?;
+    let message = recvmsg::<()>(
+        socket.as_fd().as_raw_fd(),
+        &mut data,
+        Some(&mut space),
+        flags,
+    )
+    .ok()?;
     match message.cmsgs().ok()?.next()? {
         ControlMessageOwned::ScmRights(descriptors) => descriptors.first().copied(),
         _ => None,
@@ -105,9 +140,13 @@ mod tests {
 
     #[test]
     fn each_directory_is_sent_once_and_every_sweeper_finds_it_without_its_path() {
-        let (top, (runners_end, sweepers_end)) = (tempfile::tempdir().unwrap(), UnixDatagram::pair().unwrap());
+        let (top, (runners_end, sweepers_end)) =
+            (tempfile::tempdir().unwrap(), UnixDatagram::pair().unwrap());
         let answers = Answers::new(Some(tempfile::tempfile().unwrap().into()));
-        let pins = Pins { socket: runners_end.into(), answers };
+        let pins = Pins {
+            socket: runners_end.into(),
+            answers,
+        };
         let ids = ["a", "b"].map(|name| {
             let directory = top.path().join(name);
             fs::create_dir(&directory).unwrap();
@@ -120,15 +159,28 @@ mod tests {
         for _ in 0..2 {
             let pinned = Pinned::fetch(&sweepers_end);
             let detours = ids.map(|id| pinned.detour(Some(id), &top.path().join("a")).unwrap());
-            assert_eq!(detours.map(|path| fs::read_to_string(path.join("capture")).unwrap()), ["a", "b"]);
-            assert_eq!(pinned.detour(Some(ids[0]), &top.path().join("a.moved")), None);
+            assert_eq!(
+                detours.map(|path| fs::read_to_string(path.join("capture")).unwrap()),
+                ["a", "b"]
+            );
+            assert_eq!(
+                pinned.detour(Some(ids[0]), &top.path().join("a.moved")),
+                None
+            );
         }
         sweepers_end.set_nonblocking(true).unwrap();
-        assert_eq!(std::iter::from_fn(|| sweepers_end.recv(&mut [0]).ok()).count(), 2);
+        assert_eq!(
+            std::iter::from_fn(|| sweepers_end.recv(&mut [0]).ok()).count(),
+            2
+        );
     }
 
     #[test]
     fn a_plugin_of_an_earlier_release_passes_no_directories() {
-        assert!(Pinned::fetch(&fs::File::open("/dev/null").unwrap()).0.is_empty());
+        assert!(
+            Pinned::fetch(&fs::File::open("/dev/null").unwrap())
+                .0
+                .is_empty()
+        );
     }
 }

@@ -80,13 +80,16 @@ impl Profiler {
     pub fn renew(&mut self, user: &Variables) -> io::Result<()> {
         self.scratch = self.scratch.another()?;
         self.environment = environment::for_nsys(user, self.scratch.path());
-        self.broker.take().map_or(Ok(()), |broker| self.connect(broker))
+        self.broker
+            .take()
+            .map_or(Ok(()), |broker| self.connect(broker))
     }
 
     /// From now on, each nsys opens its perf events through the broker.
     pub fn connect(&mut self, broker: Broker) -> io::Result<()> {
         let variables = broker.install(self.scratch.path())?;
-        self.environment.retain(|(name, _)| variables.iter().all(|(ours, _)| ours != name));
+        self.environment
+            .retain(|(name, _)| variables.iter().all(|(ours, _)| ours != name));
         self.environment.extend(variables);
         self.broker = Some(broker);
         Ok(())
@@ -95,7 +98,8 @@ impl Profiler {
     /// With a broker the library is there already. `renew` drops it, in case nsys cannot load it.
     pub fn preload(&mut self) {
         if self.broker.is_none() && preload::library().is_file() {
-            self.environment.extend(preload::install(self.scratch.path()));
+            self.environment
+                .extend(preload::install(self.scratch.path()));
         }
     }
 
@@ -104,13 +108,23 @@ impl Profiler {
     }
 
     fn output_flag(&self) -> String {
-        format!("--output={}", self.scratch.results().join(results::NAME).display())
+        format!(
+            "--output={}",
+            self.scratch.results().join(results::NAME).display()
+        )
     }
 
     /// All that comes before the program.
     pub fn profile_arguments(&self) -> Vec<String> {
-        [&["profile".into()], &self.flags[..], &[format!("--session-new={}", self.session()), self.output_flag()]]
-            .concat()
+        [
+            &["profile".into()],
+            &self.flags[..],
+            &[
+                format!("--session-new={}", self.session()),
+                self.output_flag(),
+            ],
+        ]
+        .concat()
     }
 
     /// nsys 2022.4 has one list of sessions for the node, in /dev/shm, but looks for that list's
@@ -118,13 +132,20 @@ impl Profiler {
     /// node again. So all lock one file that every user can open. Later releases use other names.
     pub fn share_session_lock(&self) -> io::Result<()> {
         let folder = self.scratch.path().join("nvidia/nsight_systems");
-        let release: String = self.version.chars().take_while(|c| c.is_ascii_digit() || *c == '.').collect();
+        let release: String = self
+            .version
+            .chars()
+            .take_while(|c| c.is_ascii_digit() || *c == '.')
+            .collect();
         fs::create_dir_all(&folder)?;
         // With any other mode nsys traces nothing. The folder above keeps others out.
         for folder in folder.ancestors().take(2) {
             fs::set_permissions(folder, fs::Permissions::from_mode(0o777))?;
         }
-        std::os::unix::fs::symlink("/dev/zero", folder.join(format!("SessionManager-{release}.lock")))
+        std::os::unix::fs::symlink(
+            "/dev/zero",
+            folder.join(format!("SessionManager-{release}.lock")),
+        )
     }
 
     /// A path of our own binary. A container lacks the real one, and nsys will not run a descriptor's.
@@ -139,7 +160,12 @@ impl Profiler {
 
     /// Unique on the node.
     fn session(&self) -> String {
-        self.scratch.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
+        self.scratch
+            .path()
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
     }
 
     /// The sampler of nsys 2022.4 can miss the order to stop.
@@ -149,13 +175,25 @@ impl Profiler {
 
     /// Starts `nsys start`. From its second time on, it would fall back to nsys's defaults.
     pub fn start(&self) -> io::Result<Pid> {
-        let own = ["start".into(), format!("--session={}", self.session()), self.output_flag()];
-        self.spawn(&[&own[..], &self.start_help.own_words(&self.flags)].concat(), &self.scratch.log(), &[])
+        let own = [
+            "start".into(),
+            format!("--session={}", self.session()),
+            self.output_flag(),
+        ];
+        self.spawn(
+            &[&own[..], &self.start_help.own_words(&self.flags)].concat(),
+            &self.scratch.log(),
+            &[],
+        )
     }
 
     /// Starts `nsys stop`.
     pub fn stop(&self) -> io::Result<Pid> {
-        self.spawn(&["stop".into(), format!("--session={}", self.session())], &self.scratch.log(), &[])
+        self.spawn(
+            &["stop".into(), format!("--session={}", self.session())],
+            &self.scratch.log(),
+            &[],
+        )
     }
 
     pub fn importer(&self) -> Option<PathBuf> {
@@ -164,21 +202,46 @@ impl Profiler {
 
     /// Starts the importer.
     pub fn import(&self, raw: &Path, report: &Path) -> io::Result<Pid> {
-        let arguments = ["-i".into(), raw.display().to_string(), "-o".into(), report.display().to_string()];
-        self.spawn_program(&self.importer().ok_or(io::ErrorKind::NotFound)?, &arguments, &self.scratch.log(), &[])
+        let arguments = [
+            "-i".into(),
+            raw.display().to_string(),
+            "-o".into(),
+            report.display().to_string(),
+        ];
+        self.spawn_program(
+            &self.importer().ok_or(io::ErrorKind::NotFound)?,
+            &arguments,
+            &self.scratch.log(),
+            &[],
+        )
     }
 
     pub fn spawn(&self, arguments: &[String], stdout: &Path, keep: &[RawFd]) -> io::Result<Pid> {
         self.spawn_program(&self.path, arguments, stdout, keep)
     }
 
-    fn spawn_program(&self, program: &Path, arguments: &[String], stdout: &Path, keep: &[RawFd]) -> io::Result<Pid> {
+    fn spawn_program(
+        &self,
+        program: &Path,
+        arguments: &[String],
+        stdout: &Path,
+        keep: &[RawFd],
+    ) -> io::Result<Pid> {
         let append = |path: &Path| File::options().create(true).append(true).open(path);
         let mut command = Command::new(program);
-        command.args(arguments).env_clear().envs(self.environment.iter().cloned());
-        command.stdin(Stdio::null()).stdout(append(stdout)?).stderr(append(&self.scratch.log())?);
+        command
+            .args(arguments)
+            .env_clear()
+            .envs(self.environment.iter().cloned());
+        command
+            .stdin(Stdio::null())
+            .stdout(append(stdout)?)
+            .stderr(append(&self.scratch.log())?);
         let broker = self.broker.iter().map(|broker| broker.socket.as_raw_fd());
-        let child = sys::spawn_detached(&mut command, &broker.chain(keep.iter().copied()).collect::<Vec<_>>())?;
+        let child = sys::spawn_detached(
+            &mut command,
+            &broker.chain(keep.iter().copied()).collect::<Vec<_>>(),
+        )?;
         Ok(Pid::from_raw(child.id() as i32))
     }
 
@@ -186,8 +249,12 @@ impl Profiler {
     pub fn wait(&self, nsys: Pid, ready: Option<BorrowedFd>) -> io::Result<Wait> {
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
         let children = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), flags)?;
-        let cancels = SignalFd::with_flags(&SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]), flags)?;
-        let fds: Vec<BorrowedFd> = [children.as_fd(), cancels.as_fd()].into_iter().chain(ready).collect();
+        let cancels =
+            SignalFd::with_flags(&SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]), flags)?;
+        let fds: Vec<BorrowedFd> = [children.as_fd(), cancels.as_fd()]
+            .into_iter()
+            .chain(ready)
+            .collect();
         let mut watchdog = Watchdog::new(START_TICKS);
         loop {
             if let Some((_, ended)) = sys::ended_child(Some(nsys), true) {
@@ -208,12 +275,18 @@ impl Profiler {
     pub fn explain(&self, wait: io::Result<Wait>, node: &str) -> String {
         let nsys = self.path.display();
         let what = match wait {
-            Ok(Wait::Interrupted) => return "the task was told to stop while nsys was starting.".into(),
-            Ok(Wait::Exited(exit)) => format!("{exit} before the program started{}", self.last_words()),
+            Ok(Wait::Interrupted) => {
+                return "the task was told to stop while nsys was starting.".into();
+            }
+            Ok(Wait::Exited(exit)) => {
+                format!("{exit} before the program started{}", self.last_words())
+            }
             Ok(Wait::Hung | Wait::Ready) => "hung before the program started".into(),
             Err(error) => format!("could not be started: {error}"),
         };
-        format!("{nsys} on {node} {what}. Check --nsys-args, or choose another nsys with --nsys-use.")
+        format!(
+            "{nsys} on {node} {what}. Check --nsys-args, or choose another nsys with --nsys-use."
+        )
     }
 
     /// What nsys prints when it is run with these arguments alone.
@@ -221,17 +294,33 @@ impl Profiler {
         let answer = self.scratch.path().join("answer");
         let _ = fs::remove_file(&answer);
         let arguments: Vec<String> = arguments.iter().map(|word| word.to_string()).collect();
-        match self.spawn(&arguments, &answer, &[]).and_then(|nsys| self.wait(nsys, None)) {
+        match self
+            .spawn(&arguments, &answer, &[])
+            .and_then(|nsys| self.wait(nsys, None))
+        {
             Ok(Wait::Exited(Exit::Code(0))) => Ok(tail(&answer)),
             other => Err(self.explain(other, node)),
         }
     }
 
     /// The same, but only one of the node's ranks asks, of those that have this nsys and agree in `also`.
-    pub fn ask_once(&self, arguments: &[&str], also: impl Hash, job: &Job) -> Result<String, String> {
+    pub fn ask_once(
+        &self,
+        arguments: &[&str],
+        also: impl Hash,
+        job: &Job,
+    ) -> Result<String, String> {
         // In two containers, one path can be two files.
-        let file = self.path.metadata().map(|file| (file.dev(), file.ino())).ok();
-        job.answers.once((&self.path, file, arguments, also), OTHER_RANKS_PATIENCE, || self.ask(arguments, &job.node))
+        let file = self
+            .path
+            .metadata()
+            .map(|file| (file.dev(), file.ino()))
+            .ok();
+        job.answers.once(
+            (&self.path, file, arguments, also),
+            OTHER_RANKS_PATIENCE,
+            || self.ask(arguments, &job.node),
+        )
     }
 
     /// Learns the install's version, and gives the flags that it has.
@@ -247,7 +336,13 @@ impl Profiler {
 
     /// By the last progress bar.
     pub fn percent_done(&self) -> Option<u8> {
-        self.log().rsplit_once('%')?.0.rsplit(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+        self.log()
+            .rsplit_once('%')?
+            .0
+            .rsplit(|c: char| !c.is_ascii_digit())
+            .next()?
+            .parse()
+            .ok()
     }
 
     /// ` ("...")` with the last lines, or nothing.
@@ -260,9 +355,19 @@ impl Profiler {
     /// The end of the log, less progress bars, usage and lines of brackets.
     pub fn last_lines(&self) -> String {
         let log = self.log();
-        let noise = ["[", "usage:", "Try 'nsys", "Generat", "Collecting data", "/"];
+        let noise = [
+            "[",
+            "usage:",
+            "Try 'nsys",
+            "Generat",
+            "Collecting data",
+            "/",
+        ];
         let lines: Vec<&str> = (log.split(['\n', '\r']).map(str::trim))
-            .filter(|line| line.contains(char::is_alphanumeric) && !noise.iter().any(|start| line.starts_with(start)))
+            .filter(|line| {
+                line.contains(char::is_alphanumeric)
+                    && !noise.iter().any(|start| line.starts_with(start))
+            })
             .collect();
         clean(&lines[lines.len().saturating_sub(3)..].join(" "), 400)
     }

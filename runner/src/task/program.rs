@@ -20,7 +20,12 @@ fn joined(parts: &[&OsStr]) -> OsString {
     parts.join(OsStr::new("/"))
 }
 
-fn look_up(name: &OsStr, search: &OsStr, cwd: &OsStr, is_candidate: impl Fn(&Path) -> bool) -> OsString {
+fn look_up(
+    name: &OsStr,
+    search: &OsStr,
+    cwd: &OsStr,
+    is_candidate: impl Fn(&Path) -> bool,
+) -> OsString {
     match name.as_bytes().first() {
         Some(b'/') => name.into(),
         Some(b'.') => joined(&[cwd, name]),
@@ -59,7 +64,9 @@ impl Program {
     /// On failure exits with the error's number, as Slurm does.
     pub fn exec(&self, environment: &[OsString]) -> ! {
         let c_strings = |list: &[OsString]| -> Vec<CString> {
-            list.iter().filter_map(|word| CString::new(word.as_bytes()).ok()).collect()
+            list.iter()
+                .filter_map(|word| CString::new(word.as_bytes()).ok())
+                .collect()
         };
         let argv = c_strings(&self.argv);
         let Some(path) = argv.first() else {
@@ -71,7 +78,11 @@ impl Program {
             Errno::ENOENT if self.path().exists() => " (its interpreter is missing)",
             _ => "",
         };
-        say(&format!("execve(): {}: {}{hint}", self.path().display(), errno.desc()));
+        say(&format!(
+            "execve(): {}: {}{hint}",
+            self.path().display(),
+            errno.desc()
+        ));
         sys::exit_now(errno as i32)
     }
 }
@@ -82,9 +93,22 @@ mod tests {
 
     #[test]
     fn names_are_looked_up_as_slurm_does() {
-        let exists = |path: &Path| ["/b/x", "/b/sub/x", "/c/x"].iter().any(|known| path == Path::new(known));
-        for (name, found) in [("x", "/b/x"), ("sub/x", "/b/sub/x"), ("./x", "/w/./x"), ("/x", "/x"), ("y", "y")] {
-            assert_eq!(look_up(name.as_ref(), "/a::/b:/c".as_ref(), "/w".as_ref(), exists), found);
+        let exists = |path: &Path| {
+            ["/b/x", "/b/sub/x", "/c/x"]
+                .iter()
+                .any(|known| path == Path::new(known))
+        };
+        for (name, found) in [
+            ("x", "/b/x"),
+            ("sub/x", "/b/sub/x"),
+            ("./x", "/w/./x"),
+            ("/x", "/x"),
+            ("y", "y"),
+        ] {
+            assert_eq!(
+                look_up(name.as_ref(), "/a::/b:/c".as_ref(), "/w".as_ref(), exists),
+                found
+            );
         }
     }
 }

@@ -41,9 +41,11 @@ impl ScratchPlace {
                 "{file} is in the container, and is lost with it unless the node's directory is mounted there. \
                  Choose another directory with --nsys-output."
             ),
-            ScratchPlace::Gone => "The capture was in a directory that only the task could reach. Choose another \
+            ScratchPlace::Gone => {
+                "The capture was in a directory that only the task could reach. Choose another \
                 directory with --nsys-output."
-                .into(),
+                    .into()
+            }
         }
     }
 }
@@ -69,7 +71,8 @@ pub struct Record {
 }
 
 fn tells(lead: &Manifest, warning: &str, node: &str) -> bool {
-    lead.warnings.contains(&warning.replace(&format!("on {node}"), &format!("on {}", lead.node)))
+    lead.warnings
+        .contains(&warning.replace(&format!("on {node}"), &format!("on {}", lead.node)))
 }
 
 impl Record {
@@ -85,7 +88,11 @@ impl Record {
             restart: job.restart(),
             rank,
             tasks: job.tasks(),
-            selected: job.handoff.options.get(Opt::Ranks).map(|text| String::from_utf8_lossy(text).into()),
+            selected: job
+                .handoff
+                .options
+                .get(Opt::Ranks)
+                .map(|text| String::from_utf8_lossy(text).into()),
             max_ranks: job.handoff.reply.max_ranks,
             node: job.node.clone(),
             program: job.program.path().display().to_string(),
@@ -93,14 +100,31 @@ impl Record {
             ..Manifest::default()
         };
         let is_node_lead = job.handoff.node_lead == rank;
-        let scratch_place = if job.is_in_container() { ScratchPlace::Container } else { ScratchPlace::Node };
-        Record { manifest, leads, is_node_lead, scratch_place, ..Record::default() }
+        let scratch_place = if job.is_in_container() {
+            ScratchPlace::Container
+        } else {
+            ScratchPlace::Node
+        };
+        Record {
+            manifest,
+            leads,
+            is_node_lead,
+            scratch_place,
+            ..Record::default()
+        }
     }
 
     /// That of a runner that has gone.
     pub fn resume(reports: Reports) -> Option<Record> {
-        let record = Record { manifest: reports.own_manifest()?, reports: Some(reports), ..Record::default() };
-        Some(Record { captures: record.results().len() as u32, ..record })
+        let record = Record {
+            manifest: reports.own_manifest()?,
+            reports: Some(reports),
+            ..Record::default()
+        };
+        Some(Record {
+            captures: record.results().len() as u32,
+            ..record
+        })
     }
 
     /// Lists those of the saved files that are not listed yet.
@@ -112,9 +136,16 @@ impl Record {
 
     /// The saved files that have one of these endings.
     pub fn paths(&self, endings: &[&str]) -> Vec<String> {
-        let paths =
-            self.reports.iter().flat_map(|reports| self.manifest.files.iter().map(|name| reports.shown.join(name)));
-        paths.filter(|path| has_ending(path, endings)).map(|path| path.display().to_string()).collect()
+        let paths = self.reports.iter().flat_map(|reports| {
+            self.manifest
+                .files
+                .iter()
+                .map(|name| reports.shown.join(name))
+        });
+        paths
+            .filter(|path| has_ending(path, endings))
+            .map(|path| path.display().to_string())
+            .collect()
     }
 
     /// The reports and raw captures, oldest first.
@@ -124,12 +155,25 @@ impl Record {
 
     /// In a container, takes the host's folder of that name if it can.
     pub fn open_folder(&mut self, job: &Job, wanted: &Path) -> Result<(), String> {
-        let on_host = job.handoff.host_folder.as_ref().filter(|_| job.is_in_container()).and_then(|above| {
-            let rest: PathBuf = wanted.components().skip(above.depth).collect();
-            let reports =
-                Reports::claim(&Path::new("/proc/self/fd").join(above.fd.to_string()).join(&rest), &self.manifest);
-            Some(reports.ok()?.shown_as(above.path.join(rest).components().collect()))
-        });
+        let on_host = job
+            .handoff
+            .host_folder
+            .as_ref()
+            .filter(|_| job.is_in_container())
+            .and_then(|above| {
+                let rest: PathBuf = wanted.components().skip(above.depth).collect();
+                let reports = Reports::claim(
+                    &Path::new("/proc/self/fd")
+                        .join(above.fd.to_string())
+                        .join(&rest),
+                    &self.manifest,
+                );
+                Some(
+                    reports
+                        .ok()?
+                        .shown_as(above.path.join(rest).components().collect()),
+                )
+            });
         let (folder, node) = (absolute(wanted), &job.node);
         let is_own = on_host.is_none();
         self.reports = Some(on_host.map_or_else(|| Reports::claim(&folder, &self.manifest), Ok).map_err(|error| {
@@ -141,22 +185,40 @@ impl Record {
         let device = |path: &Path| path.metadata().map(|file| file.dev()).ok();
         if is_own && job.is_in_container() && device(&folder) == device("/".as_ref()) {
             let folder = folder.display();
-            self.warn_once(format!("{folder} may vanish with the container. Give --nsys-output a folder of the host."));
+            self.warn_once(format!(
+                "{folder} may vanish with the container. Give --nsys-output a folder of the host."
+            ));
         }
         Ok(())
     }
 
     pub fn save(&mut self) {
-        if let Some(Err(error)) = self.reports.as_ref().map(|reports| reports.write_manifest(&self.manifest)) {
-            self.say_for_node(&format!("cannot write a manifest on {}: {error}.", self.manifest.node));
+        if let Some(Err(error)) = self
+            .reports
+            .as_ref()
+            .map(|reports| reports.write_manifest(&self.manifest))
+        {
+            self.say_for_node(&format!(
+                "cannot write a manifest on {}: {error}.",
+                self.manifest.node
+            ));
         }
     }
 
     /// Unless a rank of this node that still runs has said the same.
     fn say_for_node(&mut self, line: &str) {
-        let (mut hash, Manifest { node, job, step, .. }) = (DefaultHasher::new(), &self.manifest);
+        let (
+            mut hash,
+            Manifest {
+                node, job, step, ..
+            },
+        ) = (DefaultHasher::new(), &self.manifest);
         line.hash(&mut hash);
-        if let Some(claim) = crate::control::claim(node, &format!("{job}.{step}"), &format!("{:x}", hash.finish())) {
+        if let Some(claim) = crate::control::claim(
+            node,
+            &format!("{job}.{step}"),
+            &format!("{:x}", hash.finish()),
+        ) {
             self.claims.push(claim);
             say(line);
         }
@@ -170,13 +232,17 @@ impl Record {
 
     /// Notes something that befalls all of the step's ranks.
     pub fn warn_for_all(&mut self, warning: String) {
-        self.untold.extend(self.leads.is_empty().then(|| warning.clone()));
+        self.untold
+            .extend(self.leads.is_empty().then(|| warning.clone()));
         self.manifest.warnings.push(warning);
     }
 
     /// Tells at once of something that befell this rank.
     pub fn warn_now(&mut self, warning: String) {
-        say(&format!("rank {} on {}: {warning}", self.manifest.rank, self.manifest.node));
+        say(&format!(
+            "rank {} on {}: {warning}",
+            self.manifest.rank, self.manifest.node
+        ));
         self.manifest.warnings.push(warning);
     }
 
@@ -187,13 +253,21 @@ impl Record {
             return;
         }
         let Some(reports) = &self.reports else {
-            return self.untold.drain(..).filter(|_| self.is_node_lead).for_each(|warning| say(&warning));
+            return self
+                .untold
+                .drain(..)
+                .filter(|_| self.is_node_lead)
+                .for_each(|warning| say(&warning));
         };
         let deadline = Instant::now() + LEAD_PATIENCE;
         let leads = loop {
-            let manifests = self.leads.iter().filter_map(|lead| reports.manifest_of(*lead, &self.manifest));
-            let found: Vec<Manifest> =
-                manifests.filter(|lead| lead.nsys.is_some() || lead.outcome != Outcome::Running).collect();
+            let manifests = self
+                .leads
+                .iter()
+                .filter_map(|lead| reports.manifest_of(*lead, &self.manifest));
+            let found: Vec<Manifest> = manifests
+                .filter(|lead| lead.nsys.is_some() || lead.outcome != Outcome::Running)
+                .collect();
             if found.len() == self.leads.len() || Instant::now() > deadline {
                 break found;
             }
@@ -208,10 +282,19 @@ impl Record {
                 self.say_for_node(&warning);
             }
         }
-        let profiles = |rank: &Manifest| !matches!(rank.outcome, Outcome::Unprofiled | Outcome::Refused);
-        if !self.folder_told && self.is_node_lead && profiles(&self.manifest) && !leads.iter().any(profiles) {
+        let profiles =
+            |rank: &Manifest| !matches!(rank.outcome, Outcome::Unprofiled | Outcome::Refused);
+        if !self.folder_told
+            && self.is_node_lead
+            && profiles(&self.manifest)
+            && !leads.iter().any(profiles)
+        {
             // A node that cannot see the lead's manifest probably has a folder of its own.
-            let whose = if self.leads.is_empty() { String::new() } else { format!(" of {node}") };
+            let whose = if self.leads.is_empty() {
+                String::new()
+            } else {
+                format!(" of {node}")
+            };
             say(&format!("reports{whose} go to {}", folder.display()));
         }
         self.folder_told = true;
@@ -221,9 +304,13 @@ impl Record {
     pub fn tell_at_the_end(&mut self) {
         let (deadline, node) = (Instant::now() + LEAD_PATIENCE, &self.manifest.node);
         let may_yet_tell = |rank: &u32| {
-            let lead = self.reports.as_ref().and_then(|reports| reports.manifest_of(*rank, &self.manifest));
+            let lead = self
+                .reports
+                .as_ref()
+                .and_then(|reports| reports.manifest_of(*rank, &self.manifest));
             lead.is_some_and(|lead| {
-                lead.outcome == Outcome::Running && !self.untold.iter().all(|ours| tells(&lead, ours, node))
+                lead.outcome == Outcome::Running
+                    && !self.untold.iter().all(|ours| tells(&lead, ours, node))
             })
         };
         while self.leads.iter().any(may_yet_tell) && Instant::now() < deadline {
@@ -248,7 +335,10 @@ impl Record {
             }
             Err(error) => {
                 let advice = self.scratch_place.advice(source);
-                let line = format!("cannot write to {}: {error}. {advice}", reports.shown.display());
+                let line = format!(
+                    "cannot write to {}: {error}. {advice}",
+                    reports.shown.display()
+                );
                 if std::mem::replace(&mut self.has_failed, true) {
                     self.manifest.warnings.push(line);
                 } else {

@@ -37,17 +37,30 @@ fn stems(rank: u32, run: &Manifest) -> impl Iterator<Item = String> {
 }
 
 fn has_leftovers(folder: &Path, stem: &str) -> bool {
-    ENDINGS.iter().any(|ending| folder.join(format!("{stem}.{ending}")).symlink_metadata().is_ok())
+    ENDINGS.iter().any(|ending| {
+        folder
+            .join(format!("{stem}.{ending}"))
+            .symlink_metadata()
+            .is_ok()
+    })
 }
 
 impl Reports {
     pub fn at(folder: PathBuf, stem: String) -> Reports {
-        Reports { shown: folder.clone(), folder, stem, may_fill_memory: true }
+        Reports {
+            shown: folder.clone(),
+            folder,
+            stem,
+            may_fill_memory: true,
+        }
     }
 
     /// For a process whose memory is not counted as the job's.
     pub fn on_disk_only(self) -> Reports {
-        Reports { may_fill_memory: false, ..self }
+        Reports {
+            may_fill_memory: false,
+            ..self
+        }
     }
 
     pub fn shown_as(self, shown: PathBuf) -> Reports {
@@ -69,32 +82,52 @@ impl Reports {
                 Err(error) => return Err(error),
             }
         }
-        Err(io::Error::other(format!("it holds {MAX_RUNS} runs of this step")))
+        Err(io::Error::other(format!(
+            "it holds {MAX_RUNS} runs of this step"
+        )))
     }
 
     /// In seconds and nanoseconds, by the clock of the folder's file system.
     pub fn last_change(&self, ending: &str) -> Option<(i64, i64)> {
-        let file = self.folder.join(format!("{}.{ending}", self.stem)).symlink_metadata().ok()?;
+        let file = self
+            .folder
+            .join(format!("{}.{ending}", self.stem))
+            .symlink_metadata()
+            .ok()?;
         Some((file.ctime(), file.ctime_nsec()))
     }
 
     /// For after a kill: removes this rank's unfinished copies among the folder's `names`.
     pub fn remove_copies(&self, names: &[String]) {
         let start = format!(".{}.", self.stem);
-        let is_random = |rest: &str| rest.len() == RANDOM && rest.chars().all(|c| c.is_ascii_alphanumeric());
-        let copies = names.iter().filter(|name| name.strip_prefix(&start).is_some_and(is_random));
+        let is_random =
+            |rest: &str| rest.len() == RANDOM && rest.chars().all(|c| c.is_ascii_alphanumeric());
+        let copies = names
+            .iter()
+            .filter(|name| name.strip_prefix(&start).is_some_and(is_random));
         copies.for_each(|name| drop(fs::remove_file(self.folder.join(name))));
     }
 
     /// This rank's files among the folder's `names` that were saved at that [`Self::last_change`] or later.
     pub fn saved_since(&self, time: (i64, i64), names: &[String]) -> Vec<String> {
         let start = format!("{}.", self.stem);
-        let is_new = |name: &str| name.strip_prefix(&start).and_then(|ending| self.last_change(ending)) >= Some(time);
-        names.iter().filter(|name| has_ending(name.as_ref(), &ENDINGS) && is_new(name)).cloned().collect()
+        let is_new = |name: &str| {
+            name.strip_prefix(&start)
+                .and_then(|ending| self.last_change(ending))
+                >= Some(time)
+        };
+        names
+            .iter()
+            .filter(|name| has_ending(name.as_ref(), &ENDINGS) && is_new(name))
+            .cloned()
+            .collect()
     }
 
     fn temporary(&self) -> io::Result<NamedTempFile> {
-        tempfile::Builder::new().prefix(&format!(".{}.", self.stem)).rand_bytes(RANDOM).tempfile_in(&self.folder)
+        tempfile::Builder::new()
+            .prefix(&format!(".{}.", self.stem))
+            .rand_bytes(RANDOM)
+            .tempfile_in(&self.folder)
     }
 
     fn ensure_may_fill(&self, file: &NamedTempFile) -> io::Result<()> {
@@ -105,7 +138,10 @@ impl Reports {
     }
 
     pub fn write_manifest(&self, manifest: &Manifest) -> io::Result<()> {
-        let (mut file, text) = (self.temporary()?, serde_json::to_string_pretty(manifest)? + "\n");
+        let (mut file, text) = (
+            self.temporary()?,
+            serde_json::to_string_pretty(manifest)? + "\n",
+        );
         if text.len() > MAX_UNPAID {
             self.ensure_may_fill(&file)?;
         }
@@ -115,7 +151,8 @@ impl Reports {
     }
 
     pub fn own_manifest(&self) -> Option<Manifest> {
-        let path = Some(self.folder.join(format!("{}.json", self.stem))).filter(|path| path.is_file())?;
+        let path =
+            Some(self.folder.join(format!("{}.json", self.stem))).filter(|path| path.is_file())?;
         serde_json::from_slice(&fs::read(path).ok()?).ok()
     }
 
@@ -125,7 +162,9 @@ impl Reports {
             Err(_) if !has_leftovers(&self.folder, &stem) => None,
             bytes => Some(serde_json::from_slice::<Manifest>(&bytes.unwrap_or_default()).ok()),
         };
-        let same_run = |other: &Manifest| (other.job, &other.step, other.restart) == (run.job, &run.step, run.restart);
+        let same_run = |other: &Manifest| {
+            (other.job, &other.step, other.restart) == (run.job, &run.step, run.restart)
+        };
         stems(rank, run).map_while(read).flatten().find(same_run)
     }
 
@@ -151,30 +190,49 @@ mod tests {
     use super::*;
 
     fn run(restart: u32) -> Manifest {
-        Manifest { job: 7, step: "0".into(), restart, rank: 3, ..Manifest::default() }
+        Manifest {
+            job: 7,
+            step: "0".into(),
+            restart,
+            rank: 3,
+            ..Manifest::default()
+        }
     }
 
     #[test]
     fn each_run_gets_new_names_and_finds_its_own_manifests() {
         let folder = tempfile::tempdir().unwrap();
-        fs::write(folder.path().join("rank0003.nsys-rep"), "a report with no manifest").unwrap();
+        fs::write(
+            folder.path().join("rank0003.nsys-rep"),
+            "a report with no manifest",
+        )
+        .unwrap();
         for (restart, stem) in [(0, "rank0003-7.0"), (1, "rank0003-7.0-2")] {
             let reports = Reports::claim(folder.path(), &run(restart)).unwrap();
             assert_eq!(reports.stem, stem);
             assert!(reports.manifest_of(3, &run(restart)).is_none());
             reports.write_manifest(&run(restart)).unwrap();
-            assert_eq!(reports.manifest_of(3, &run(restart)).unwrap().restart, restart);
+            assert_eq!(
+                reports.manifest_of(3, &run(restart)).unwrap().restart,
+                restart
+            );
         }
     }
 
     #[test]
     fn only_a_small_manifest_goes_into_memory_that_nobody_pays_for() {
         let folder = tempfile::tempdir_in("/dev/shm").unwrap();
-        let large = Manifest { warnings: vec!["x".repeat(MAX_UNPAID)], ..run(0) };
+        let large = Manifest {
+            warnings: vec!["x".repeat(MAX_UNPAID)],
+            ..run(0)
+        };
         let reports = Reports::claim(folder.path(), &run(0)).unwrap();
         reports.write_manifest(&large).unwrap();
         let reports = reports.on_disk_only();
-        assert_eq!([run(0), large].map(|manifest| reports.write_manifest(&manifest).is_ok()), [true, false]);
+        assert_eq!(
+            [run(0), large].map(|manifest| reports.write_manifest(&manifest).is_ok()),
+            [true, false]
+        );
     }
 
     #[test]

@@ -40,23 +40,38 @@ pub struct End {
 pub fn unconverted(profiler: &Profiler) -> Vec<PathBuf> {
     let mut files = files_in(&profiler.scratch.results());
     files.retain(|file| has_ending(file, RAW) && !file.with_extension(REPORT[0]).exists());
-    if files.is_empty() || profiler.log().contains("importer binary") { files } else { Vec::new() }
+    if files.is_empty() || profiler.log().contains("importer binary") {
+        files
+    } else {
+        Vec::new()
+    }
 }
 
 /// The task's only capture and the path of its report, if nsys finished the capture but not its conversion.
 pub fn half_converted(request: &Request, scratch: &Scratch) -> Option<(PathBuf, PathBuf)> {
     let [raw] = raw_captures(scratch.path()).try_into().ok()?;
     let report = scratch.results().join(NAME).with_extension(REPORT[0]);
-    let is_alone = !request.capture.can_repeat() && files_in(&scratch.results()).iter().all(|file| *file == report);
+    let is_alone = !request.capture.can_repeat()
+        && files_in(&scratch.results())
+            .iter()
+            .all(|file| *file == report);
     (is_alone && check_raw(&raw).is_ok()).then_some((raw, report))
 }
 
 /// What comes before the first dot that is not followed by a number, and what comes after it.
 fn split_name(file: &Path) -> (String, String) {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
-    let ending = name.strip_prefix(NAME).or_else(|| name.rsplit('.').next()).unwrap_or_default();
+    let ending = name
+        .strip_prefix(NAME)
+        .or_else(|| name.rsplit('.').next())
+        .unwrap_or_default();
     let ending = ending.trim_start_matches(|c: char| c.is_ascii_digit() || "._".contains(c));
-    (name[..name.len() - ending.len()].trim_end_matches(['.', '_']).into(), ending.into())
+    (
+        name[..name.len() - ending.len()]
+            .trim_end_matches(['.', '_'])
+            .into(),
+        ending.into(),
+    )
 }
 
 /// Each capture has its own number, but the first has none. Tells whether all files were saved.
@@ -72,14 +87,21 @@ pub fn publish(mut files: Vec<PathBuf>, record: &mut Record, renumber: bool) -> 
     for file in &files {
         let (stem, ending) = split_name(file);
         record.captures += u32::from(latest.replace(stem.clone()).as_ref() != Some(&stem));
-        let number = match stem.strip_prefix(NAME).map(|rest| rest.trim_start_matches(['.', '_'])) {
+        let number = match stem
+            .strip_prefix(NAME)
+            .map(|rest| rest.trim_start_matches(['.', '_']))
+        {
             _ if renumber && record.captures > 1 => format!("{}.", record.captures),
             Some(own) if !renumber && !own.is_empty() => format!("{own}."),
             None if !record.paths(RAW).is_empty() => format!("{}.", record.captures),
             _ => String::new(),
         };
         // `report.json` from --export=json must not collide with the manifest.
-        let ending = if ending == "json" { "export.json" } else { &ending };
+        let ending = if ending == "json" {
+            "export.json"
+        } else {
+            &ending
+        };
         match record.publish(file, &format!("{number}{ending}")) {
             Some(_) => {
                 // In this order, so that a kill loses track of nothing.
@@ -93,8 +115,16 @@ pub fn publish(mut files: Vec<PathBuf>, record: &mut Record, renumber: bool) -> 
 }
 
 /// What cannot be saved stays in scratch, out of the way of later captures.
-fn publish_or_keep(files: Vec<PathBuf>, request: &Request, scratch: &mut Scratch, record: &mut Record) {
-    let files = files.into_iter().map(|file| scratch.set_aside(&file, record.captures).unwrap_or(file)).collect();
+fn publish_or_keep(
+    files: Vec<PathBuf>,
+    request: &Request,
+    scratch: &mut Scratch,
+    record: &mut Record,
+) {
+    let files = files
+        .into_iter()
+        .map(|file| scratch.set_aside(&file, record.captures).unwrap_or(file))
+        .collect();
     if !publish(files, record, request.capture.can_repeat()) {
         scratch.keep();
     }
@@ -102,15 +132,25 @@ fn publish_or_keep(files: Vec<PathBuf>, request: &Request, scratch: &mut Scratch
 
 /// nsys converts the ranges only after the last that it will take. Gives their number once it has.
 pub fn finished_ranges(request: &Request, scratch: &Scratch) -> Option<u32> {
-    let count = files_in(&scratch.results()).iter().filter(|file| has_ending(file, &[REPORT, RAW].concat())).count();
+    let count = files_in(&scratch.results())
+        .iter()
+        .filter(|file| has_ending(file, &[REPORT, RAW].concat()))
+        .count();
     // With these, nsys may have more to come.
-    let may_go_on = ["--export", "--stats", "--capture-range-end"].iter().any(|flag| request.extra.has(flag));
+    let may_go_on = ["--export", "--stats", "--capture-range-end"]
+        .iter()
+        .any(|flag| request.extra.has(flag));
     (count > 0 && !may_go_on && !scratch.has_raw_capture()).then_some(count as u32)
 }
 
 /// After one of several manual windows.
 pub fn save_window(request: &Request, profiler: &mut Profiler, record: &mut Record) {
-    publish_or_keep(files_in(&profiler.scratch.results()), request, &mut profiler.scratch, record);
+    publish_or_keep(
+        files_in(&profiler.scratch.results()),
+        request,
+        &mut profiler.scratch,
+        record,
+    );
     record.save();
 }
 
@@ -138,22 +178,31 @@ pub fn save(request: &Request, profiler: &mut Profiler, record: &mut Record, end
     let node = record.manifest.node.clone();
     let is_at_limit = request.capture.is_by_range() && record.captures == MAX_RANGES;
     let reason = end.reason.or(is_at_limit.then_some(Reason::TooManyRanges));
-    match (reason, reason.and_then(|reason| trouble::ended_early(reason, &node, &profiler.scratch))) {
-        (Some(Reason::Signal(libc::SIGTERM) | Reason::TimeIsUp(_)), Some(line)) => record.warn_for_all(line),
+    match (
+        reason,
+        reason.and_then(|reason| trouble::ended_early(reason, &node, &profiler.scratch)),
+    ) {
+        (Some(Reason::Signal(libc::SIGTERM) | Reason::TimeIsUp(_)), Some(line)) => {
+            record.warn_for_all(line)
+        }
         (_, line) => line.into_iter().for_each(|line| record.warn_once(line)),
     }
     if let Some(signal) = end.early_signal.filter(|_| record.captures > 0) {
         record.warn_once(trouble::events_may_be_missing(signal, &node));
     }
     let has_samples = profiler.broker.is_some() && record.captures > 0;
-    let samples = has_samples.then(|| Broker::trouble_at_end(profiler.scratch.path(), &node)).flatten();
+    let samples = has_samples
+        .then(|| Broker::trouble_at_end(profiler.scratch.path(), &node))
+        .flatten();
     samples.into_iter().for_each(|line| record.warn_once(line));
     let raw = record.paths(RAW);
     if ended_well && raw.is_empty() && record.captures > 0 {
         if request.extra.has("--stats") {
             record.publish(&profiler.scratch.log(), "stats.txt");
         }
-    } else if let Some(line) = trouble::never_opened(request, record, end).filter(|_| ended_well && raw.is_empty()) {
+    } else if let Some(line) =
+        trouble::never_opened(request, record, end).filter(|_| ended_well && raw.is_empty())
+    {
         record.warn_once(line);
     } else {
         let log = record.publish(&profiler.scratch.log(), "log");

@@ -28,7 +28,12 @@ fn is_tight(free: u64, used: u64, ranks: u64, bytes_a_second: f64) -> bool {
 
 impl Room {
     pub fn new(ranks: u32) -> Room {
-        Room { ranks: ranks.max(1).into(), last: None, used: (Instant::now(), 0), next_look: Instant::now() }
+        Room {
+            ranks: ranks.max(1).into(),
+            last: None,
+            used: (Instant::now(), 0),
+            next_look: Instant::now(),
+        }
     }
 
     /// Whether collection must end now.
@@ -57,6 +62,9 @@ mod tests {
     #[test]
     fn more_ranks_and_faster_growth_need_more_room() {
         let cases = [(1, 0.0), (10, 0.0), (1, 5e8)];
-        assert_eq!(cases.map(|(ranks, speed)| is_tight(1000 << 20, 100 << 20, ranks, speed)), [false, true, true]);
+        assert_eq!(
+            cases.map(|(ranks, speed)| is_tight(1000 << 20, 100 << 20, ranks, speed)),
+            [false, true, true]
+        );
     }
 }

@@ -43,11 +43,23 @@ pub fn run(mut job: Job) -> i32 {
     state::make_room_for_nsys();
     let _ = prctl::set_child_subreaper(true);
     let mut record = Record::new(&job, request.ranks.lowest());
-    let policy = job.handoff.policy.as_deref().and_then(|text| Policy::parse(text).ok()).unwrap_or_default();
+    let policy = job
+        .handoff
+        .policy
+        .as_deref()
+        .and_then(|text| Policy::parse(text).ok())
+        .unwrap_or_default();
     // Orders that come while nsys starts wait in it.
-    let sockets =
-        control::listen(job.control.take(), &job.node, job.handoff.job, &record.manifest.step, job.handoff.rank);
-    let started = catch_unwind(AssertUnwindSafe(|| start(&job, &request, &policy, &mut record)));
+    let sockets = control::listen(
+        job.control.take(),
+        &job.node,
+        job.handoff.job,
+        &record.manifest.step,
+        job.handoff.rank,
+    );
+    let started = catch_unwind(AssertUnwindSafe(|| {
+        start(&job, &request, &policy, &mut record)
+    }));
     let (profiler, supervisor, running) = match started.unwrap_or_else(|_| Err(BUG.into())) {
         Ok(started) => started,
         Err(reason) => {
@@ -59,20 +71,31 @@ pub fn run(mut job: Job) -> i32 {
     let (nsys, sender) = (running.nsys, supervisor.sender.clone());
     let events = supervisor.watch(running);
     let_go_of_descriptors(&mut job);
-    if let Err(error) = sockets.and_then(|sockets| start_listening(&job, &policy, sockets, &sender)) {
-        record.warn_now(format!("slurm-nsys stop and the time limit will go unnoticed: {error}. Raise ulimit -u."));
+    if let Err(error) = sockets.and_then(|sockets| start_listening(&job, &policy, sockets, &sender))
+    {
+        record.warn_now(format!(
+            "slurm-nsys stop and the time limit will go unnoticed: {error}. Raise ulimit -u."
+        ));
     }
-    let (waiter, room) = (Waiter::new(profiler, record, events, nsys), Room::new(job.handoff.profiled_here));
+    let (waiter, room) = (
+        Waiter::new(profiler, record, events, nsys),
+        Room::new(job.handoff.profiled_here),
+    );
     let mut collector = Collector::new(&request, waiter, job.lease, room);
     if catch_unwind(AssertUnwindSafe(|| collector.follow())).is_err() {
         collector.waiter.profiler.scratch.keep();
-        say(&format!("{BUG} Any capture stays in {}.", collector.waiter.profiler.scratch.path().display()));
+        say(&format!(
+            "{BUG} Any capture stays in {}.",
+            collector.waiter.profiler.scratch.path().display()
+        ));
         while collector.waiter.program.is_none() {
             collector.waiter.wait(Duration::from_secs(60));
         }
     }
-    let (ended, has_report) =
-        (collector.waiter.program.flatten(), collector.waiter.record.manifest.outcome == Outcome::Report);
+    let (ended, has_report) = (
+        collector.waiter.program.flatten(),
+        collector.waiter.record.manifest.outcome == Outcome::Report,
+    );
     // That removes the scratch folder.
     drop(collector);
     match ended.map_or(Exit::Code(1), |ended| ended.exit) {
@@ -97,7 +120,8 @@ fn start(
     if let Some(warning) = image::importer_warning(job, &profiler) {
         record.warn_once(warning);
     }
-    let supervisor = Supervisor::new().map_err(|error| format!("cannot start a thread: {error}. Raise ulimit -u."))?;
+    let supervisor = Supervisor::new()
+        .map_err(|error| format!("cannot start a thread: {error}. Raise ulimit -u."))?;
     match startup::launch(job, request, &mut profiler, record) {
         Ok(running) => Ok((profiler, supervisor, running)),
         Err(reason) => {
@@ -107,20 +131,29 @@ fn start(
     }
 }
 
-fn start_listening(job: &Job, policy: &Policy, sockets: Vec<UnixListener>, events: &Sender<Event>) -> io::Result<()> {
+fn start_listening(
+    job: &Job,
+    policy: &Policy,
+    sockets: Vec<UnixListener>,
+    events: &Sender<Event>,
+) -> io::Result<()> {
     for socket in sockets {
         let (slurm, orders) = (Slurm::new(job, policy), events.clone());
         thread::Builder::new().spawn(move || listener::serve(&socket, slurm, &orders))?;
     }
     let (timer, alarms) = (Timer::new(job, policy), events.clone());
-    thread::Builder::new().spawn(move || timer.run(&alarms)).map(drop)
+    thread::Builder::new()
+        .spawn(move || timer.run(&alarms))
+        .map(drop)
 }
 
 fn do_without_nsys(job: &Job, request: &Request, mut record: Record, reason: &str) -> i32 {
     record.manifest.granted = None;
     if request.strict {
         record.manifest.outcome = Outcome::Refused;
-        record.warn_once(format!("not starting the program (--nsys-strict): {reason}"));
+        record.warn_once(format!(
+            "not starting the program (--nsys-strict): {reason}"
+        ));
         record.save();
         record.tell_all();
         return 1;
@@ -141,14 +174,20 @@ fn become_program(job: &Job) -> ! {
         let _ = sys::set_close_on_exec(fd.as_raw_fd(), false);
     }
     job.state.restore();
-    job.program.exec(&environment::for_program(&std::env::vars_os().collect(), &[]))
+    job.program.exec(&environment::for_program(
+        &std::env::vars_os().collect(),
+        &[],
+    ))
 }
 
 /// A pipe or a PMI socket must close when the program closes it. We keep only stderr.
 fn let_go_of_descriptors(job: &mut Job) {
     job.descriptors.retain(|fd| fd.as_raw_fd() <= 2);
     if let Ok(null) = std::fs::File::open("/dev/null") {
-        let _ = (nix::unistd::dup2_stdin(&null), nix::unistd::dup2_stdout(&null));
+        let _ = (
+            nix::unistd::dup2_stdin(&null),
+            nix::unistd::dup2_stdout(&null),
+        );
     }
 }
 

@@ -23,8 +23,15 @@ pub fn first_that_works<T>(
     notes: &mut Vec<String>,
     attempt: impl Fn(&Path) -> io::Result<T>,
 ) -> Result<T, Diagnosis> {
-    let own = env::var_os("TMPDIR").filter(|path| !path.is_empty()).map(PathBuf::from);
-    for base in site.map(Path::to_owned).into_iter().chain(own).chain(["/tmp".into()]) {
+    let own = env::var_os("TMPDIR")
+        .filter(|path| !path.is_empty())
+        .map(PathBuf::from);
+    for base in site
+        .map(Path::to_owned)
+        .into_iter()
+        .chain(own)
+        .chain(["/tmp".into()])
+    {
         match attempt(&base) {
             Ok(scratch) => return Ok(scratch),
             Err(error) if error.kind() == io::ErrorKind::StorageFull => notes.push(format!(
@@ -32,7 +39,11 @@ pub fn first_that_works<T>(
                 base.display(),
                 LEAST_ROOM >> 20
             )),
-            Err(error) => notes.push(format!("cannot use {} on {node} for scratch: {}.", base.display(), error.kind())),
+            Err(error) => notes.push(format!(
+                "cannot use {} on {node} for scratch: {}.",
+                base.display(),
+                error.kind()
+            )),
         }
     }
     Err(Diagnosis::new(
@@ -45,7 +56,10 @@ pub fn first_that_works<T>(
 pub fn check_base(base: &Path) -> io::Result<PathBuf> {
     let base = base.canonicalize()?;
     // nsys expands % in its output's path, and the others have a meaning in LD_PRELOAD.
-    if base.to_str().is_none_or(|text| text.contains(['%', ':', ' ', '$'])) {
+    if base
+        .to_str()
+        .is_none_or(|text| text.contains(['%', ':', ' ', '$']))
+    {
         return Err(io::ErrorKind::InvalidFilename.into());
     }
     if free_bytes(&base) < LEAST_ROOM {
@@ -62,15 +76,25 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    pub fn create(site: Option<&Path>, node: &str, notes: &mut Vec<String>) -> Result<Scratch, String> {
+    pub fn create(
+        site: Option<&Path>,
+        node: &str,
+        notes: &mut Vec<String>,
+    ) -> Result<Scratch, String> {
         Ok(first_that_works(site, node, notes, Scratch::create_in)?)
     }
 
     fn create_in(base: &Path) -> io::Result<Scratch> {
         let base = check_base(base)?;
         let mut builder = tempfile::Builder::new();
-        let folder = builder.prefix(PREFIX).permissions(fs::Permissions::from_mode(0o700)).tempdir_in(base)?;
-        let scratch = Scratch { folder, strays: Vec::new() };
+        let folder = builder
+            .prefix(PREFIX)
+            .permissions(fs::Permissions::from_mode(0o700))
+            .tempdir_in(base)?;
+        let scratch = Scratch {
+            folder,
+            strays: Vec::new(),
+        };
         fs::create_dir(scratch.results())?;
         Ok(scratch)
     }
@@ -94,15 +118,20 @@ impl Scratch {
 
     /// What nsys has collected and not yet turned into a report.
     pub fn captured_bytes(&self) -> u64 {
-        let raw = raw_captures(self.path()).into_iter().filter_map(|file| file.metadata().ok());
-        raw.map(|file| file.len()).sum::<u64>() + measure(&self.path().join("nvidia"), |file| file.blocks() * 512)
+        let raw = raw_captures(self.path())
+            .into_iter()
+            .filter_map(|file| file.metadata().ok());
+        raw.map(|file| file.len()).sum::<u64>()
+            + measure(&self.path().join("nvidia"), |file| file.blocks() * 512)
     }
 
     /// Moves a result to where no later one can replace it.
     pub fn set_aside(&self, file: &Path, batch: u32) -> io::Result<PathBuf> {
         let folder = self.path().join(SAVING).join(format!("{batch:06}"));
         let target = folder.join(file.file_name().unwrap_or_default());
-        fs::create_dir_all(folder).and_then(|()| fs::rename(file, &target)).map(|()| target)
+        fs::create_dir_all(folder)
+            .and_then(|()| fs::rename(file, &target))
+            .map(|()| target)
     }
 
     pub fn log(&self) -> PathBuf {
@@ -121,7 +150,9 @@ impl Scratch {
         let mut pids = descendants();
         pids.retain(|pid| {
             let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-            environment.split(|byte| *byte == 0).any(|entry| entry == mark)
+            environment
+                .split(|byte| *byte == 0)
+                .any(|entry| entry == mark)
         });
         pids
     }
@@ -133,7 +164,8 @@ impl Scratch {
             if pids.is_empty() || Instant::now() > deadline {
                 return;
             }
-            pids.into_iter().for_each(|pid| crate::sys::send_signal(pid, libc::SIGKILL));
+            pids.into_iter()
+                .for_each(|pid| crate::sys::send_signal(pid, libc::SIGKILL));
             thread::sleep(Duration::from_millis(5));
         }
     }
@@ -148,8 +180,12 @@ impl Drop for Scratch {
 
 /// Unknown counts as plenty.
 pub fn free_bytes(folder: &Path) -> u64 {
-    let known = nix::sys::statvfs::statvfs(folder).ok().filter(|disk| disk.blocks() > 0);
-    known.map_or(u64::MAX, |disk| disk.blocks_available().saturating_mul(disk.fragment_size()))
+    let known = nix::sys::statvfs::statvfs(folder)
+        .ok()
+        .filter(|disk| disk.blocks() > 0);
+    known.map_or(u64::MAX, |disk| {
+        disk.blocks_available().saturating_mul(disk.fragment_size())
+    })
 }
 
 /// The sum over all files below the folder.
@@ -157,15 +193,21 @@ pub fn measure(folder: &Path, of: fn(&fs::Metadata) -> u64) -> u64 {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let size = |entry: fs::DirEntry| {
         let file = entry.metadata().ok()?;
-        Some(if file.is_dir() { measure(&entry.path(), of) } else { of(&file) })
+        Some(if file.is_dir() {
+            measure(&entry.path(), of)
+        } else {
+            of(&file)
+        })
     };
     entries.filter_map(size).sum()
 }
 
 fn entries(folder: &Path, is_wanted: fn(&fs::FileType) -> bool) -> Vec<PathBuf> {
     let all = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut paths: Vec<_> =
-        all.filter(|entry| entry.file_type().is_ok_and(|kind| is_wanted(&kind))).map(|entry| entry.path()).collect();
+    let mut paths: Vec<_> = all
+        .filter(|entry| entry.file_type().is_ok_and(|kind| is_wanted(&kind)))
+        .map(|entry| entry.path())
+        .collect();
     paths.sort();
     paths
 }
@@ -179,36 +221,48 @@ pub fn files_in(folder: &Path) -> Vec<PathBuf> {
 }
 
 pub fn has_ending(path: &Path, endings: &[&str]) -> bool {
-    path.extension().is_some_and(|own| endings.iter().any(|ending| own == *ending))
+    path.extension()
+        .is_some_and(|own| endings.iter().any(|ending| own == *ending))
 }
 
 /// Those that nsys has not converted, oldest first.
 pub fn raw_captures(scratch: &Path) -> Vec<PathBuf> {
     let mut files = files_in(scratch);
-    files.retain(|file| has_ending(file, super::results::RAW) && file.metadata().is_ok_and(|file| file.len() > 0));
+    files.retain(|file| {
+        has_ending(file, super::results::RAW) && file.metadata().is_ok_and(|file| file.len() > 0)
+    });
     files.sort_by_cached_key(|file| changed(file));
     files
 }
 
 /// The results that were set aside and are still there, by batch.
 pub fn unsaved(scratch: &Path) -> Vec<Vec<PathBuf>> {
-    let mut batches: Vec<_> =
-        entries(&scratch.join(SAVING), fs::FileType::is_dir).iter().map(|batch| files_in(batch)).collect();
+    let mut batches: Vec<_> = entries(&scratch.join(SAVING), fs::FileType::is_dir)
+        .iter()
+        .map(|batch| files_in(batch))
+        .collect();
     batches.retain(|files| !files.is_empty());
-    batches.iter_mut().for_each(|files| files.sort_by_cached_key(|file| changed(file)));
+    batches
+        .iter_mut()
+        .for_each(|files| files.sort_by_cached_key(|file| changed(file)));
     batches
 }
 
 /// Whether it is a scratch folder of this user. Once one is removed, anybody can put something at its path.
 pub fn is_ours(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_bytes().starts_with(PREFIX.as_bytes()))
-        && path.symlink_metadata().is_ok_and(|file| file.is_dir() && file.uid() == geteuid().as_raw())
+    path.file_name()
+        .is_some_and(|name| name.as_bytes().starts_with(PREFIX.as_bytes()))
+        && path
+            .symlink_metadata()
+            .is_ok_and(|file| file.is_dir() && file.uid() == geteuid().as_raw())
 }
 
 /// The numbered entries of a folder of /proc.
 pub fn pids_in(folder: &str) -> Vec<Pid> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw)).collect()
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw))
+        .collect()
 }
 
 /// The runner is a subreaper, so these include daemons. On a kernel that lists no children,
@@ -221,8 +275,13 @@ fn descendants() -> Vec<Pid> {
     let mut next = 0;
     while let Some(pid) = found.get(next).copied() {
         for thread in pids_in(&format!("/proc/{pid}/task")) {
-            let children = fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")).unwrap_or_default();
-            found.extend(children.split_whitespace().filter_map(|child| child.parse().ok().map(Pid::from_raw)));
+            let children = fs::read_to_string(format!("/proc/{pid}/task/{thread}/children"))
+                .unwrap_or_default();
+            found.extend(
+                children
+                    .split_whitespace()
+                    .filter_map(|child| child.parse().ok().map(Pid::from_raw)),
+            );
         }
         next += 1;
     }

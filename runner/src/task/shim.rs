@@ -17,7 +17,10 @@ pub fn run(door: &OsStr) -> io::Result<()> {
     for fd in open_descriptors() {
         sys::set_close_on_exec(fd, true)?;
     }
-    let door = door.to_str().and_then(|number| number.parse().ok()).ok_or(io::ErrorKind::InvalidInput)?;
+    let door = door
+        .to_str()
+        .and_then(|number| number.parse().ok())
+        .ok_or(io::ErrorKind::InvalidInput)?;
     // All of nsys has inherited that socket. A new one closes when the shim dies.
     let (own, theirs) = UnixStream::pair()?;
     Channel(sys::adopt(door)?.into()).send_descriptor(&OwnedFd::from(theirs))?;
@@ -26,7 +29,10 @@ pub fn run(door: &OsStr) -> io::Result<()> {
 
     let go: Go = channel.receive()?;
     fchdir(channel.receive_descriptor()?)?;
-    let received = go.descriptors.iter().map(|_| receive_out_of_the_way(&channel, &go));
+    let received = go
+        .descriptors
+        .iter()
+        .map(|_| receive_out_of_the_way(&channel, &go));
     let received: Vec<OwnedFd> = received.collect::<io::Result<_>>()?;
     let children = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC)?;
     let Some(program) = sys::fork_single_threaded()? else {

@@ -22,7 +22,9 @@ pub fn install(scratch: &Path, runner: &Path, nsys: &Path) -> io::Result<PathBuf
 
 /// `None` unless that is the name by which we were started.
 pub fn run(name: &OsStr, arguments: &[OsString], restore: impl FnOnce()) -> Option<i32> {
-    let scratch = Path::new(name).parent().filter(|_| Path::new(name).ends_with(NAME))?;
+    let scratch = Path::new(name)
+        .parent()
+        .filter(|_| Path::new(name).ends_with(NAME))?;
     if arguments.first().is_some_and(|command| command == "start") {
         return Some(0);
     }

@@ -49,18 +49,44 @@ pub struct Running {
 }
 
 /// Finds nsys, and settles what it will be asked.
-pub fn prepare(job: &Job, request: &Request, policy: &Policy, record: &mut Record) -> Result<Profiler, String> {
-    job.handoff.notes.iter().for_each(|note| record.warn_once(note.clone()));
+pub fn prepare(
+    job: &Job,
+    request: &Request,
+    policy: &Policy,
+    record: &mut Record,
+) -> Result<Profiler, String> {
+    job.handoff
+        .notes
+        .iter()
+        .for_each(|note| record.warn_once(note.clone()));
     record.open_folder(job, &request.output.expand(&job.names()))?;
     record.save();
     leave_trail(job, request, record, None);
     if job.handoff.reply.denied {
-        return Err(format!("the policy does not allow you to profile on {}. Ask your operators.", job.node));
+        return Err(format!(
+            "the policy does not allow you to profile on {}. Ask your operators.",
+            job.node
+        ));
     }
-    let path = install::choose(&request.install, &policy.installs, job.handoff.capability, &job.node)
-        .map_err(|reason| if job.is_in_container() { format!("{reason} {IN_CONTAINER}") } else { reason.into() })?;
+    let path = install::choose(
+        &request.install,
+        &policy.installs,
+        job.handoff.capability,
+        &job.node,
+    )
+    .map_err(|reason| {
+        if job.is_in_container() {
+            format!("{reason} {IN_CONTAINER}")
+        } else {
+            reason.into()
+        }
+    })?;
     let mut notes = Vec::new();
-    let scratch = Scratch::create(policy.defaults.scratch.as_ref().map(|site| site.path()), &job.node, &mut notes);
+    let scratch = Scratch::create(
+        policy.defaults.scratch.as_ref().map(|site| site.path()),
+        &job.node,
+        &mut notes,
+    );
     notes.into_iter().for_each(|note| record.warn_once(note));
     let mut profiler = Profiler::new(path, scratch?, &env::vars_os().collect());
 
@@ -68,25 +94,39 @@ pub fn prepare(job: &Job, request: &Request, policy: &Policy, record: &mut Recor
     let help = profiler.probe(job);
     let misfit = fit::too_old(&profiler.version, &job.node)
         .or_else(|| fit::too_new(&profiler.version, job.handoff.capability, &job.node));
-    misfit.into_iter().for_each(|warning| record.warn_once(warning.into()));
+    misfit
+        .into_iter()
+        .for_each(|warning| record.warn_once(warning.into()));
     let help = help?;
     if request.capture == Capture::Manual {
         profiler.start_help = Help::parse(&profiler.ask_once(&["start", "--help"], (), job)?);
     }
     let job_perf = job.handoff.reply.job_perf.map(|level| {
         let broker = Broker::new(level, job.lease.receive_broker())?;
-        profiler.connect(broker).map(|()| level).map_err(|error| format!("scratch failed: {error}. Free some room"))
+        profiler
+            .connect(broker)
+            .map(|()| level)
+            .map_err(|error| format!("scratch failed: {error}. Free some room"))
     });
     let node = Node::probe(&job.node, job.handoff.reply.no_perf.clone(), job_perf);
-    let mut plan = plan::decide(request, &policy.defaults.trace, &help, &node, || mpi::linked_by(job.program.path()));
-    request.gpu_metrics.into_iter().for_each(|wanted| metrics::add(wanted, job, &help, &mut profiler, &mut plan));
+    let mut plan = plan::decide(request, &policy.defaults.trace, &help, &node, || {
+        mpi::linked_by(job.program.path())
+    });
+    request
+        .gpu_metrics
+        .into_iter()
+        .for_each(|wanted| metrics::add(wanted, job, &help, &mut profiler, &mut plan));
     plan.granted.leases = job.handoff.reply.leases.clone();
-    plan.unmet.extend(Apptainer::find(job.program.words()).and_then(|container| container.obstacle()));
+    plan.unmet
+        .extend(Apptainer::find(job.program.words()).and_then(|container| container.obstacle()));
     let unmet = [&job.handoff.unmet[..], &plan.unmet].concat();
     if request.strict && !unmet.is_empty() {
         return Err(unmet.join(" "));
     }
-    let secrets = plan.records_environment.then(|| secrets::warning(env::vars_os())).flatten();
+    let secrets = plan
+        .records_environment
+        .then(|| secrets::warning(env::vars_os()))
+        .flatten();
     let daemon = mpi::is_launcher_daemon(job.program.path()).then(|| {
         "mpirun starts one daemon for each node, so there is one report for each node, with all its ranks. \
          For one report for each rank, start the program with srun."
@@ -94,10 +134,23 @@ pub fn prepare(job: &Job, request: &Request, policy: &Policy, record: &mut Recor
     });
     let project = julia::project_of(job.program.words());
     let traces_cuda = plan.granted.trace.iter().any(|api| api == Api::CUDA.name());
-    let age = traces_cuda.then(|| older_than_cuda(job, &profiler, project.as_deref())).flatten();
-    let clash = project.as_deref().and_then(julia::cuda_of).and_then(|(file, release)| julia::clash(&file, &release));
-    let warnings = [secrets, daemon, age.map(String::from), clash.map(String::from)];
-    unmet.into_iter().chain(warnings.into_iter().flatten()).for_each(|warning| record.warn_once(warning));
+    let age = traces_cuda
+        .then(|| older_than_cuda(job, &profiler, project.as_deref()))
+        .flatten();
+    let clash = project
+        .as_deref()
+        .and_then(julia::cuda_of)
+        .and_then(|(file, release)| julia::clash(&file, &release));
+    let warnings = [
+        secrets,
+        daemon,
+        age.map(String::from),
+        clash.map(String::from),
+    ];
+    unmet
+        .into_iter()
+        .chain(warnings.into_iter().flatten())
+        .for_each(|warning| record.warn_once(warning));
 
     profiler.flags = plan.flags;
     profiler.preload();
@@ -106,18 +159,35 @@ pub fn prepare(job: &Job, request: &Request, policy: &Policy, record: &mut Recor
 }
 
 /// Compares nsys with the node's driver, and with any newer `libcuda` that the program brings along.
-fn older_than_cuda(job: &Job, profiler: &Profiler, julia_project: Option<&Path>) -> Option<Diagnosis> {
+fn older_than_cuda(
+    job: &Job,
+    profiler: &Profiler,
+    julia_project: Option<&Path>,
+) -> Option<Diagnosis> {
     let (own, version) = (fit::newest_cuda(&profiler.path)?, &profiler.version);
-    let driver = job.handoff.driver_cuda.and_then(|driver| fit::older_than_driver(own, version, driver, &job.node));
+    let driver = job
+        .handoff
+        .driver_cuda
+        .and_then(|driver| fit::older_than_driver(own, version, driver, &job.node));
     driver.or_else(|| libcuda::newer_than_nsys(own, version, julia_project))
 }
 
 fn leave_trail(job: &Job, request: &Request, record: &Record, profiler: Option<&Profiler>) {
-    Trail::leave(job.trails.as_ref(), record, profiler, request.capture.can_repeat());
+    Trail::leave(
+        job.trails.as_ref(),
+        record,
+        profiler,
+        request.capture.can_repeat(),
+    );
 }
 
 /// Starts nsys, and has its shim start the program.
-pub fn launch(job: &Job, request: &Request, profiler: &mut Profiler, record: &mut Record) -> Result<Running, String> {
+pub fn launch(
+    job: &Job,
+    request: &Request,
+    profiler: &mut Profiler,
+    record: &mut Record,
+) -> Result<Running, String> {
     let strict = request.strict;
     let mut started = start_nsys(profiler, record);
     let mut lost_metrics = None;
@@ -140,7 +210,11 @@ pub fn launch(job: &Job, request: &Request, profiler: &mut Profiler, record: &mu
     }
     check_broker(strict, profiler, record)?;
     record.tell(false);
-    let terminal = job.descriptors.iter().find(|fd| tcgetsid(fd) == Ok(getpid())).map(AsRawFd::as_raw_fd);
+    let terminal = job
+        .descriptors
+        .iter()
+        .find(|fd| tcgetsid(fd) == Ok(getpid()))
+        .map(AsRawFd::as_raw_fd);
     let sent = send_go_ahead(job, request, profiler, record, &channel, terminal);
     let started = sent.and_then(|()| channel.receive()).or_else(|error| {
         // From here on the shim's child cannot announce itself, and so will not run the program.
@@ -150,39 +224,65 @@ pub fn launch(job: &Job, request: &Request, profiler: &mut Profiler, record: &mu
     match started {
         Ok(Started(program)) => {
             profiler.unsaved.set(request.capture != Capture::Manual);
-            Ok(Running { nsys, program: Pid::from_raw(program), channel, unsaved: profiler.unsaved.clone() })
+            Ok(Running {
+                nsys,
+                program: Pid::from_raw(program),
+                channel,
+                unsaved: profiler.unsaved.clone(),
+            })
         }
         Err(error) => {
             terminal.into_iter().for_each(sys::take_terminal);
-            Err(format!("nsys on {} did not start the program: {error}. Try another with --nsys-use.", job.node))
+            Err(format!(
+                "nsys on {} did not start the program: {error}. Try another with --nsys-use.",
+                job.node
+            ))
         }
     }
 }
 
 fn check_broker(strict: bool, profiler: &mut Profiler, record: &mut Record) -> Result<(), String> {
     let trouble = |_| Broker::trouble_at_start(profiler.scratch.path(), &record.manifest.node);
-    let Some(trouble) = profiler.broker.as_ref().and_then(trouble) else { return Ok(()) };
+    let Some(trouble) = profiler.broker.as_ref().and_then(trouble) else {
+        return Ok(());
+    };
     if strict {
         return Err(trouble);
     }
     profiler.broker = None;
     let allowed = ParanoidLevel::read().map_or(Sample::None, ParanoidLevel::allows);
-    record.manifest.granted.iter_mut().for_each(|granted| granted.sample = granted.sample.min(allowed));
+    record
+        .manifest
+        .granted
+        .iter_mut()
+        .for_each(|granted| granted.sample = granted.sample.min(allowed));
     record.warn_once(trouble);
     record.save();
     Ok(())
 }
 
-fn start_nsys(profiler: &Profiler, record: &mut Record) -> Result<(Pid, Channel), io::Result<Wait>> {
+fn start_nsys(
+    profiler: &Profiler,
+    record: &mut Record,
+) -> Result<(Pid, Channel), io::Result<Wait>> {
     let (door, theirs) = UnixStream::pair().map_err(Err)?;
     let mut arguments = profiler.profile_arguments();
-    let (path, version) = (profiler.path.display().to_string(), profiler.version.clone());
-    record.manifest.nsys = Some(manifest::Nsys { path, version, arguments: arguments.clone() });
+    let (path, version) = (
+        profiler.path.display().to_string(),
+        profiler.version.clone(),
+    );
+    record.manifest.nsys = Some(manifest::Nsys {
+        path,
+        version,
+        arguments: arguments.clone(),
+    });
     record.save();
     profiler.share_session_lock().map_err(Err)?;
     arguments.push(profiler.runner_path().map_err(Err)?.display().to_string());
     arguments.extend([SHIM_FLAG.into(), theirs.as_raw_fd().to_string()]);
-    let nsys = profiler.spawn(&arguments, &profiler.scratch.log(), &[theirs.as_raw_fd()]).map_err(Err)?;
+    let nsys = profiler
+        .spawn(&arguments, &profiler.scratch.log(), &[theirs.as_raw_fd()])
+        .map_err(Err)?;
     match profiler.wait(nsys, Some(door.as_fd())) {
         Ok(Wait::Ready) => {}
         other => return Err(other),
@@ -212,8 +312,14 @@ fn send_go_ahead(
         descriptors: job.descriptors.iter().map(AsRawFd::as_raw_fd).collect(),
         terminal,
     })?;
-    channel.send_descriptor(&open("/proc/self/cwd", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?)?;
-    job.descriptors.iter().try_for_each(|fd| channel.send_descriptor(fd))
+    channel.send_descriptor(&open(
+        "/proc/self/cwd",
+        OFlag::O_PATH | OFlag::O_CLOEXEC,
+        Mode::empty(),
+    )?)?;
+    job.descriptors
+        .iter()
+        .try_for_each(|fd| channel.send_descriptor(fd))
 }
 
 /// Under `--pty` the runner leads the terminal's session. It steps down for the program.

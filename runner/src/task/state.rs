@@ -52,8 +52,11 @@ impl ProcessState {
         let ignored = sys::ignored_signals();
         // An ignored SIGCHLD would discard our children's statuses.
         sys::set_ignored_signals(0);
-        let cpus = sched_getaffinity(Pid::from_raw(0))
-            .map(|set| (0..CpuSet::count()).filter(|cpu| set.is_set(*cpu) == Ok(true)).collect());
+        let cpus = sched_getaffinity(Pid::from_raw(0)).map(|set| {
+            (0..CpuSet::count())
+                .filter(|cpu| set.is_set(*cpu) == Ok(true))
+                .collect()
+        });
         ProcessState {
             blocked,
             ignored,
@@ -85,9 +88,19 @@ impl ProcessState {
 /// Soft limits that were meant for the program should not starve the runner and nsys.
 pub fn make_room_for_nsys() {
     use Resource::*;
-    let unlimited = [RLIMIT_AS, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE, RLIMIT_MEMLOCK, RLIMIT_NPROC];
+    let unlimited = [
+        RLIMIT_AS,
+        RLIMIT_CPU,
+        RLIMIT_DATA,
+        RLIMIT_FSIZE,
+        RLIMIT_MEMLOCK,
+        RLIMIT_NPROC,
+    ];
     let floors = unlimited.map(|limit| (limit, u64::MAX));
-    for (limit, floor) in floors.into_iter().chain([(RLIMIT_NOFILE, ENOUGH_DESCRIPTORS), (RLIMIT_STACK, USUAL_STACK)]) {
+    for (limit, floor) in floors.into_iter().chain([
+        (RLIMIT_NOFILE, ENOUGH_DESCRIPTORS),
+        (RLIMIT_STACK, USUAL_STACK),
+    ]) {
         if let Ok((soft, hard)) = getrlimit(limit) {
             let _ = setrlimit(limit, soft.max(floor).min(hard), hard);
         }

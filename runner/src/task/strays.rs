@@ -12,9 +12,13 @@ const SEMAPHORE: &str = "sem.NSys-process_waiter-";
 /// Call it once nsys's processes are gone.
 pub fn remove(known: &[PathBuf], scratch: Option<&Path>) {
     let marks = scratch.map(files_in).unwrap_or_default();
-    let noted = marks.iter().filter_map(|mark| Some(Path::new(SETTINGS).with_file_name(mark.file_name()?)));
+    let noted = marks
+        .iter()
+        .filter_map(|mark| Some(Path::new(SETTINGS).with_file_name(mark.file_name()?)));
     let noted = noted.filter(|path| path.to_str().is_some_and(|path| path.starts_with(SETTINGS)));
-    noted.chain(known.iter().cloned()).for_each(|path| drop(fs::remove_file(path)));
+    noted
+        .chain(known.iter().cloned())
+        .for_each(|path| drop(fs::remove_file(path)));
     remove_orphaned_semaphores();
 }
 
@@ -25,11 +29,20 @@ fn remove_orphaned_semaphores() -> Option<()> {
         let name = entry.file_name().into_string().ok()?;
         let mut parts = name.strip_prefix(SEMAPHORE)?.split('-');
         let pid: u32 = parts.next()?.parse().ok()?;
-        let is_ours = parts.next()? == namespace && entry.metadata().ok()?.uid() == nix::unistd::geteuid().as_raw();
+        let is_ours = parts.next()? == namespace
+            && entry.metadata().ok()?.uid() == nix::unistd::geteuid().as_raw();
         // A process that has died but is not yet reaped has an empty one.
-        Some(is_ours && fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default().is_empty())
+        Some(
+            is_ours
+                && fs::read(format!("/proc/{pid}/cmdline"))
+                    .unwrap_or_default()
+                    .is_empty(),
+        )
     };
-    let orphans = fs::read_dir("/dev/shm").ok()?.flatten().filter(|entry| is_orphan(entry) == Some(true));
+    let orphans = fs::read_dir("/dev/shm")
+        .ok()?
+        .flatten()
+        .filter(|entry| is_orphan(entry) == Some(true));
     orphans.for_each(|entry| drop(fs::remove_file(entry.path())));
     Some(())
 }

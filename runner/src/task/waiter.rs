@@ -87,7 +87,10 @@ impl Waiter {
 
     /// Until the next event, but for no longer than this.
     pub fn wait(&mut self, limit: Duration) {
-        let tick = self.watchdog.as_ref().map_or(limit, Watchdog::until_next_tick);
+        let tick = self
+            .watchdog
+            .as_ref()
+            .map_or(limit, Watchdog::until_next_tick);
         match self.events.recv_timeout(limit.min(tick)) {
             Ok(event) => self.take_note(event),
             Err(_) => self.look_at_nsys(),
@@ -97,7 +100,8 @@ impl Waiter {
 
     /// If the shim's exit and an `nsys stop` reach the agent together, nsys can spoil the capture.
     fn release_shim(&mut self) {
-        let is_on_its_way = matches!(self.command, Some((_, None))) && self.command_started.elapsed() < COMMAND_ARRIVES;
+        let is_on_its_way = matches!(self.command, Some((_, None)))
+            && self.command_started.elapsed() < COMMAND_ARRIVES;
         if self.shim.take_if(|_| !is_on_its_way).is_some() {
             self.watchdog = Some(Watchdog::new(FINISH_TICKS));
         }
@@ -115,7 +119,9 @@ impl Waiter {
                 self.profiler.unsaved.set(false);
                 self.nsys_exit = Some(exit);
             }
-            Event::Exited(pid, exit) if self.command == Some((pid, None)) => self.command = Some((pid, Some(exit))),
+            Event::Exited(pid, exit) if self.command == Some((pid, None)) => {
+                self.command = Some((pid, Some(exit)))
+            }
             Event::Exited(..) => {}
             Event::Order(order, peer) => self.orders.push_back((order, peer)),
             Event::StopForSignal(signal) => self.end_for(Reason::Signal(signal)),
@@ -148,8 +154,14 @@ impl Waiter {
     }
 
     /// How the command ended, with 127 for one that could not start. `None` if it hangs; it then runs on.
-    fn await_command(&mut self, started: std::io::Result<Pid>, meanwhile: impl Fn(&Profiler)) -> Option<Exit> {
-        let Ok(pid) = started else { return Some(Exit::Code(127)) };
+    fn await_command(
+        &mut self,
+        started: std::io::Result<Pid>,
+        meanwhile: impl Fn(&Profiler),
+    ) -> Option<Exit> {
+        let Ok(pid) = started else {
+            return Some(Exit::Code(127));
+        };
         let mut watchdog = Watchdog::beside_the_program();
         (self.command, self.command_started) = (Some((pid, None)), Instant::now());
         self.writing_since.get_or_insert_with(Instant::now);
@@ -158,8 +170,13 @@ impl Waiter {
                 break;
             }
             meanwhile(&self.profiler);
-            let may_hold_a_signal = self.profiler.unsaved.get() && self.command_started.elapsed() < MAX_HOLD;
-            self.wait(if may_hold_a_signal { HOLD_POLL } else { Duration::from_millis(500) });
+            let may_hold_a_signal =
+                self.profiler.unsaved.get() && self.command_started.elapsed() < MAX_HOLD;
+            self.wait(if may_hold_a_signal {
+                HOLD_POLL
+            } else {
+                Duration::from_millis(500)
+            });
         }
         self.writing_since.take_if(|_| self.program.is_none());
         self.command?.1
@@ -193,18 +210,35 @@ impl Waiter {
     }
 
     fn look_at_nsys(&mut self) {
-        self.has_hung |= self.watchdog.as_mut().is_some_and(|watchdog| watchdog.has_hung(&self.profiler.scratch));
-        let Some(writing_for) = self.writing_since.map(|since| since.elapsed()) else { return };
-        let clock = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs());
+        self.has_hung |= self
+            .watchdog
+            .as_mut()
+            .is_some_and(|watchdog| watchdog.has_hung(&self.profiler.scratch));
+        let Some(writing_for) = self.writing_since.map(|since| since.elapsed()) else {
+            return;
+        };
+        let clock = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .map_or(0, |time| time.as_secs());
         if writing_for < PROGRESS_AFTER || clock % PROGRESS_EVERY > 1 {
             return;
         }
         let manifest = &self.record.manifest;
         let step = format!("{}.{}", manifest.job, manifest.step);
-        if let Some(right) = control::claim(&manifest.node, &step, &format!("progress/{}", clock / PROGRESS_EVERY)) {
+        if let Some(right) = control::claim(
+            &manifest.node,
+            &step,
+            &format!("progress/{}", clock / PROGRESS_EVERY),
+        ) {
             let (node, seconds) = (&manifest.node, writing_for.as_secs());
-            let done = self.profiler.percent_done().map_or(String::new(), |percent| format!(", at {percent}%"));
-            say(&format!("still writing reports on {node}: rank {} for {seconds} s{done}.", manifest.rank));
+            let done = self
+                .profiler
+                .percent_done()
+                .map_or(String::new(), |percent| format!(", at {percent}%"));
+            say(&format!(
+                "still writing reports on {node}: rank {} for {seconds} s{done}.",
+                manifest.rank
+            ));
             self.right_to_speak = Some(right);
         }
     }
@@ -216,11 +250,13 @@ impl Waiter {
         self.writing_since.get_or_insert_with(Instant::now);
         self.record.manifest.exit = ended.map(|ended| ended.exit);
         match ended {
-            Some(Ended { dumped_core: true, .. }) => self.record.warn_now("the program dumped core.".into()),
+            Some(Ended {
+                dumped_core: true, ..
+            }) => self.record.warn_now("the program dumped core.".into()),
             Some(_) => {}
-            None => self
-                .record
-                .warn_now("the program's parent was killed, and its exit status is lost. Reporting 1.".into()),
+            None => self.record.warn_now(
+                "the program's parent was killed, and its exit status is lost. Reporting 1.".into(),
+            ),
         }
     }
 }

@@ -47,7 +47,10 @@ impl Watchdog {
 
     /// While nsys collects, its files grow by themselves. So growth counts only if nsys is busy more often than not.
     pub fn beside_the_program() -> Watchdog {
-        Watchdog { files_grow_anyway: true, ..Watchdog::new(FINISH_TICKS) }
+        Watchdog {
+            files_grow_anyway: true,
+            ..Watchdog::new(FINISH_TICKS)
+        }
     }
 
     pub fn until_next_tick(&self) -> Duration {
@@ -59,7 +62,10 @@ impl Watchdog {
         if Instant::now() < self.next {
             return false;
         }
-        if !self.latest.busy || self.files_grow_anyway || self.ticks_left.is_multiple_of(BUSY_STRIDE) {
+        if !self.latest.busy
+            || self.files_grow_anyway
+            || self.ticks_left.is_multiple_of(BUSY_STRIDE)
+        {
             self.latest = read(scratch);
         }
         let hung = self.tick(self.latest);
@@ -84,13 +90,22 @@ impl Watchdog {
 }
 
 fn read(scratch: &Scratch) -> Reading {
-    let mut reading = Reading { bytes: measure(scratch.path(), fs::Metadata::len), ..Reading::default() };
+    let mut reading = Reading {
+        bytes: measure(scratch.path(), fs::Metadata::len),
+        ..Reading::default()
+    };
     for pid in scratch.processes() {
         let memory = fs::read_to_string(format!("/proc/{pid}/statm")).unwrap_or_default();
-        reading.resident_pages += memory.split(' ').nth(1).and_then(|pages| pages.parse().ok()).unwrap_or(0);
+        reading.resident_pages += memory
+            .split(' ')
+            .nth(1)
+            .and_then(|pages| pages.parse().ok())
+            .unwrap_or(0);
         reading.busy |= pids_in(&format!("/proc/{pid}/task")).iter().any(|thread| {
-            let stat = fs::read_to_string(format!("/proc/{pid}/task/{thread}/stat")).unwrap_or_default();
-            stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['R', 'D']))
+            let stat =
+                fs::read_to_string(format!("/proc/{pid}/task/{thread}/stat")).unwrap_or_default();
+            stat.rsplit_once(") ")
+                .is_some_and(|(_, rest)| rest.starts_with(['R', 'D']))
         });
     }
     reading
@@ -108,22 +123,45 @@ mod tests {
     #[test]
     fn a_sleeping_nsys_is_given_up_sooner_than_a_spinning_one() {
         assert_eq!(ticks_until_hung(|_| Reading::default()), 15);
-        assert_eq!(ticks_until_hung(|_| Reading { busy: true, ..Reading::default() }), 60);
+        assert_eq!(
+            ticks_until_hung(|_| Reading {
+                busy: true,
+                ..Reading::default()
+            }),
+            60
+        );
     }
 
     #[test]
     fn beside_the_program_growth_counts_only_for_an_nsys_that_is_mostly_busy() {
         let hangs = |busy_in_four| {
             let mut watchdog = Watchdog::beside_the_program();
-            (1..500)
-                .any(|tick| watchdog.tick(Reading { bytes: tick, resident_pages: 0, busy: tick % 4 < busy_in_four }))
+            (1..500).any(|tick| {
+                watchdog.tick(Reading {
+                    bytes: tick,
+                    resident_pages: 0,
+                    busy: tick % 4 < busy_in_four,
+                })
+            })
         };
         assert_eq!([0, 1, 3, 4].map(hangs), [true, true, false, false]);
     }
 
     #[test]
     fn growing_files_or_memory_earn_time_up_to_the_limit() {
-        assert_eq!(ticks_until_hung(|tick| Reading { bytes: tick / 10, ..Reading::default() }), 500);
-        assert_eq!(ticks_until_hung(|tick| Reading { resident_pages: tick * 100, ..Reading::default() }), 500);
+        assert_eq!(
+            ticks_until_hung(|tick| Reading {
+                bytes: tick / 10,
+                ..Reading::default()
+            }),
+            500
+        );
+        assert_eq!(
+            ticks_until_hung(|tick| Reading {
+                resident_pages: tick * 100,
+                ..Reading::default()
+            }),
+            500
+        );
     }
 }

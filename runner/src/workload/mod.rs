@@ -58,7 +58,14 @@ pub enum Work {
 }
 
 impl Work {
-    pub const ALL: [Work; 6] = [Work::Plain, Work::Whole, Work::Cublas, Work::Window, Work::Cancel, Work::Metrics];
+    pub const ALL: [Work; 6] = [
+        Work::Plain,
+        Work::Whole,
+        Work::Cublas,
+        Work::Window,
+        Work::Cancel,
+        Work::Metrics,
+    ];
 
     pub fn name(self) -> &'static str {
         ["plain", "whole", "cublas", "window", "cancel", "metrics"][self as usize]
@@ -87,28 +94,48 @@ pub struct Done {
 
 /// Finds what the workload printed, among the other output of its step.
 pub fn printed<T: DeserializeOwned>(output: &str) -> Option<T> {
-    output.lines().find_map(|line| serde_json::from_str(line.split_once(MARK)?.1).ok())
+    output
+        .lines()
+        .find_map(|line| serde_json::from_str(line.split_once(MARK)?.1).ok())
 }
 
 fn print(message: &impl Serialize) -> Result<()> {
-    Ok(io::stdout().write_all(format!("{MARK}{}\n", serde_json::to_string(message)?).as_bytes())?)
+    Ok(
+        io::stdout()
+            .write_all(format!("{MARK}{}\n", serde_json::to_string(message)?).as_bytes())?,
+    )
 }
 
 pub fn main() -> Result<()> {
     let usage = "this program is started by slurm-nsys selftest";
     let mut arguments = env::args_os().skip(1);
-    let (mode, paths) = (arguments.next().context(usage)?, arguments.map(PathBuf::from).collect::<Vec<_>>());
+    let (mode, paths) = (
+        arguments.next().context(usage)?,
+        arguments.map(PathBuf::from).collect::<Vec<_>>(),
+    );
     match mode.to_str() {
         Some("hold") => hold(paths.first().context(usage)?),
         Some("look") => print(&node::look(&paths)),
-        name => perform(Work::ALL.into_iter().find(|work| Some(work.name()) == name).context(usage)?),
+        name => perform(
+            Work::ALL
+                .into_iter()
+                .find(|work| Some(work.name()) == name)
+                .context(usage)?,
+        ),
     }
 }
 
 /// Keeps the allocation until stdin closes, which it does however the selftest ends.
 fn hold(folder: &Path) -> Result<()> {
-    let (job, node) = (env::var("SLURM_JOB_ID")?.parse()?, env::var("SLURMD_NODENAME")?);
-    print(&Allocation { job, node, sees_folder: folder.is_dir() })?;
+    let (job, node) = (
+        env::var("SLURM_JOB_ID")?.parse()?,
+        env::var("SLURMD_NODENAME")?,
+    );
+    print(&Allocation {
+        job,
+        node,
+        sees_folder: folder.is_dir(),
+    })?;
     io::copy(&mut io::stdin(), &mut io::sink())?;
     Ok(())
 }
@@ -117,13 +144,23 @@ fn perform(work: Work) -> Result<()> {
     let nvtx = Nvtx::connect();
     // Each report gets a range, so that none is empty on a node without a GPU.
     for _ in 0..RANGES {
-        nvtx.range(RANGE, || compute_for(if work == Work::Whole { CPU_TIME / RANGES as u32 } else { Duration::ZERO }));
+        nvtx.range(RANGE, || {
+            compute_for(if work == Work::Whole {
+                CPU_TIME / RANGES as u32
+            } else {
+                Duration::ZERO
+            })
+        });
     }
     let gpu = Gpu::open(include_str!("kernels.ptx"));
     let gpu = gpu.as_ref().map_err(String::clone);
-    let cuda = gpu.clone().and_then(|gpu| run_kernels(gpu, work).map(|()| gpu.name.clone()));
+    let cuda = gpu
+        .clone()
+        .and_then(|gpu| run_kernels(gpu, work).map(|()| gpu.name.clone()));
     let cublas = matches!(work, Work::Plain | Work::Cublas).then(|| multiply(gpu?));
-    let step = ["SLURM_JOB_ID", "SLURM_STEP_ID"].map(|name| env::var(name).unwrap_or_default()).join(".");
+    let step = ["SLURM_JOB_ID", "SLURM_STEP_ID"]
+        .map(|name| env::var(name).unwrap_or_default())
+        .join(".");
     print(&Done { step, cuda, cublas })?;
     if work == Work::Cancel {
         thread::sleep(CANCEL_TIME);
@@ -133,7 +170,11 @@ fn perform(work: Work) -> Result<()> {
 
 /// Goes by this thread's CPU time, so that a busy node gets as many samples as an idle one.
 fn compute_for(time: Duration) {
-    let used = || nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::MAX, Duration::from);
+    let used = || {
+        nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID
+            .now()
+            .map_or(Duration::MAX, Duration::from)
+    };
     let end = used().saturating_add(time);
     while used() < end {
         (0..1_000_000_u64).fold(0, |sum, number| std::hint::black_box(sum ^ number));
@@ -164,7 +205,13 @@ fn run_kernels(gpu: &Gpu, work: Work) -> Result<(), String> {
         }
         _ => launch(KERNEL, LAUNCHES)?,
     }
-    expect_words(gpu, &buffer, BYTES_TO_HOST / 4, launched as u32, "the kernels")
+    expect_words(
+        gpu,
+        &buffer,
+        BYTES_TO_HOST / 4,
+        launched as u32,
+        "the kernels",
+    )
 }
 
 /// Each element of the product of two matrices of ones is the length of their side.
@@ -175,12 +222,30 @@ fn multiply(gpu: &Gpu) -> Result<(), String> {
     for _ in 0..CUBLAS_CALLS {
         cublas.square(&factor, &product, MATRIX_SIDE)?;
     }
-    expect_words(gpu, &product, ones.len(), (MATRIX_SIDE as f32).to_bits(), "cuBLAS")
+    expect_words(
+        gpu,
+        &product,
+        ones.len(),
+        (MATRIX_SIDE as f32).to_bits(),
+        "cuBLAS",
+    )
 }
 
-fn expect_words(gpu: &Gpu, buffer: &Buffer, count: usize, expected: u32, maker: &str) -> Result<(), String> {
-    match gpu.download(buffer, count)?.into_iter().find(|word| *word != expected) {
-        Some(word) => Err(format!("{maker} computed {word:#x} in place of {expected:#x}")),
+fn expect_words(
+    gpu: &Gpu,
+    buffer: &Buffer,
+    count: usize,
+    expected: u32,
+    maker: &str,
+) -> Result<(), String> {
+    match gpu
+        .download(buffer, count)?
+        .into_iter()
+        .find(|word| *word != expected)
+    {
+        Some(word) => Err(format!(
+            "{maker} computed {word:#x} in place of {expected:#x}"
+        )),
         None => Ok(()),
     }
 }

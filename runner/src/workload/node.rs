@@ -26,30 +26,55 @@ pub struct Node {
 
 pub fn look(scratch: &[PathBuf]) -> Node {
     let overdue = |leases: Leases| {
-        leases.changes.into_iter().filter(|change| change.is_undo_due).map(|change| change.what).collect()
+        leases
+            .changes
+            .into_iter()
+            .filter(|change| change.is_undo_due)
+            .map(|change| change.what)
+            .collect()
     };
     let mut node = Node {
         overdue: Leases::read().ok().map(overdue),
-        leftovers: scratch.iter().filter(|folder| folder.exists()).cloned().collect(),
+        leftovers: scratch
+            .iter()
+            .filter(|folder| folder.exists())
+            .cloned()
+            .collect(),
         ..Node::default()
     };
-    node.settings.extend(ParanoidLevel::read().map(|level| ("perf_event_paranoid".into(), level.to_string())));
+    node.settings.extend(
+        ParanoidLevel::read().map(|level| ("perf_event_paranoid".into(), level.to_string())),
+    );
     if gpu::has_driver() {
         let policy = site_policy();
         add_gpus(&policy, &mut node);
-        let units = policy.dcgm.stop_units.iter().map(|unit| unit.name()).chain([policy.persistenced_unit()]);
-        node.settings.extend(units.filter_map(|unit| Some((unit.into(), state_of(unit)?))));
+        let units = policy
+            .dcgm
+            .stop_units
+            .iter()
+            .map(|unit| unit.name())
+            .chain([policy.persistenced_unit()]);
+        node.settings
+            .extend(units.filter_map(|unit| Some((unit.into(), state_of(unit)?))));
     }
     node
 }
 
 fn add_gpus(policy: &Policy, node: &mut Node) -> Option<()> {
-    let nvml = Nvml::builder().lib_path(policy.nvml_library()?.as_os_str()).init().ok()?;
+    let nvml = Nvml::builder()
+        .lib_path(policy.nvml_library()?.as_os_str())
+        .init()
+        .ok()?;
     node.driver = nvml.sys_driver_version().ok();
-    for device in (0..nvml.device_count().ok()?).filter_map(|index| nvml.device_by_index(index).ok()) {
+    for device in
+        (0..nvml.device_count().ok()?).filter_map(|index| nvml.device_by_index(index).ok())
+    {
         node.gpu = node.gpu.take().or(device.name().ok());
         if let (Ok(uuid), Ok(is_on)) = (device.uuid(), device.is_in_persistent_mode()) {
-            node.settings.insert(format!("persistence mode of {uuid}"), if is_on { "on" } else { "off" }.into());
+            node.settings.insert(
+                format!("persistence mode of {uuid}"),
+                if is_on { "on" } else { "off" }.into(),
+            );
         }
     }
     Some(())
@@ -57,7 +82,18 @@ fn add_gpus(policy: &Policy, node: &mut Node) -> Option<()> {
 
 fn state_of(unit: &str) -> Option<String> {
     let mut systemctl = Command::new("/usr/bin/systemctl");
-    let output = systemctl.args(["--no-ask-password", "show", "--property=ActiveState", "--", unit]).output().ok()?;
+    let output = systemctl
+        .args([
+            "--no-ask-password",
+            "show",
+            "--property=ActiveState",
+            "--",
+            unit,
+        ])
+        .output()
+        .ok()?;
     let text = String::from_utf8_lossy(&output.stdout);
-    text.lines().find_map(|line| line.strip_prefix("ActiveState=")).map(String::from)
+    text.lines()
+        .find_map(|line| line.strip_prefix("ActiveState="))
+        .map(String::from)
 }

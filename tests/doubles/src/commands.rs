@@ -8,14 +8,25 @@ use std::time::{Duration, SystemTime};
 fn main() {
     let words: Vec<String> = std::env::args().collect();
     let words: Vec<&str> = words.iter().map(String::as_str).collect();
-    std::process::exit(if words[0].ends_with("dcgmi") { dcgmi(&words[1..]) } else { systemctl(&words[1..]) });
+    std::process::exit(if words[0].ends_with("dcgmi") {
+        dcgmi(&words[1..])
+    } else {
+        systemctl(&words[1..])
+    });
 }
 
 /// It prints its errors to stdout, and exits with 256 less DCGM's error number.
 fn dcgmi(words: &[&str]) -> i32 {
-    let (["profile", flag] | ["profile", flag, "--host", _]) = *words else { return 254 };
-    let Some(verb @ ("pause" | "resume")) = flag.strip_prefix("--") else { return 254 };
-    let fault = called(&format!("dcgmi-{verb}"), &format!("dcgmi {}", words.join(" ")));
+    let (["profile", flag] | ["profile", flag, "--host", _]) = *words else {
+        return 254;
+    };
+    let Some(verb @ ("pause" | "resume")) = flag.strip_prefix("--") else {
+        return 254;
+    };
+    let fault = called(
+        &format!("dcgmi-{verb}"),
+        &format!("dcgmi {}", words.join(" ")),
+    );
     let code = fault.unwrap_or(if read("model") == "h100" { 250 } else { 0 });
     // After a timeout the engine still carries the request out.
     if code == 0 || code == 245 {
@@ -26,7 +37,9 @@ fn dcgmi(words: &[&str]) -> i32 {
         235 => {
             std::thread::sleep(Duration::from_secs(5));
             println!("Error: unable to establish a connection to the specified host: localhost");
-            println!("Error: Unable to connect to host engine. Host engine connection invalid/disconnected.");
+            println!(
+                "Error: Unable to connect to host engine. Host engine connection invalid/disconnected."
+            );
         }
         245 => println!("Error: unable to {verb} profiling metrics: Timeout."),
         250 => println!("Error: unable to {verb} profiling metrics: Feature not supported."),
@@ -37,9 +50,16 @@ fn dcgmi(words: &[&str]) -> i32 {
 
 /// A unit's file holds its state and the id of its latest start.
 fn systemctl(words: &[&str]) -> i32 {
-    let plain: Vec<&str> = words.iter().copied().filter(|word| !word.starts_with('-')).collect();
+    let plain: Vec<&str> = words
+        .iter()
+        .copied()
+        .filter(|word| !word.starts_with('-'))
+        .collect();
     let [verb, unit] = plain[..] else { return 1 };
-    let fault = called(&format!("systemctl-{verb}"), &format!("systemctl {}", words.join(" ")));
+    let fault = called(
+        &format!("systemctl-{verb}"),
+        &format!("systemctl {}", words.join(" ")),
+    );
     let file = format!("units/{unit}");
     let text = read(&file);
     let (now, run) = text.split_once(' ').unwrap_or((&text, ""));
@@ -47,7 +67,10 @@ fn systemctl(words: &[&str]) -> i32 {
     let set = |state: &str| {
         let _ = std::fs::write(path("draft"), state);
         // As with systemd, every user can ask for a unit's state, whatever the caller's umask.
-        let _ = std::fs::set_permissions(path("draft"), std::os::unix::fs::PermissionsExt::from_mode(0o644));
+        let _ = std::fs::set_permissions(
+            path("draft"),
+            std::os::unix::fs::PermissionsExt::from_mode(0o644),
+        );
         let _ = std::fs::rename(path("draft"), path(&file));
     };
     // The daemon holds every GPU while it runs, unless it is set up as on Ubuntu.
@@ -66,7 +89,13 @@ fn systemctl(words: &[&str]) -> i32 {
         (_, "", _) => return 5,
         ("start" | "restart", "masked", _) => return 1,
         ("start", "inactive" | "failed", _) | ("restart", ..) => {
-            set(&format!("active {:032x}", SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos()));
+            set(&format!(
+                "active {:032x}",
+                SystemTime::UNIX_EPOCH
+                    .elapsed()
+                    .unwrap_or_default()
+                    .as_nanos()
+            ));
             hold_gpus(true);
         }
         ("stop", "active", _) | ("reset-failed", "failed", _) => {

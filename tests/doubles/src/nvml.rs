@@ -16,7 +16,11 @@ const INVALID_ARGUMENT: i32 = 2;
 const BUSES: [u32; GPUS] = [0x53, 0x64, 0x75, 0x86, 0x97, 0xa8, 0xb9, 0xca];
 
 fn uuid(handle: usize) -> String {
-    let (kind, gpu, slot) = (if handle > 100 { "MIG" } else { "GPU" }, handle % 100 - 1, handle / 100);
+    let (kind, gpu, slot) = (
+        if handle > 100 { "MIG" } else { "GPU" },
+        handle % 100 - 1,
+        handle / 100,
+    );
     format!("{kind}-{gpu}{slot}c0ffee-1111-2222-3333-444444444444")
 }
 
@@ -36,14 +40,21 @@ fn is_split(gpu: usize) -> bool {
 fn may_open(gpu: &usize) -> bool {
     let is_refused = fs::File::open(format!("/dev/nvidia{gpu}"))
         .is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied);
-    let (allowed, cgroups) = (read("allowed"), fs::read_to_string("/proc/self/cgroup").unwrap_or_default());
+    let (allowed, cgroups) = (
+        read("allowed"),
+        fs::read_to_string("/proc/self/cgroup").unwrap_or_default(),
+    );
     !is_refused
-        && (allowed.is_empty() || !cgroups.contains("/step_") || allowed.split(' ').any(|own| own == gpu.to_string()))
+        && (allowed.is_empty()
+            || !cgroups.contains("/step_")
+            || allowed.split(' ').any(|own| own == gpu.to_string()))
 }
 
 /// Drivers either leave other jobs' GPUs out, or count them and refuse them.
 fn counted() -> Vec<usize> {
-    (0..GPUS).filter(|gpu| read("allowed").ends_with("counted") || may_open(gpu)).collect()
+    (0..GPUS)
+        .filter(|gpu| read("allowed").ends_with("counted") || may_open(gpu))
+        .collect()
 }
 
 fn give<T>(out: &mut T, value: Result<T, i32>) -> i32 {
@@ -51,7 +62,11 @@ fn give<T>(out: &mut T, value: Result<T, i32>) -> i32 {
 }
 
 fn open(gpu: usize) -> Result<usize, i32> {
-    if may_open(&gpu) { Ok(gpu + 1) } else { Err(NO_PERMISSION) }
+    if may_open(&gpu) {
+        Ok(gpu + 1)
+    } else {
+        Err(NO_PERMISSION)
+    }
 }
 
 fn copy(text: &str, out: &mut [u8]) -> i32 {

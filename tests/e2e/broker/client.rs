@@ -8,7 +8,12 @@ const SETUID: &str = "/usr/local/bin/setuid-probe";
 
 fn install_setuid_program(node: &mut GpuNode) {
     node.site.remember(SETUID);
-    node.site.sh(&format!("gcc -o {SETUID} {}/setuid.c && chmod 4755 {SETUID}", node.user.folder.display())).exits(0);
+    node.site
+        .sh(&format!(
+            "gcc -o {SETUID} {}/setuid.c && chmod 4755 {SETUID}",
+            node.user.folder.display()
+        ))
+        .exits(0);
 }
 
 #[test]
@@ -16,8 +21,12 @@ fn only_the_steps_own_plain_processes_can_be_watched() {
     let mut node = granting(1);
     install_setuid_program(&mut node);
     let step = Step::shared(&node);
-    let _other_job = node.user.start("srun -w n1 sh -c 'echo $$ >other; exec sleep 1000'");
-    let _no_job = node.user.start("echo $$ >outside; until [ ! -e outside ]; do sleep 0.2; done");
+    let _other_job = node
+        .user
+        .start("srun -w n1 sh -c 'echo $$ >other; exec sleep 1000'");
+    let _no_job = node
+        .user
+        .start("echo $$ >outside; until [ ! -e outside ]; do sleep 0.2; done");
     let mut client = Client::new(&node, &step);
     let as_user2 = "setpriv --reuid=user2 --regid=user2 --init-groups";
     let mut intruder = step.call_through(as_user2, 0, "echo $$ >&0; read");
@@ -38,21 +47,39 @@ fn only_the_steps_own_plain_processes_can_be_watched() {
         assert!(fs::exists(format!("/proc/{pid}/status")).unwrap(), "{who}");
         assert_eq!(client.eval(&format!("ask(pid={pid})")), "EACCES", "{who}");
     }
-    for pid in
-        ["0", &step.pid, "start('sh', '-c', 'echo; read x')", "start('unshare', '-r', 'sh', '-c', 'echo; read x')"]
-    {
+    for pid in [
+        "0",
+        &step.pid,
+        "start('sh', '-c', 'echo; read x')",
+        "start('unshare', '-r', 'sh', '-c', 'echo; read x')",
+    ] {
         assert_eq!(client.eval(&format!("ask(pid={pid})")), "granted", "{pid}");
     }
 
     // The socket is of no use to a process that has left the step.
     let own = client.eval("os.getpid()");
-    let hierarchy = if fs::exists("/sys/fs/cgroup/freezer").unwrap() { "freezer/" } else { "" };
-    let other = node.site.sh(&format!("grep -m1 step_ /proc/{}/cgroup | cut -d: -f3", node.user.await_line("other")));
-    node.site.sh(&format!("echo {own} >/sys/fs/cgroup/{hierarchy}{}/cgroup.procs", other.stdout.trim())).exits(0);
+    let hierarchy = if fs::exists("/sys/fs/cgroup/freezer").unwrap() {
+        "freezer/"
+    } else {
+        ""
+    };
+    let other = node.site.sh(&format!(
+        "grep -m1 step_ /proc/{}/cgroup | cut -d: -f3",
+        node.user.await_line("other")
+    ));
+    node.site
+        .sh(&format!(
+            "echo {own} >/sys/fs/cgroup/{hierarchy}{}/cgroup.procs",
+            other.stdout.trim()
+        ))
+        .exits(0);
     assert_eq!(client.eval(&format!("ask(pid={})", step.pid)), "EACCES");
     client.end();
     let audit = node.audit().join("\n");
-    assert!(audit.contains("detail=\"4 events opened, 1 refused (sender), 8 refused (target)\""), "{audit}");
+    assert!(
+        audit.contains("detail=\"4 events opened, 1 refused (sender), 8 refused (target)\""),
+        "{audit}"
+    );
 }
 
 #[test]
@@ -87,12 +114,28 @@ fn forbidden_fields_and_noise_get_no_descriptor_and_do_no_harm() {
         ("an unknown bit", "at40=USER_ONLY | 1 << 63"),
     ];
     for (what, arguments) in forbidden {
-        assert_eq!(client.eval(&format!("ask({arguments})")), "EACCES", "{what}");
+        assert_eq!(
+            client.eval(&format!("ask({arguments})")),
+            "EACCES",
+            "{what}"
+        );
     }
-    assert_eq!(client.eval("send(request(), kind=socket.SOCK_STREAM)"), "no answer");
-    assert_eq!(client.eval("noise(seed=1, count=1500)"), "['EACCES', 'no answer']");
+    assert_eq!(
+        client.eval("send(request(), kind=socket.SOCK_STREAM)"),
+        "no answer"
+    );
+    assert_eq!(
+        client.eval("noise(seed=1, count=1500)"),
+        "['EACCES', 'no answer']"
+    );
     if kernel_level() == 2 {
-        assert_eq!(client.eval(&format!("beyond_the_kernel({})", nix::libc::SYS_perf_event_open)), "[]");
+        assert_eq!(
+            client.eval(&format!(
+                "beyond_the_kernel({})",
+                nix::libc::SYS_perf_event_open
+            )),
+            "[]"
+        );
     }
     assert_eq!(client.eval("unread_answers()"), "[16, 20]");
     assert_eq!(client.eval("ask()"), "granted");
@@ -102,10 +145,18 @@ fn forbidden_fields_and_noise_get_no_descriptor_and_do_no_harm() {
         fs::read_dir(format!("/proc/{broker}/fd")).unwrap().count() == 5
     });
     // Only a kernel that enforces Debian's level 3 demands CAP_SYS_ADMIN.
-    let capability = if kernel_level() == 3 { "0000000000200000" } else { "0000004000000000" };
-    let status =
-        format!("grep -E '^(Cap(Inh|Prm|Eff|Bnd)|NoNewPrivs|Seccomp):' /proc/{broker}/status | cut -f2 | xargs");
-    node.site.sh(&status).prints(&format!("{0} {capability} {capability} {0} 1 2\n", "0".repeat(16)));
+    let capability = if kernel_level() == 3 {
+        "0000000000200000"
+    } else {
+        "0000004000000000"
+    };
+    let status = format!(
+        "grep -E '^(Cap(Inh|Prm|Eff|Bnd)|NoNewPrivs|Seccomp):' /proc/{broker}/status | cut -f2 | xargs"
+    );
+    node.site.sh(&status).prints(&format!(
+        "{0} {capability} {capability} {0} 1 2\n",
+        "0".repeat(16)
+    ));
     client.end();
 }
 
@@ -118,41 +169,72 @@ fn a_target_that_is_setuid_only_between_the_checks_is_refused() {
     let step = Step::shared(&node);
     let mut client = Client::new(&node, &step);
     let broker = brokers(&node).remove(0);
-    let read = |pid: &str, name: &str| fs::read_to_string(format!("/proc/{pid}/{name}")).unwrap_or_default();
-    let events = || {
-        let fds = fs::read_dir(format!("/proc/{broker}/fd")).unwrap().flatten();
-        fds.filter(|fd| fs::read_link(fd.path()).is_ok_and(|file| file.ends_with("anon_inode:[perf_event]"))).count()
+    let read = |pid: &str, name: &str| {
+        fs::read_to_string(format!("/proc/{pid}/{name}")).unwrap_or_default()
     };
-    for (program, expected) in [(SETUID, "EACCES"), ("sh -c \"read x; exec sleep 1000\"", "granted")] {
-        let target = client.eval(&format!("start('sh', '-c', 'echo; read x; exec {program}')"));
+    let events = || {
+        let fds = fs::read_dir(format!("/proc/{broker}/fd"))
+            .unwrap()
+            .flatten();
+        fds.filter(|fd| {
+            fs::read_link(fd.path()).is_ok_and(|file| file.ends_with("anon_inode:[perf_event]"))
+        })
+        .count()
+    };
+    for (program, expected) in [
+        (SETUID, "EACCES"),
+        ("sh -c \"read x; exec sleep 1000\"", "granted"),
+    ] {
+        let target = client.eval(&format!(
+            "start('sh', '-c', 'echo; read x; exec {program}')"
+        ));
         let delays = "perf_event_open:delay_enter=3s:delay_exit=3s:when=2";
-        let strace = node.site.sh(&format!("strace -p {broker} -e inject={delays} </dev/null &>/dev/null & echo $!"));
-        let signal = |name: &str| node.site.sh(&format!("kill -{name} {}", strace.stdout)).exits(0);
+        let strace = node.site.sh(&format!(
+            "strace -p {broker} -e inject={delays} </dev/null &>/dev/null & echo $!"
+        ));
+        let signal = |name: &str| {
+            node.site
+                .sh(&format!("kill -{name} {}", strace.stdout))
+                .exits(0)
+        };
         let advance = || fs::write(format!("/proc/{target}/fd/0"), "\n").unwrap();
-        wait_until("strace is attached", || !read(&broker, "status").contains("TracerPid:\t0"));
+        wait_until("strace is attached", || {
+            !read(&broker, "status").contains("TracerPid:\t0")
+        });
         let earlier = read(&target, "cmdline");
 
         client.send(&format!("ask(pid={target})"));
         let is_at_the_open = || {
             let is_mapped = read(&broker, "maps").contains("perf_event");
-            is_mapped && read(&broker, "syscall").starts_with(&format!("{} ", nix::libc::SYS_perf_event_open))
+            is_mapped
+                && read(&broker, "syscall")
+                    .starts_with(&format!("{} ", nix::libc::SYS_perf_event_open))
         };
         wait_until("the first check is done", is_at_the_open);
         signal("STOP");
         advance();
-        wait_until("it has executed", || read(&target, "cmdline") != earlier && read(&target, "stat").contains(") S "));
-        assert_eq!((events(), read(&target, "status").contains("Uid:\t2001\t0")), (1, program == SETUID));
+        wait_until("it has executed", || {
+            read(&target, "cmdline") != earlier && read(&target, "stat").contains(") S ")
+        });
+        assert_eq!(
+            (events(), read(&target, "status").contains("Uid:\t2001\t0")),
+            (1, program == SETUID)
+        );
         signal("CONT");
         wait_until("the event is open", || events() == 2);
         signal("STOP");
         advance();
-        wait_until("it is plain", || read(&target, "cmdline").starts_with("sleep"));
+        wait_until("it is plain", || {
+            read(&target, "cmdline").starts_with("sleep")
+        });
         assert!(is_at_the_open());
         signal("CONT");
         assert_eq!(client.line(), expected);
 
         signal("TERM");
-        wait_until("strace has left", || read(&broker, "status").contains("TracerPid:\t0"));
+        wait_until("strace has left", || {
+            read(&broker, "status").contains("TracerPid:\t0")
+        });
         assert_eq!(client.eval(&format!("ask(pid={target})")), "granted");
     }
     client.end();

@@ -7,11 +7,18 @@ mod sampling;
 use crate::support::{GpuNode, Rank};
 
 pub fn granting(level: i32) -> GpuNode {
-    GpuNode::new(&format!("version = 1\n[[rule]]\ngroups = ['profilers']\nperf_job_level = {level}\n"))
+    GpuNode::new(&format!(
+        "version = 1\n[[rule]]\ngroups = ['profilers']\nperf_job_level = {level}\n"
+    ))
 }
 
 pub fn brokers(node: &GpuNode) -> Vec<String> {
-    node.site.sh("pgrep -r R,S,D,T,t -x slurm-nsys-perf").stdout.lines().map(String::from).collect()
+    node.site
+        .sh("pgrep -r R,S,D,T,t -x slurm-nsys-perf")
+        .stdout
+        .lines()
+        .map(String::from)
+        .collect()
 }
 
 pub fn kernel_frames(rank: &Rank) -> u64 {

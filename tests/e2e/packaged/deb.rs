@@ -22,7 +22,10 @@ fn apt_takes_debians_slurm_or_schedmds_but_only_of_this_release() {
                 format!("Package: {name}\nStatus: install ok installed\nArchitecture: amd64\nVersion: {version}\n")
             });
             std::fs::write("/root/status", installed.join("\n")).unwrap();
-            host.sh(&format!("{APT} --simulate -o Dir::State::status=/root/status {INSTALL}")).exits(status);
+            host.sh(&format!(
+                "{APT} --simulate -o Dir::State::status=/root/status {INSTALL}"
+            ))
+            .exits(status);
         }
     }
 }
@@ -32,9 +35,17 @@ fn it_replaces_an_installation_from_source_whose_line_must_not_break_slurm_after
     let host = over_source();
     doctor(&host.0.user, DOCTOR).has("ok", "plugin.version", "built for this Slurm");
     let remove = format!("{APT} remove slurm-nsys");
-    host.sh(&format!("sed -i s/optional/required/ {PLUGSTACK}; {remove}")).fails().complains("nsys.conf:1:required");
+    host.sh(&format!(
+        "sed -i s/optional/required/ {PLUGSTACK}; {remove}"
+    ))
+    .fails()
+    .complains("nsys.conf:1:required");
     host.0.user.sh("srun true").exits(0);
-    host.sh(&format!("sed -i s/required/optional/ {PLUGSTACK}; {remove}")).exits(0).complains("nsys.conf:1:optional");
+    host.sh(&format!(
+        "sed -i s/required/optional/ {PLUGSTACK}; {remove}"
+    ))
+    .exits(0)
+    .complains("nsys.conf:1:optional");
     host.0.user.sh("srun echo plain").exits(0).prints("plain\n");
 }
 
@@ -45,7 +56,9 @@ fn the_helper_stays_while_a_lease_cannot_be_undone() {
     let step = Step::new(node);
     let _call = step.call(0, ACQUIRE).granted(node);
     node.set("faults/dcgmi-resume", "239");
-    host.sh(&remove).fails().complains("the node is still changed");
+    host.sh(&remove)
+        .fails()
+        .complains("the node is still changed");
     host.assert_helper_is_setuid();
     assert!(node.is_paused());
     node.clear_faults();
@@ -56,7 +69,8 @@ fn the_helper_stays_while_a_lease_cannot_be_undone() {
 #[test]
 fn a_killed_removal_leaves_a_working_helper() {
     let host = over_source();
-    host.interrupt(&format!("{APT} remove slurm-nsys-helper"), "KILL").fails();
+    host.interrupt(&format!("{APT} remove slurm-nsys-helper"), "KILL")
+        .fails();
     host.assert_helper_is_setuid();
     host.0.await_unchanged();
 }

@@ -6,7 +6,8 @@ mod rpm;
 use crate::support::{ACQUIRE, GpuNode, HELPER, Output, PLUGSTACK, POLICY, Step};
 use std::os::unix::fs::MetadataExt;
 
-pub const APT: &str = "DEBIAN_FRONTEND=noninteractive apt-get -qy -o Dpkg::Use-Pty=0 -o Dir::Cache::pkgcache=";
+pub const APT: &str =
+    "DEBIAN_FRONTEND=noninteractive apt-get -qy -o Dpkg::Use-Pty=0 -o Dir::Cache::pkgcache=";
 pub const README: &str = include_str!("../../../README.md");
 pub const STACK: &str = "/etc/slurm/plugstack.conf";
 /// Prints the files of ours, whoever installed them.
@@ -18,7 +19,10 @@ const FIND_OURS: &str = "find /etc/slurm-nsys /etc/systemd/system /usr/bin /usr/
 pub fn enabling_commands(page: &str) -> String {
     let lines: Vec<&str> = page.lines().collect();
     let is_command = |line: &&str| line.contains(STACK) && !line.contains('`');
-    let (first, last) = (lines.iter().position(is_command).unwrap(), lines.iter().rposition(is_command).unwrap());
+    let (first, last) = (
+        lines.iter().position(is_command).unwrap(),
+        lines.iter().rposition(is_command).unwrap(),
+    );
     lines[first..=last].join("\n").replace("sudo ", "")
 }
 
@@ -30,7 +34,11 @@ impl Host {
     pub fn from_source(mut node: GpuNode) -> Host {
         node.site.remember(STACK);
         node.site.remember(PLUGSTACK);
-        node.site.sh(&format!("{FIND_OURS} | tar -cPf /root/from-source.tar -T -")).exits(0);
+        node.site
+            .sh(&format!(
+                "{FIND_OURS} | tar -cPf /root/from-source.tar -T -"
+            ))
+            .exits(0);
         Host(node)
     }
 
@@ -46,7 +54,8 @@ impl Host {
 
     /// As root on n1.
     pub fn sh(&self, script: &str) -> Output {
-        self.0.as_operator(&format!("bash -c '{}'", script.replace('\'', r"'\''")))
+        self.0
+            .as_operator(&format!("bash -c '{}'", script.replace('\'', r"'\''")))
     }
 
     /// Runs the README's own commands.
@@ -61,9 +70,16 @@ impl Host {
     /// Runs an upgrade, which must replace the helper and keep the policy.
     #[track_caller]
     pub fn upgrade(&self, script: &str) {
-        let (old, policy) = (std::fs::File::open(HELPER).unwrap(), std::fs::read(POLICY).unwrap());
+        let (old, policy) = (
+            std::fs::File::open(HELPER).unwrap(),
+            std::fs::read(POLICY).unwrap(),
+        );
         self.sh(script).exits(0);
-        assert_eq!(old.metadata().unwrap().nlink(), 0, "the helper was not replaced");
+        assert_eq!(
+            old.metadata().unwrap().nlink(),
+            0,
+            "the helper was not replaced"
+        );
         assert_eq!(std::fs::read(POLICY).unwrap(), policy);
         self.assert_helper_is_setuid();
     }
@@ -76,7 +92,10 @@ impl Host {
         std::thread::scope(|scope| {
             let removal = scope.spawn(|| self.sh(removal));
             node.await_call("--resume");
-            self.sh(&format!("kill -{signal} $(ps -o ppid= $(pgrep -oxf '{HELPER} restore'))")).exits(0);
+            self.sh(&format!(
+                "kill -{signal} $(ps -o ppid= $(pgrep -oxf '{HELPER} restore'))"
+            ))
+            .exits(0);
             node.clear_faults();
             removal.join().unwrap()
         })
@@ -84,14 +103,20 @@ impl Host {
 
     #[track_caller]
     pub fn assert_helper_is_setuid(&self) {
-        self.sh(&format!("stat -c '%a %U' {HELPER}")).prints("4755 root\n");
+        self.sh(&format!("stat -c '%a %U' {HELPER}"))
+            .prints("4755 root\n");
     }
 
     /// Only these files are left, and Slurm runs a job without a word, though the README's line is still there.
     #[track_caller]
     pub fn assert_removed(&self, left: &str) {
         self.sh(FIND_OURS).prints(left);
-        let run = self.0.user.sh("srun -Q -w n1 echo plain").exits(0).prints("plain\n");
+        let run = self
+            .0
+            .user
+            .sh("srun -Q -w n1 echo plain")
+            .exits(0)
+            .prints("plain\n");
         assert_eq!(run.stderr, "");
         crate::support::assert_nodes_are_healthy();
     }
@@ -110,7 +135,10 @@ impl Drop for Host {
 
 /// The release of the cluster's Slurm, as 24.11.
 fn release(host: &Host) -> String {
-    host.sh("sinfo --version | grep -oP ' \\K\\d+\\.\\d+'").stdout.trim().into()
+    host.sh("sinfo --version | grep -oP ' \\K\\d+\\.\\d+'")
+        .stdout
+        .trim()
+        .into()
 }
 
 #[test]
@@ -127,5 +155,9 @@ fn a_configless_controller_without_the_package_does_not_wait_for_it() {
         until scontrol ping >/dev/null || grep -q retrying log || ! kill -0 $!; do sleep 0.2; done
         kill $!; wait; cat log"
     ));
-    assert!(log.stdout.contains("Running as primary") && !log.stdout.contains("retrying"), "{}", log.stdout);
+    assert!(
+        log.stdout.contains("Running as primary") && !log.stdout.contains("retrying"),
+        "{}",
+        log.stdout
+    );
 }

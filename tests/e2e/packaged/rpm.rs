@@ -53,14 +53,25 @@ fn a_job_keeps_its_report_and_its_undo_through_an_upgrade_and_through_a_removal(
 fn without_the_helper_jobs_are_profiled_and_only_a_compute_node_misses_it() {
     let host = bare_host();
     let user = &host.0.user;
-    host.sh(&format!("rpm -i {BASE} && ! test -e {HELPER}")).exits(0);
+    host.sh(&format!("rpm -i {BASE} && ! test -e {HELPER}"))
+        .exits(0);
     host.enable();
-    doctor(user, IN_JOB).exits(0).has("ok", "helper", "not needed");
-    host.sh("slurm-nsys restore").exits(0).prints("No leases, and nothing is changed.\n");
+    doctor(user, IN_JOB)
+        .exits(0)
+        .has("ok", "helper", "not needed");
+    host.sh("slurm-nsys restore")
+        .exits(0)
+        .prints("No leases, and nothing is changed.\n");
 
     host.write_policy(GRANT_ALL);
-    let on_login = doctor(user, DOCTOR).exits(0).has("ok", "plugin.version", "built for this Slurm");
-    assert_eq!((on_login.state("helper"), on_login.state("timer")), ("", ""));
+    let on_login =
+        doctor(user, DOCTOR)
+            .exits(0)
+            .has("ok", "plugin.version", "built for this Slurm");
+    assert_eq!(
+        (on_login.state("helper"), on_login.state("timer")),
+        ("", "")
+    );
     doctor(user, IN_JOB).begins("problem", "helper", "Install the package slurm-nsys-helper");
     user.sh(&format!("srun -w n1 {EVERYTHING} echo ran"))
         .exits(0)
@@ -80,9 +91,16 @@ fn both_packages_stay_while_a_lease_cannot_be_undone() {
     let step = Step::new(node);
     let _call = step.call(0, ACQUIRE).granted(node);
     node.set("faults/dcgmi-resume", "239");
-    host.sh(remove).fails().complains("the node is still changed");
+    host.sh(remove)
+        .fails()
+        .complains("the node is still changed");
     host.assert_helper_is_setuid();
-    assert!(host.sh("slurm-nsys status").exits(1).stdout.contains("undo is due"));
+    assert!(
+        host.sh("slurm-nsys status")
+            .exits(1)
+            .stdout
+            .contains("undo is due")
+    );
     node.clear_faults();
     host.sh(remove).exits(0);
     node.assert_unchanged();
@@ -94,7 +112,9 @@ fn both_packages_stay_after_an_interrupted_removal() {
     host.sh("rpm -i /opt/packages/rpm/1/*.rpm").exits(0);
     host.enable();
     host.write_policy(GRANT_ALL);
-    host.interrupt("rpm -e slurm-nsys slurm-nsys-helper", "TERM").fails().complains("Remove slurm-nsys-helper first");
+    host.interrupt("rpm -e slurm-nsys slurm-nsys-helper", "TERM")
+        .fails()
+        .complains("Remove slurm-nsys-helper first");
     host.assert_helper_is_setuid();
     host.sh("slurm-nsys status").exits(0);
 }
@@ -104,7 +124,9 @@ fn another_release_of_slurm_is_refused() {
     let host = Host::bare(GpuNode::new(GRANT_ALL));
     for other in ["21.08.8", "99.05.0"] {
         declare_slurm(&host, other);
-        host.sh(&format!("rpm -i {BASE}")).fails().complains(&format!("slurm >= {}", release(&host)));
+        host.sh(&format!("rpm -i {BASE}"))
+            .fails()
+            .complains(&format!("slurm >= {}", release(&host)));
     }
 }
 

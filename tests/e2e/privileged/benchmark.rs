@@ -30,14 +30,20 @@ os.write(0, f"median {median:.2f} ms, 95th percentile {statistics.quantiles(ours
 #[test]
 fn a_call_that_runs_no_outside_command_beside_true() {
     for (what, grants) in [("decision", ""), ("lease", "perf_node_level = 0")] {
-        let node = GpuNode::new(&format!("version = 1\n[[rule]]\ngroups = ['profilers']\n{grants}"));
+        let node = GpuNode::new(&format!(
+            "version = 1\n[[rule]]\ngroups = ['profilers']\n{grants}"
+        ));
         let step = Step::new(&node);
         node.user.write("timer.py", TIMER);
         let figures = step
             .call_through(
                 "",
                 0,
-                &format!("exec python3 {}/timer.py {} {what}", node.user.folder.display(), step.folder),
+                &format!(
+                    "exec python3 {}/timer.py {} {what}",
+                    node.user.folder.display(),
+                    step.folder
+                ),
             )
             .reply();
         assert!(figures.starts_with("median"));
@@ -53,15 +59,26 @@ fn a_step_through_the_broker_beside_one_on_a_node_at_level_2() {
         node.set_level(level);
         let began = std::time::Instant::now();
         // nsys halves its rate where the kernel lets it copy stacks, and some do not at level 2.
-        node.user.sh("srun -w n1 --nsys=nvtx --nsys-args=--backtrace=none ./ranges 10").exits(0);
+        node.user
+            .sh("srun -w n1 --nsys=nvtx --nsys-args=--backtrace=none ./ranges 10")
+            .exits(0);
         let (seconds, rank) = (began.elapsed().as_secs_f64(), node.user.only_rank());
-        assert_eq!(rank.manifest["granted"]["leases"].as_array().unwrap().len(), usize::from(level == 3));
+        assert_eq!(
+            rank.manifest["granted"]["leases"].as_array().unwrap().len(),
+            usize::from(level == 3)
+        );
         let samples = rank.samples_of("ranges") as f64;
         node.user.sh("rm -r nsys-*").exits(0);
         [seconds, samples]
     };
     // Each goes first in half of the pairs.
-    let pair = |round: u32| if round.is_multiple_of(2) { [3, 2].map(measure) } else { swap([2, 3].map(measure)) };
+    let pair = |round: u32| {
+        if round.is_multiple_of(2) {
+            [3, 2].map(measure)
+        } else {
+            swap([2, 3].map(measure))
+        }
+    };
     let pairs: Vec<[[f64; 2]; 2]> = (0..60).map(pair).collect();
     for (which, name) in ["time of a step", "samples"].iter().enumerate() {
         let base = pairs.iter().map(|[_, base]| base[which]).sum::<f64>() / pairs.len() as f64;

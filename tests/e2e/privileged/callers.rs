@@ -12,9 +12,14 @@ fn other_users_job_is_refused() {
     step.forget(0);
     // A real uid of 0 is what a helper started from a root hook would see.
     for entry in [AS_USER2, "setpriv --groups=2100"] {
-        step.call_through(entry, 0, ACQUIRE).refused(&node, "no step of yours");
+        step.call_through(entry, 0, ACQUIRE)
+            .refused(&node, "no step of yours");
     }
-    assert!(node.audit().iter().any(|line| line.contains("event=refusal uid=2002")));
+    assert!(
+        node.audit()
+            .iter()
+            .any(|line| line.contains("event=refusal uid=2002"))
+    );
     step.assert_grants(&node);
 }
 
@@ -23,10 +28,14 @@ fn a_caller_outside_a_step_or_in_one_that_did_not_ask_gets_nothing() {
     let node = GpuNode::new(GRANT_ALL);
     let (_, asking) = node.start("asking", "--nsys-use=/none");
     let plain = Step::with(&node, "");
-    plain.call(0, ACQUIRE).refused(&node, "no step of yours with --nsys");
+    plain
+        .call(0, ACQUIRE)
+        .refused(&node, "no step of yours with --nsys");
     let leave = "sh -c 'echo $$ >/sys/fs/cgroup/freezer/tasks || echo $$ >/sys/fs/cgroup/init.scope/cgroup.procs; exec \"$@\"' -";
     let outside = format!("{leave} setpriv --reuid=user1 --regid=user1 --init-groups");
-    plain.call_through(&outside, 0, ACQUIRE).refused(&node, "in no step's cgroup");
+    plain
+        .call_through(&outside, 0, ACQUIRE)
+        .refused(&node, "in no step's cgroup");
     node.finish("asking", asking).exits(0);
 }
 
@@ -42,11 +51,19 @@ fn a_step_gets_no_more_than_it_asked_for() {
 fn each_task_is_answered_once_and_two_callers_give_one_winner() {
     let node = GpuNode::new(GRANT_ALL);
     let step = Step::new(&node);
-    step.call_again(0, ACQUIRE).refused(&node, "has had its answer");
+    step.call_again(0, ACQUIRE)
+        .refused(&node, "has had its answer");
     step.call(4, ACQUIRE).refused(&node, "no such task");
     step.forget(0);
     let mut calls: Vec<_> = (0..8).map(|_| step.call_again(0, ACQUIRE)).collect();
-    assert_eq!(calls.iter_mut().map(|call| call.reply()).filter(|reply| reply.contains("lease=")).count(), 1);
+    assert_eq!(
+        calls
+            .iter_mut()
+            .map(|call| call.reply())
+            .filter(|reply| reply.contains("lease="))
+            .count(),
+        1
+    );
     assert_eq!(node.holders(), 1);
 }
 
@@ -56,8 +73,14 @@ fn gpu_outside_allocation_is_refused() {
     let step = Step::new(&node);
     for allowed in ["0 1", "0 1 counted"] {
         node.set("allowed", allowed);
-        let claim = |uuid: &str| step.call(0, &format!("{ACQUIRE} {uuid}")).refused(&node, "cannot be opened");
-        assert_eq!(claim(&gpu(5)), claim("GPU-00000000-0000-0000-0000-000000000000"));
+        let claim = |uuid: &str| {
+            step.call(0, &format!("{ACQUIRE} {uuid}"))
+                .refused(&node, "cannot be opened")
+        };
+        assert_eq!(
+            claim(&gpu(5)),
+            claim("GPU-00000000-0000-0000-0000-000000000000")
+        );
         let mut own = step.call(0, &format!("{ACQUIRE} {}", gpu(1)));
         assert!(own.reply().contains("lease=persistenced"));
         own.release(&node);
@@ -68,16 +91,36 @@ fn gpu_outside_allocation_is_refused() {
 fn a_refused_caller_learns_nothing_and_loads_nothing() {
     let mut node = GpuNode::new(&GRANT_ALL.replace("groups = ['profilers']", "users = ['user2']"));
     let step = Step::new(&node);
-    let claim =
-        |node: &GpuNode, uuid: &str| step.call(0, &format!("GPU={uuid}; {ACQUIRE}")).refused(node, "does not let you");
-    assert_eq!(claim(&node, &gpu(5)), claim(&node, "GPU-00000000-0000-0000-0000-000000000000"));
+    let claim = |node: &GpuNode, uuid: &str| {
+        step.call(0, &format!("GPU={uuid}; {ACQUIRE}"))
+            .refused(node, "does not let you")
+    };
+    assert_eq!(
+        claim(&node, &gpu(5)),
+        claim(&node, "GPU-00000000-0000-0000-0000-000000000000")
+    );
     assert_eq!(node.get("calls"), "");
     node.site.write(POLICY, "version = 1\nsecret_word = 1\n");
-    assert!(!step.call(0, ACQUIRE).refused(&node, "policy cannot be used").contains("secret"));
-    for command in
-        [format!("{HELPER} restore"), format!("{HELPER} reap"), "slurm-nsys status".into(), "slurm-nsys restore".into()]
-    {
-        assert!(node.user.sh(&command).exits(1).prints("").stderr.contains("only root"));
+    assert!(
+        !step
+            .call(0, ACQUIRE)
+            .refused(&node, "policy cannot be used")
+            .contains("secret")
+    );
+    for command in [
+        format!("{HELPER} restore"),
+        format!("{HELPER} reap"),
+        "slurm-nsys status".into(),
+        "slurm-nsys restore".into(),
+    ] {
+        assert!(
+            node.user
+                .sh(&command)
+                .exits(1)
+                .prints("")
+                .stderr
+                .contains("only root")
+        );
     }
 }
 
@@ -87,12 +130,19 @@ fn ordinary_user_is_not_in_group_root() {
     let step = Step::new(&node);
     let with_groups = |groups: &str| {
         step.forget(0);
-        step.call_through(&format!("setpriv --reuid=user1 --regid=user1 {groups}"), 0, ACQUIRE)
+        step.call_through(
+            &format!("setpriv --reuid=user1 --regid=user1 {groups}"),
+            0,
+            ACQUIRE,
+        )
     };
     // /etc/group lists user1 in profilers, but the kernel's word counts.
     with_groups("--clear-groups").refused(&node, "does not let you");
-    with_groups("--groups=$(seq -s, 500 2100)").granted(&node).release(&node);
-    node.site.write(POLICY, GRANT_ALL.replace("profilers", "root"));
+    with_groups("--groups=$(seq -s, 500 2100)")
+        .granted(&node)
+        .release(&node);
+    node.site
+        .write(POLICY, GRANT_ALL.replace("profilers", "root"));
     with_groups("--init-groups").refused(&node, "does not let you");
 }
 
@@ -100,12 +150,31 @@ fn ordinary_user_is_not_in_group_root() {
 fn names_that_do_not_resolve_deny() {
     let mut node = GpuNode::new(GRANT_ALL);
     let step = Step::new(&node);
-    for selector in ["users = ['gone']", "groups = ['gone']", "users = ['-1']", "users = ['4294967295']"] {
-        node.site
-            .write(POLICY, GRANT_ALL.replace("[[rule]]", &format!("[[rule]]\n{selector}\nallow = false\n[[rule]]")));
-        assert!(!step.call(0, ACQUIRE).refused(&node, "cannot be resolved").contains("gone"));
+    for selector in [
+        "users = ['gone']",
+        "groups = ['gone']",
+        "users = ['-1']",
+        "users = ['4294967295']",
+    ] {
+        node.site.write(
+            POLICY,
+            GRANT_ALL.replace(
+                "[[rule]]",
+                &format!("[[rule]]\n{selector}\nallow = false\n[[rule]]"),
+            ),
+        );
+        assert!(
+            !step
+                .call(0, ACQUIRE)
+                .refused(&node, "cannot be resolved")
+                .contains("gone")
+        );
     }
-    assert!(node.audit().iter().any(|line| line.contains("rule 1: the user 'gone' is unknown")));
+    assert!(
+        node.audit()
+            .iter()
+            .any(|line| line.contains("rule 1: the user 'gone' is unknown"))
+    );
 }
 
 #[test]
@@ -114,14 +183,28 @@ fn a_uid_with_an_odd_name_or_none_is_served_by_number() {
     let step = Step::new(&node);
     let passwd = std::fs::read_to_string("/etc/passwd").unwrap();
     let cases = [
-        ("../../x,\x1b%s\u{e9}:x:2001:", r#"user="../../x,\u{1b}%sé" uid=2001"#),
+        (
+            "../../x,\x1b%s\u{e9}:x:2001:",
+            r#"user="../../x,\u{1b}%sé" uid=2001"#,
+        ),
         ("moved:x:2999:", "user=2001 uid=2001"),
     ];
     for (entry, logged) in cases {
-        node.site.write("/etc/passwd", passwd.replace("user1:x:2001:", entry));
+        node.site
+            .write("/etc/passwd", passwd.replace("user1:x:2001:", entry));
         step.forget(0);
-        step.call_through("setpriv --reuid=2001 --regid=2001 --groups=2100", 0, ACQUIRE).granted(&node).release(&node);
-        assert!(node.audit().last().unwrap().contains(logged), "{:#?}", node.audit());
+        step.call_through(
+            "setpriv --reuid=2001 --regid=2001 --groups=2100",
+            0,
+            ACQUIRE,
+        )
+        .granted(&node)
+        .release(&node);
+        assert!(
+            node.audit().last().unwrap().contains(logged),
+            "{:#?}",
+            node.audit()
+        );
     }
 }
 
@@ -133,7 +216,13 @@ fn caller_cannot_stop_lock_holder() {
     let call = step.call(0, ACQUIRE);
     node.await_call("--pause");
     for pid in [&call.pids()[0], &node.seen("dcgmi-pause", "Pid")[0]] {
-        assert!(node.user.sh(&format!("kill -STOP {pid}")).fails().stderr.contains("not permitted"));
+        assert!(
+            node.user
+                .sh(&format!("kill -STOP {pid}"))
+                .fails()
+                .stderr
+                .contains("not permitted")
+        );
     }
     node.clear_faults();
     call.granted(&node).release(&node);
@@ -143,9 +232,19 @@ fn caller_cannot_stop_lock_holder() {
 fn caller_cannot_open_lock() {
     let node = GpuNode::new(GRANT_ALL);
     let step = Step::new(&node);
-    for path in [LEASES.into(), format!("{}/record", step.folder), format!("{}/facts", step.folder)] {
+    for path in [
+        LEASES.into(),
+        format!("{}/record", step.folder),
+        format!("{}/facts", step.folder),
+    ] {
         node.site.sh(&format!("test -e {path}")).exits(0);
-        assert!(node.user.sh(&format!("exec <{path}")).fails().stderr.contains("Permission denied"));
+        assert!(
+            node.user
+                .sh(&format!("exec <{path}"))
+                .fails()
+                .stderr
+                .contains("Permission denied")
+        );
     }
 }
 
@@ -153,9 +252,13 @@ fn caller_cannot_open_lock() {
 fn lock_wait_times_out() {
     let node = GpuNode::new(GRANT_ALL);
     let step = Step::new(&node);
-    let lock =
-        nix::fcntl::Flock::lock(std::fs::File::open(LEASES).unwrap(), nix::fcntl::FlockArg::LockExclusive).unwrap();
-    step.call(0, ACQUIRE).refused(&node, "kept the lock for too long");
+    let lock = nix::fcntl::Flock::lock(
+        std::fs::File::open(LEASES).unwrap(),
+        nix::fcntl::FlockArg::LockExclusive,
+    )
+    .unwrap();
+    step.call(0, ACQUIRE)
+        .refused(&node, "kept the lock for too long");
     drop(lock);
     step.assert_grants(&node);
 }
@@ -164,14 +267,21 @@ fn lock_wait_times_out() {
 fn a_bad_install_is_diagnosed() {
     let mut node = GpuNode::new(GRANT_ALL);
     let step = Step::new(&node);
-    step.call(0, &ACQUIRE.replace("exec ", "exec setpriv --no-new-privs ")).refused(&node, "no_new_privs is set");
+    step.call(0, &ACQUIRE.replace("exec ", "exec setpriv --no-new-privs "))
+        .refused(&node, "no_new_privs is set");
     let nosuid = format!(
         "unshare -m sh -c 'mount -B {HELPER} {HELPER} && mount -o remount,bind,nosuid {HELPER} && exec \"$@\"' -"
     );
-    step.call_through(&format!("{nosuid} setpriv --reuid=user1"), 0, ACQUIRE).refused(&node, "nosuid");
+    step.call_through(&format!("{nosuid} setpriv --reuid=user1"), 0, ACQUIRE)
+        .refused(&node, "nosuid");
     step.assert_grants(&node);
     node.site.remember(HELPER);
-    node.site.sh(&format!("scancel {}; chmod 755 {HELPER}", step.id.split('.').next().unwrap())).exits(0);
+    node.site
+        .sh(&format!(
+            "scancel {}; chmod 755 {HELPER}",
+            step.id.split('.').next().unwrap()
+        ))
+        .exits(0);
     node.user
         .sh("srun -w n1 --exclusive --nsys=nvtx true")
         .exits(0)
@@ -184,13 +294,15 @@ fn the_helper_reads_no_variable() {
     let step = Step::new(&node);
     node.user.write("mine.toml", GRANT_ALL);
     // Every word of the binary that could name a variable points at a policy that grants all.
-    let names =
-        format!("$(grep -aoE '[A-Z][A-Z_]{{3,40}}' {HELPER} | grep -vE '^(LD_|GLIBC|HELPER|TASK|GPU$)' | sort -u)");
+    let names = format!(
+        "$(grep -aoE '[A-Z][A-Z_]{{3,40}}' {HELPER} | grep -vE '^(LD_|GLIBC|HELPER|TASK|GPU$)' | sort -u)"
+    );
     let script = format!(
         "for name in {names}; do set -- \"$@\" $name={}/mine.toml; done; {ACQUIRE}",
         node.user.folder.display()
     );
-    step.call(0, &script.replace("exec ", "exec env \"$@\" ")).refused(&node, "does not let you");
+    step.call(0, &script.replace("exec ", "exec env \"$@\" "))
+        .refused(&node, "does not let you");
 }
 
 #[test]
@@ -199,7 +311,11 @@ fn a_helper_that_has_just_started_takes_no_lease_after_a_removal() {
     node.site.remember(HELPER);
     let step = Step::new(&node);
     step.assert_grants(&node);
-    let lock = Flock::lock(std::fs::File::open(LEASES).unwrap(), FlockArg::LockExclusive).unwrap();
+    let lock = Flock::lock(
+        std::fs::File::open(LEASES).unwrap(),
+        FlockArg::LockExclusive,
+    )
+    .unwrap();
     node.set("calls", "");
     let call = step.call(0, ACQUIRE);
     node.await_call("nvml init");

@@ -13,7 +13,9 @@ fn kill_at_each_step_then_restore() {
     let mut left_changed = 0;
     // Between them, these precede and follow every entry and every change. strace counts for
     // each process, and lets go of those that execute a program.
-    for call in ["openat", "unlink", "write", "clone", "waitid", "sendto", "flock"] {
+    for call in [
+        "openat", "unlink", "write", "clone", "waitid", "sendto", "flock",
+    ] {
         for nth in 1.. {
             step.forget(0);
             let strace = format!(
@@ -26,14 +28,24 @@ fn kill_at_each_step_then_restore() {
             victim.end();
             left_changed += usize::from(!node.changes().is_empty());
             node.as_operator(&format!("{HELPER} reap")).exits(0);
-            assert_eq!((node.changes(), node.entries()), (vec![], vec![]), "killed at {call} number {nth}");
-            if !std::fs::read_to_string("/var/tmp/trace").unwrap().contains("killed by SIGKILL") {
+            assert_eq!(
+                (node.changes(), node.entries()),
+                (vec![], vec![]),
+                "killed at {call} number {nth}"
+            );
+            if !std::fs::read_to_string("/var/tmp/trace")
+                .unwrap()
+                .contains("killed by SIGKILL")
+            {
                 assert!(nth > 1, "the helper never calls {call}");
                 break;
             }
         }
     }
-    assert!(left_changed > 50, "only {left_changed} kills fell while something was changed");
+    assert!(
+        left_changed > 50,
+        "only {left_changed} kills fell while something was changed"
+    );
 }
 
 #[test]
@@ -46,13 +58,24 @@ fn random_rounds_of_concurrent_acquire_release_and_kill_leak_nothing() {
         let play = |task: u32| {
             let mut random = fastrand::Rng::with_seed(seed * 4 + u64::from(task));
             let claims = ["", "persistence", "dcgm", "persistence dcgm"][random.usize(..4)];
-            let mut call =
-                step.call(task, &format!("exec $HELPER acquire $TASK 0 {claims} {}", gpu(random.usize(..8))));
+            let mut call = step.call(
+                task,
+                &format!(
+                    "exec $HELPER acquire $TASK 0 {claims} {}",
+                    gpu(random.usize(..8))
+                ),
+            );
             let (waits_for_reply, is_killed) = (random.u32(..4) > 0, random.bool());
             if waits_for_reply {
                 let reply = call.reply();
-                assert!(reply.contains("lease=perf") && node.level() == 1, "seed {seed}: {reply}");
-                assert!(node.is_paused() || !claims.contains("dcgm"), "seed {seed}: DCGM was resumed under a holder");
+                assert!(
+                    reply.contains("lease=perf") && node.level() == 1,
+                    "seed {seed}: {reply}"
+                );
+                assert!(
+                    node.is_paused() || !claims.contains("dcgm"),
+                    "seed {seed}: DCGM was resumed under a holder"
+                );
             }
             if random.bool() {
                 call.let_go();
@@ -65,13 +88,19 @@ fn random_rounds_of_concurrent_acquire_release_and_kill_leak_nothing() {
             is_killed
         };
         let killed = std::thread::scope(|scope| {
-            [0, 1, 2].map(|task| scope.spawn(move || play(task))).map(|player| player.join().unwrap())
+            [0, 1, 2]
+                .map(|task| scope.spawn(move || play(task)))
+                .map(|player| player.join().unwrap())
         });
         if killed.contains(&true) {
             kills += 1;
             node.as_operator(&format!("{HELPER} reap")).exits(0);
         }
-        assert_eq!((node.changes(), node.entries()), (vec![], vec![]), "seed {seed}");
+        assert_eq!(
+            (node.changes(), node.entries()),
+            (vec![], vec![]),
+            "seed {seed}"
+        );
     }
     assert!((100..500).contains(&kills));
 }

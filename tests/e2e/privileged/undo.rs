@@ -2,7 +2,8 @@
 
 use super::EVERYTHING;
 use crate::support::{
-    ACQUIRE, Background, GRANT_ALL, GpuNode, HELPER, LEASES, Step, assert_nodes_are_healthy, wait_until,
+    ACQUIRE, Background, GRANT_ALL, GpuNode, HELPER, LEASES, Step, assert_nodes_are_healthy,
+    wait_until,
 };
 use nix::sys::signal::Signal;
 
@@ -16,7 +17,12 @@ fn holding(options: &str) -> (GpuNode, String, Background) {
 /// `$JOB`, `$STEP` and `$RUNNER` are set for root's script.
 fn is_undone_after(script: &str) {
     let (node, id, _step) = holding("");
-    node.site.sh(&format!("STEP={id}; JOB=${{STEP%.*}}; RUNNER={}; {script}", node.runner_pid("job"))).exits(0);
+    node.site
+        .sh(&format!(
+            "STEP={id}; JOB=${{STEP%.*}}; RUNNER={}; {script}",
+            node.runner_pid("job")
+        ))
+        .exits(0);
     node.await_unchanged();
     assert_nodes_are_healthy();
 }
@@ -45,11 +51,17 @@ fn after_sigkill_of_the_runner() {
 fn after_sigkill_of_slurmstepd() {
     let (node, _, _step) = holding("");
     let runner = node.runner_pid("job");
-    node.site.sh(&format!("kill -9 $(ps -o ppid= {runner})")).exits(0);
+    node.site
+        .sh(&format!("kill -9 $(ps -o ppid= {runner})"))
+        .exits(0);
     node.await_unchanged();
     node.user.write("job.done", "");
-    wait_until("the orphan has ended", || node.site.sh(&format!("kill -0 {runner}")).code != 0);
-    node.site.sh("touch -d -1hour /nodes/n1/run/steps/*").exits(0);
+    wait_until("the orphan has ended", || {
+        node.site.sh(&format!("kill -0 {runner}")).code != 0
+    });
+    node.site
+        .sh("touch -d -1hour /nodes/n1/run/steps/*")
+        .exits(0);
     node.as_operator(&format!("{HELPER} reap")).exits(0);
     node.site.sh("ls /nodes/n1/run/steps").prints("");
 }
@@ -74,12 +86,20 @@ fn what_a_killed_helper_left_is_shown_and_undone_by_any_later_task() {
     let call = step.call(0, ACQUIRE).granted(&node);
     call.signal(Signal::SIGKILL);
     call.end();
-    assert!(node.as_operator("slurm-nsys status").exits(1).stdout.contains("undo is due"));
+    assert!(
+        node.as_operator("slurm-nsys status")
+            .exits(1)
+            .stdout
+            .contains("undo is due")
+    );
     // One that anyone could repeat for ever must not get to the lock.
     step.call_again(0, ACQUIRE).end();
     node.assert_all_taken();
     node.user
-        .sh(&format!("srun --jobid={} --overlap -n1 --nsys-sample=none true", step.id.split('.').next().unwrap()))
+        .sh(&format!(
+            "srun --jobid={} --overlap -n1 --nsys-sample=none true",
+            step.id.split('.').next().unwrap()
+        ))
         .exits(0);
     node.await_unchanged();
 }
@@ -88,11 +108,21 @@ fn what_a_killed_helper_left_is_shown_and_undone_by_any_later_task() {
 fn a_dcgmi_that_hangs_or_fails_to_pause_costs_only_the_pause() {
     let node = GpuNode::new(GRANT_ALL);
     // After a hang or a timeout the pause may yet happen, so it is undone.
-    for (fault, words, resumes) in [("hold", "hung", 1), ("245", "status 245", 1), ("239", "status 239", 0)] {
+    for (fault, words, resumes) in [
+        ("hold", "hung", 1),
+        ("245", "status 245", 1),
+        ("239", "status 239", 0),
+    ] {
         node.set("calls", "");
         node.set("faults/dcgmi-pause", fault);
-        node.user.sh(&format!("srun -w n1 -n2 --nsys=nvtx {EVERYTHING} sleep 1")).exits(0).says(words);
-        assert_eq!((node.calls("--pause"), node.calls("--resume")), (1, resumes));
+        node.user
+            .sh(&format!("srun -w n1 -n2 --nsys=nvtx {EVERYTHING} sleep 1"))
+            .exits(0)
+            .says(words);
+        assert_eq!(
+            (node.calls("--pause"), node.calls("--resume")),
+            (1, resumes)
+        );
         node.assert_unchanged();
     }
     assert_eq!(node.user.reported().len(), 6);
@@ -104,10 +134,22 @@ fn an_undo_that_fails_is_kept_and_tried_again() {
         let (node, _, step) = holding("");
         node.set("faults/dcgmi-resume", fault);
         node.finish("job", step).exits(0);
-        assert_eq!((node.changes(), node.entries().len()), (vec!["dcgm-paused".into()], 1));
-        assert!(node.audit().iter().any(|line| line.contains("event=undo-failed")));
+        assert_eq!(
+            (node.changes(), node.entries().len()),
+            (vec!["dcgm-paused".into()], 1)
+        );
+        assert!(
+            node.audit()
+                .iter()
+                .any(|line| line.contains("event=undo-failed"))
+        );
         node.set("faults/dcgmi-resume", "239");
-        assert!(node.as_operator("slurm-nsys restore").exits(1).stderr.contains("kept for another try"));
+        assert!(
+            node.as_operator("slurm-nsys restore")
+                .exits(1)
+                .stderr
+                .contains("kept for another try")
+        );
         node.clear_faults();
         node.as_operator(&format!("{HELPER} reap")).exits(0);
         node.assert_unchanged();
@@ -123,7 +165,10 @@ fn a_pause_is_forgotten_only_when_its_engine_is_gone() {
     node.finish("job", step).exits(0);
     let kept = node.entries();
     node.site.sh(&format!("kill {engine}")).exits(0);
-    assert!(matches!(&kept[..], [entry] if entry.starts_with("paused")), "{kept:?}");
+    assert!(
+        matches!(&kept[..], [entry] if entry.starts_with("paused")),
+        "{kept:?}"
+    );
     node.as_operator(&format!("{HELPER} reap")).exits(0);
     assert!(node.entries().is_empty());
 }
@@ -135,7 +180,9 @@ fn perf_closes_when_the_job_is_suspended() {
     node.site.sh(&format!("scontrol suspend {job}")).exits(0);
     node.await_unchanged();
     node.site.sh(&format!("scontrol resume {job}")).exits(0);
-    node.finish("job", step).exits(0).says("ended before the capture did");
+    node.finish("job", step)
+        .exits(0)
+        .says("ended before the capture did");
 }
 
 #[test]
@@ -146,7 +193,9 @@ fn perf_is_not_opened_for_a_step_that_ended_during_a_slow_command() {
     let mut call = step.call(0, ACQUIRE);
     node.await_call("start -- nvidia-persistenced");
     node.user.sh(&format!("scancel {}", step.id)).exits(0);
-    wait_until("the step has gone", || !std::path::Path::new(&step.folder).exists());
+    wait_until("the step has gone", || {
+        !std::path::Path::new(&step.folder).exists()
+    });
     node.clear_faults();
     assert!(call.reply().contains("no-perf=the lease has ended") && node.calls("dcgmi") == 0);
     call.release(&node);
@@ -161,9 +210,14 @@ fn a_full_run_stops_no_undo_and_allows_no_unrecorded_change() {
         }
     }
     let node = GpuNode::new(GRANT_ALL);
-    node.as_operator("mount -t tmpfs -o size=64k,nr_inodes=40,mode=755 small /run/slurm-nsys").exits(0);
+    node.as_operator("mount -t tmpfs -o size=64k,nr_inodes=40,mode=755 small /run/slurm-nsys")
+        .exits(0);
     let _unmount = Mounted(&node);
-    let fill = || node.as_operator("sh -c 'cd /run/slurm-nsys; cat /dev/zero >>blocks; while mktemp -p .; do :; done'");
+    let fill = || {
+        node.as_operator(
+            "sh -c 'cd /run/slurm-nsys; cat /dev/zero >>blocks; while mktemp -p .; do :; done'",
+        )
+    };
     let (_, step) = node.start("job", EVERYTHING);
     node.assert_all_taken();
     fill();
@@ -172,14 +226,29 @@ fn a_full_run_stops_no_undo_and_allows_no_unrecorded_change() {
 
     // With a few more free files each time, the lack of room falls on each write in turn.
     for spare in [0, 3, 4, 5, 6, 7, 8, 9, 10] {
-        wait_until("the record is gone", || node.as_operator("ls /run/slurm-nsys/steps").stdout.is_empty());
+        wait_until("the record is gone", || {
+            node.as_operator("ls /run/slurm-nsys/steps")
+                .stdout
+                .is_empty()
+        });
         fill();
-        node.as_operator(&format!("sh -c 'cd /run/slurm-nsys; : >blocks; ls tmp.* | head -{spare} | xargs rm -f'"))
-            .exits(0);
-        node.user.sh(&format!("srun -w n1 --nsys-use=/none {EVERYTHING} echo ran")).exits(0).prints("ran\n");
+        node.as_operator(&format!(
+            "sh -c 'cd /run/slurm-nsys; : >blocks; ls tmp.* | head -{spare} | xargs rm -f'"
+        ))
+        .exits(0);
+        node.user
+            .sh(&format!(
+                "srun -w n1 --nsys-use=/none {EVERYTHING} echo ran"
+            ))
+            .exits(0)
+            .prints("ran\n");
         node.assert_unchanged();
     }
-    assert!(node.audit().iter().any(|line| line.contains("No space left")));
+    assert!(
+        node.audit()
+            .iter()
+            .any(|line| line.contains("No space left"))
+    );
     assert_nodes_are_healthy();
 }
 
@@ -188,13 +257,22 @@ fn corrupt_state_files_lose_no_undo() {
     let node = GpuNode::new(GRANT_ALL);
     let step = Step::new(&node);
     let call = step.call(0, ACQUIRE).granted(&node);
-    let corrupt = format!("touch {LEASES}/junk; find /nodes/n1/run/ -type f -exec shred -n1 -s 5000 {{}} +");
+    let corrupt =
+        format!("touch {LEASES}/junk; find /nodes/n1/run/ -type f -exec shred -n1 -s 5000 {{}} +");
     node.site.sh(&corrupt).exits(0);
     call.signal(Signal::SIGKILL);
     call.end();
     node.as_operator("slurm-nsys restore").exits(0);
-    assert_eq!((node.changes(), node.entries()), (vec![], vec!["junk".into()]));
-    assert!(node.as_operator("slurm-nsys status").exits(1).stdout.contains("junk: not an entry of this release"));
+    assert_eq!(
+        (node.changes(), node.entries()),
+        (vec![], vec!["junk".into()])
+    );
+    assert!(
+        node.as_operator("slurm-nsys status")
+            .exits(1)
+            .stdout
+            .contains("junk: not an entry of this release")
+    );
     std::fs::remove_file(format!("{LEASES}/junk")).unwrap();
     step.call(1, ACQUIRE).refused(&node, "no step of yours");
 }
@@ -204,10 +282,19 @@ fn what_an_operator_changed_meanwhile_stays() {
     let (node, _, step) = holding("");
     node.set_level(1);
     node.set("units/nvidia-dcgm-exporter.service", "masked");
-    node.as_operator("systemctl restart nvidia-persistenced.service").exits(0);
+    node.as_operator("systemctl restart nvidia-persistenced.service")
+        .exits(0);
     node.finish("job", step).exits(0);
-    let kept = ["nvidia-persistenced.service active", "nvidia-dcgm-exporter.service masked", "level 1"];
-    assert!(node.changes().ends_with(&kept.map(String::from)) && !node.is_paused() && node.entries().is_empty());
+    let kept = [
+        "nvidia-persistenced.service active",
+        "nvidia-dcgm-exporter.service masked",
+        "level 1",
+    ];
+    assert!(
+        node.changes().ends_with(&kept.map(String::from))
+            && !node.is_paused()
+            && node.entries().is_empty()
+    );
 }
 
 #[test]
@@ -227,7 +314,9 @@ fn max_lease_ends_the_leases_and_no_later_call_or_step_extends_it() {
     deadlines.dedup();
     assert!(deadlines.len() <= 1, "{deadlines:?}");
     node.await_unchanged();
-    node.finish("first", first).exits(0).says("ended before the capture did");
+    node.finish("first", first)
+        .exits(0)
+        .says("ended before the capture did");
     node.finish("second", second).exits(0);
     node.user
         .sh(&format!("srun {options} true"))
@@ -245,11 +334,15 @@ fn restore_succeeds_with_the_step_frozen_during_an_acquire() {
         node.set(&format!("faults/{fault}"), "hold");
         let acquire = step.call(0, ACQUIRE);
         node.await_call(call);
-        node.user.sh(&format!("scancel -s STOP {}", step.id)).exits(0);
+        node.user
+            .sh(&format!("scancel -s STOP {}", step.id))
+            .exits(0);
         node.clear_faults();
         node.as_operator("slurm-nsys restore").exits(0);
         node.assert_unchanged();
-        node.user.sh(&format!("scancel -s CONT {}", step.id)).exits(0);
+        node.user
+            .sh(&format!("scancel -s CONT {}", step.id))
+            .exits(0);
         acquire.release(&node);
     }
 }
@@ -258,7 +351,9 @@ fn restore_succeeds_with_the_step_frozen_during_an_acquire() {
 fn leases_last_between_manual_windows_and_end_when_stop_ends_collection_for_good() {
     let node = GpuNode::new(GRANT_ALL);
     let (id, step) = node.start("manual", "--exclusive --nsys-capture=manual");
-    node.user.sh(&format!("slurm-nsys start {id} && slurm-nsys stop {id}")).exits(0);
+    node.user
+        .sh(&format!("slurm-nsys start {id} && slurm-nsys stop {id}"))
+        .exits(0);
     assert_eq!(node.level(), 2);
     node.finish("manual", step).exits(0);
     let (id, step) = node.start("all", "--exclusive");

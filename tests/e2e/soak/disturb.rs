@@ -19,7 +19,10 @@ pub fn strike(stage: &Stage, disturbance: Disturbance) -> bool {
     sleep(disturbance.delay);
     let mut has_hit = false;
     stage.wait("the victim has started", || {
-        let is_last_try = stage.started().iter().any(|task| task.rank == disturbance.rank);
+        let is_last_try = stage
+            .started()
+            .iter()
+            .any(|task| task.rank == disturbance.rank);
         has_hit = try_once(stage, disturbance);
         has_hit || is_last_try
     });
@@ -29,8 +32,13 @@ pub fn strike(stage: &Stage, disturbance: Disturbance) -> bool {
 fn try_once(stage: &Stage, disturbance: Disturbance) -> bool {
     let send = |pid: Option<Pid>, signal| pid.is_some_and(|pid| kill(pid, signal).is_ok());
     let kill_in_rank = |is_victim: fn(&Process) -> bool| {
-        let marks = [format!("SLURM_JOB_NAME={}", stage.plan.job_name()), format!("SLURM_PROCID={}", disturbance.rank)];
-        let victim = processes::all().into_iter().find(|process| is_victim(process) && process.has_variables(&marks));
+        let marks = [
+            format!("SLURM_JOB_NAME={}", stage.plan.job_name()),
+            format!("SLURM_PROCID={}", disturbance.rank),
+        ];
+        let victim = processes::all()
+            .into_iter()
+            .find(|process| is_victim(process) && process.has_variables(&marks));
         send(victim.map(|process| process.pid), Signal::SIGKILL)
     };
     let cancel = |id: String| stage.user.sh(&format!("scancel {id}")).code == 0;
@@ -53,12 +61,19 @@ fn try_once(stage: &Stage, disturbance: Disturbance) -> bool {
 }
 
 fn is_nsys_with(process: &Process, flag: &str) -> bool {
-    process.name == "nsys" && process.arguments().iter().any(|word| word.starts_with(flag))
+    process.name == "nsys"
+        && process
+            .arguments()
+            .iter()
+            .any(|word| word.starts_with(flag))
 }
 
 /// The srun of 26.05 takes two Ctrl-C for a pair only within one second of the clock.
 fn await_start_of_a_second() {
-    let passed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().subsec_millis();
+    let passed = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap()
+        .subsec_millis();
     if passed > 500 {
         sleep(Duration::from_millis((1000 - passed).into()));
     }

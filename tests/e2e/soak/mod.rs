@@ -45,12 +45,20 @@ fn short() {
 #[test]
 #[ignore = "runs 200 steps: make soak"]
 fn full() {
-    soak(number_in("SOAK_SEED").unwrap_or_else(|| fastrand::u32(..).into()), 200);
+    soak(
+        number_in("SOAK_SEED").unwrap_or_else(|| fastrand::u32(..).into()),
+        200,
+    );
 }
 
 fn number_in(variable: &str) -> Option<u64> {
-    let text = std::env::var(variable).ok().filter(|text| !text.is_empty())?;
-    Some(text.parse().unwrap_or_else(|_| panic!("{variable} must be a number, not {text:?}")))
+    let text = std::env::var(variable)
+        .ok()
+        .filter(|text| !text.is_empty())?;
+    Some(
+        text.parse()
+            .unwrap_or_else(|_| panic!("{variable} must be a number, not {text:?}")),
+    )
 }
 
 /// What the steps came to.
@@ -69,24 +77,56 @@ fn soak(seed: u64, steps: usize) {
 
     let mut node = GpuNode::new(POLICY);
     node.site.write("/nodes/n2/paranoid", "3\n");
-    node.user.write("soak.c", include_str!("../../programs/soak.c"));
+    node.user
+        .write("soak.c", include_str!("../../programs/soak.c"));
     node.user.build("soak");
     let nodes = Nodes::before();
-    let (Tally { counts, mut failures }, changes) = run_all(&node, seed, &plans);
+    let (
+        Tally {
+            counts,
+            mut failures,
+        },
+        changes,
+    ) = run_all(&node, seed, &plans);
     println!("{counts:#?}\nchanges seen on the nodes: {changes:?}");
 
     failures.extend(nodes.leftovers(&node.site));
     if only.is_none() {
-        let seen = |wanted: &&str| changes.iter().chain(counts.keys()).any(|seen| seen.starts_with(wanted));
-        let wanted = ["daemon-holds-", "dcgm-paused", "level 2", "lease perf_job_level", "hit by", "outcome report"];
-        failures.extend(wanted.iter().filter(|one| !seen(one)).map(|one| format!("the run never saw {one:?}")));
+        let seen = |wanted: &&str| {
+            changes
+                .iter()
+                .chain(counts.keys())
+                .any(|seen| seen.starts_with(wanted))
+        };
+        let wanted = [
+            "daemon-holds-",
+            "dcgm-paused",
+            "level 2",
+            "lease perf_job_level",
+            "hit by",
+            "outcome report",
+        ];
+        failures.extend(
+            wanted
+                .iter()
+                .filter(|one| !seen(one))
+                .map(|one| format!("the run never saw {one:?}")),
+        );
     }
-    assert!(failures.is_empty(), "SOAK_SEED={seed} failed:\n{}", failures.join("\n"));
+    assert!(
+        failures.is_empty(),
+        "SOAK_SEED={seed} failed:\n{}",
+        failures.join("\n")
+    );
 }
 
 /// Also gives the changes that the nodes went through meanwhile.
 fn run_all(node: &GpuNode, seed: u64, plans: &[Plan]) -> (Tally, BTreeSet<String>) {
-    let (queue, tally, mut changes) = (Mutex::new(plans.iter()), Mutex::new(Tally::default()), BTreeSet::new());
+    let (queue, tally, mut changes) = (
+        Mutex::new(plans.iter()),
+        Mutex::new(Tally::default()),
+        BTreeSet::new(),
+    );
     let program = std::fs::read(node.user.folder.join("soak")).unwrap();
     let next = || queue.lock().unwrap().next();
     let work = || {
@@ -97,12 +137,24 @@ fn run_all(node: &GpuNode, seed: u64, plans: &[Plan]) -> (Tally, BTreeSet<String
                 verdict::judge(plan, &user, &play::play(plan, &user))
             }));
             let mut tally = tally.lock().unwrap();
-            println!("step {} {}: {plan}", plan.number, if result.is_ok() { "ok" } else { "FAILED" });
+            println!(
+                "step {} {}: {plan}",
+                plan.number,
+                if result.is_ok() { "ok" } else { "FAILED" }
+            );
             match result {
-                Ok(facts) => facts.into_iter().for_each(|fact| *tally.counts.entry(fact).or_default() += 1),
+                Ok(facts) => facts
+                    .into_iter()
+                    .for_each(|fact| *tally.counts.entry(fact).or_default() += 1),
                 Err(panic) => {
-                    let why = panic.downcast_ref::<String>().and_then(|text| text.lines().next()).unwrap_or_default();
-                    tally.failures.push(format!("SOAK_SEED={seed} SOAK_STEP={}: {plan}\n    {why}", plan.number));
+                    let why = panic
+                        .downcast_ref::<String>()
+                        .and_then(|text| text.lines().next())
+                        .unwrap_or_default();
+                    tally.failures.push(format!(
+                        "SOAK_SEED={seed} SOAK_STEP={}: {plan}\n    {why}",
+                        plan.number
+                    ));
                 }
             }
         }

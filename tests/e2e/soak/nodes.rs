@@ -20,18 +20,26 @@ pub fn changes() -> Vec<String> {
 }
 
 fn inventory() -> BTreeSet<String> {
-    let folders = NODES.iter().flat_map(|node| FOLDERS.map(|folder| format!("/nodes/{node}/{folder}")));
-    let files = folders
-        .chain(["/dev/shm".into()])
-        .flat_map(|folder| names_in(&folder).into_iter().map(move |name| format!("the file {folder}/{name}")));
-    let processes = processes::all().into_iter().map(|process| format!("process {}, {}", process.pid, process.name));
+    let folders = NODES
+        .iter()
+        .flat_map(|node| FOLDERS.map(|folder| format!("/nodes/{node}/{folder}")));
+    let files = folders.chain(["/dev/shm".into()]).flat_map(|folder| {
+        names_in(&folder)
+            .into_iter()
+            .map(move |name| format!("the file {folder}/{name}"))
+    });
+    let processes = processes::all()
+        .into_iter()
+        .map(|process| format!("process {}, {}", process.pid, process.name));
     files.chain(processes).collect()
 }
 
 impl Nodes {
     pub fn before() -> Nodes {
         assert_eq!(changes(), [""; 0], "an earlier test left the nodes changed");
-        Nodes { before: inventory() }
+        Nodes {
+            before: inventory(),
+        }
     }
 
     pub fn leftovers(&self, site: &Site) -> Vec<String> {
@@ -39,10 +47,21 @@ impl Nodes {
         loop {
             let drained = site.sh("sinfo --noheader --list-reasons").exits(0).stdout;
             let mut left: Vec<String> = inventory().difference(&self.before).cloned().collect();
-            left.extend(changes().iter().map(|change| format!("the change {change}")));
-            left.extend(drained.lines().map(|line| format!("a drained node: {line}")));
+            left.extend(
+                changes()
+                    .iter()
+                    .map(|change| format!("the change {change}")),
+            );
+            left.extend(
+                drained
+                    .lines()
+                    .map(|line| format!("a drained node: {line}")),
+            );
             if left.is_empty() || Instant::now() > deadline {
-                return left.iter().map(|thing| format!("left behind: {thing}")).collect();
+                return left
+                    .iter()
+                    .map(|thing| format!("left behind: {thing}"))
+                    .collect();
             }
             std::thread::sleep(Duration::from_millis(500));
         }

@@ -22,7 +22,17 @@ pub enum Blow {
 
 const BLOWS: [Blow; 9] = {
     use Blow::*;
-    [CancelJob, CancelStep, DoubleCtrlC, TermSrun, KillSrun, KillProgram, KillNsys, KillAgent, KillRunner]
+    [
+        CancelJob,
+        CancelStep,
+        DoubleCtrlC,
+        TermSrun,
+        KillSrun,
+        KillProgram,
+        KillNsys,
+        KillAgent,
+        KillRunner,
+    ]
 };
 
 /// What the delay of a disturbance counts from.
@@ -76,7 +86,12 @@ pub struct Mistake {
 }
 
 const fn refused(text: &'static str, message: &'static str) -> Mistake {
-    Mistake { text, message, is_refused: true, has_manifest: false }
+    Mistake {
+        text,
+        message,
+        is_refused: true,
+        has_manifest: false,
+    }
 }
 
 const REFUSED: [Mistake; 4] = [
@@ -87,9 +102,24 @@ const REFUSED: [Mistake; 4] = [
 ];
 
 const MET_ON_THE_NODE: [Mistake; 3] = [
-    Mistake { text: "--nsys-use=/no/nsys", message: "not an executable", is_refused: false, has_manifest: true },
-    Mistake { text: "--nsys-args=--no-such-flag=1", message: "no-such-flag", is_refused: false, has_manifest: true },
-    Mistake { text: "--nsys-output=/etc/out", message: "cannot write reports", is_refused: false, has_manifest: false },
+    Mistake {
+        text: "--nsys-use=/no/nsys",
+        message: "not an executable",
+        is_refused: false,
+        has_manifest: true,
+    },
+    Mistake {
+        text: "--nsys-args=--no-such-flag=1",
+        message: "no-such-flag",
+        is_refused: false,
+        has_manifest: true,
+    },
+    Mistake {
+        text: "--nsys-output=/etc/out",
+        message: "cannot write reports",
+        is_refused: false,
+        has_manifest: false,
+    },
 ];
 
 #[derive(Clone, Copy)]
@@ -120,7 +150,12 @@ pub struct Plan {
 /// A shorter run is the start of a longer one.
 pub fn draw(seed: u64, steps: usize) -> Vec<Plan> {
     let mut random = Rng::with_seed(seed);
-    let mut kinds = vec![Kind::WholeNode, Kind::Metrics, Kind::Mistaken(&REFUSED), Kind::Mistaken(&MET_ON_THE_NODE)];
+    let mut kinds = vec![
+        Kind::WholeNode,
+        Kind::Metrics,
+        Kind::Mistaken(&REFUSED),
+        Kind::Mistaken(&MET_ON_THE_NODE),
+    ];
     kinds.extend(BLOWS.map(Kind::Disturbed));
     kinds.resize(ROUND, Kind::Calm);
     let step = |number| {
@@ -141,12 +176,37 @@ impl Plan {
         use Window::*;
         let tasks = pick(random, &[1, 1, 1, 2, 2, 3, 4]);
         let rank = random.u32(..tasks);
-        let selection = pick(random, &[Selection::All, Selection::All, Selection::FirstPerNode, Selection::Only(rank)]);
-        let window = pick(random, &[All, All, All, All, FirstSecond, AfterASecond, Range, Manual, Never]);
-        let (mut user, mut sample) =
-            (pick(random, &["user1", "user2"]), pick(random, &["none", "user", "user", "kernel", "system"]));
-        let (mut is_exclusive, mut metrics) =
-            (random.u32(..25) == 0, pick(random, &[None, None, Some(""), Some("=100")]));
+        let selection = pick(
+            random,
+            &[
+                Selection::All,
+                Selection::All,
+                Selection::FirstPerNode,
+                Selection::Only(rank),
+            ],
+        );
+        let window = pick(
+            random,
+            &[
+                All,
+                All,
+                All,
+                All,
+                FirstSecond,
+                AfterASecond,
+                Range,
+                Manual,
+                Never,
+            ],
+        );
+        let (mut user, mut sample) = (
+            pick(random, &["user1", "user2"]),
+            pick(random, &["none", "user", "user", "kernel", "system"]),
+        );
+        let (mut is_exclusive, mut metrics) = (
+            random.u32(..25) == 0,
+            pick(random, &[None, None, Some(""), Some("=100")]),
+        );
         let (mut mistake, mut disturbance) = (None, None);
         match kind {
             Kind::Calm => {}
@@ -154,26 +214,74 @@ impl Plan {
             Kind::Metrics => (user, metrics) = ("user1", Some("")),
             Kind::Mistaken(mistakes) => mistake = Some(pick(random, mistakes)),
             Kind::Disturbed(blow) => {
-                let moment = pick(random, &[Moment::Submitted, Moment::Starting, Moment::Running, Moment::Ending]);
+                let moment = pick(
+                    random,
+                    &[
+                        Moment::Submitted,
+                        Moment::Starting,
+                        Moment::Running,
+                        Moment::Ending,
+                    ],
+                );
                 // The narrowest races lie just after each moment.
                 let longest = pick(random, &[30, 500, 4000]);
                 let delay = Duration::from_millis(random.u64(..longest));
-                let rank = if selection == Selection::FirstPerNode { 0 } else { rank };
-                disturbance = Some(Disturbance { blow, moment, delay, rank });
+                let rank = if selection == Selection::FirstPerNode {
+                    0
+                } else {
+                    rank
+                };
+                disturbance = Some(Disturbance {
+                    blow,
+                    moment,
+                    delay,
+                    rank,
+                });
             }
         }
 
-        let nodes = if is_exclusive { 1 } else { random.u32(1..=tasks.min(2)) };
-        let trace = pick(random, &["", "=nvtx", "=osrt", "=cuda,osrt", "=cublas,nvtx"]);
-        let mut options = vec![format!("-N{nodes} -n{tasks} --nsys{trace} --nsys-sample={sample}")];
+        let nodes = if is_exclusive {
+            1
+        } else {
+            random.u32(1..=tasks.min(2))
+        };
+        let trace = pick(
+            random,
+            &["", "=nvtx", "=osrt", "=cuda,osrt", "=cublas,nvtx"],
+        );
+        let mut options = vec![format!(
+            "-N{nodes} -n{tasks} --nsys{trace} --nsys-sample={sample}"
+        )];
         options.extend(is_exclusive.then(|| "--exclusive".into()));
         options.extend(metrics.map(|rate| format!("--nsys-gpu-metrics{rate}")));
         options.extend((random.u32(..4) == 0).then(|| "--nsys-output=out/%u-%j".into()));
-        options.extend(selection.value().map(|value| format!("--nsys-ranks={value}")));
-        options.extend(window.value().map(|value| format!("--nsys-capture={value}")));
+        options.extend(
+            selection
+                .value()
+                .map(|value| format!("--nsys-ranks={value}")),
+        );
+        options.extend(
+            window
+                .value()
+                .map(|value| format!("--nsys-capture={value}")),
+        );
         options.extend(mistake.map(|mistake| mistake.text.into()));
-        let (work, status) = (Duration::from_millis(random.u64(..2000)), pick(random, &[0, 0, 3, 42]));
-        Plan { number, user, tasks, selection, window, mistake, disturbance, work, status, options }
+        let (work, status) = (
+            Duration::from_millis(random.u64(..2000)),
+            pick(random, &[0, 0, 3, 42]),
+        );
+        Plan {
+            number,
+            user,
+            tasks,
+            selection,
+            window,
+            mistake,
+            disturbance,
+            work,
+            status,
+            options,
+        }
     }
 
     pub fn job_name(&self) -> String {
@@ -181,16 +289,26 @@ impl Plan {
     }
 
     pub fn srun(&self) -> String {
-        format!("srun -J {} {} ./soak {}", self.job_name(), self.options.join(" "), self.status)
+        format!(
+            "srun -J {} {} ./soak {}",
+            self.job_name(),
+            self.options.join(" "),
+            self.status
+        )
     }
 }
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}$ {}", self.user, self.srun())?;
-        self.disturbance.iter().try_for_each(|Disturbance { blow, moment, delay, rank }| {
-            write!(f, " # {blow:?} (rank {rank}) {delay:?} after {moment:?}")
-        })
+        self.disturbance.iter().try_for_each(
+            |Disturbance {
+                 blow,
+                 moment,
+                 delay,
+                 rank,
+             }| { write!(f, " # {blow:?} (rank {rank}) {delay:?} after {moment:?}") },
+        )
     }
 }
 
@@ -220,6 +338,9 @@ impl Window {
 impl Blow {
     /// The others hit one process of one rank.
     pub fn ends_the_step(self) -> bool {
-        !matches!(self, Blow::KillProgram | Blow::KillNsys | Blow::KillAgent | Blow::KillRunner)
+        !matches!(
+            self,
+            Blow::KillProgram | Blow::KillNsys | Blow::KillAgent | Blow::KillRunner
+        )
     }
 }

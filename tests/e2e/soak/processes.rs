@@ -11,15 +11,28 @@ pub struct Process {
 pub fn all() -> Vec<Process> {
     let read = |entry: fs::DirEntry| {
         let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
-        Some(Process { pid, name: fs::read_to_string(entry.path().join("comm")).ok()?.trim_end().into() })
+        Some(Process {
+            pid,
+            name: fs::read_to_string(entry.path().join("comm"))
+                .ok()?
+                .trim_end()
+                .into(),
+        })
     };
-    fs::read_dir("/proc").unwrap().flatten().filter_map(read).collect()
+    fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .filter_map(read)
+        .collect()
 }
 
 impl Process {
     fn words_of(&self, file: &str) -> Vec<String> {
         let bytes = fs::read(format!("/proc/{}/{file}", self.pid)).unwrap_or_default();
-        String::from_utf8_lossy(&bytes).split_terminator('\0').map(String::from).collect()
+        String::from_utf8_lossy(&bytes)
+            .split_terminator('\0')
+            .map(String::from)
+            .collect()
     }
 
     pub fn arguments(&self) -> Vec<String> {

@@ -5,7 +5,13 @@ use crate::support::{Terminal, User, wait_until};
 
 /// `./watched` runs the script, and then the real nsys.
 fn watch_nsys(user: &User, script: &str) {
-    user.write("watched", format!("#!/bin/bash\nhere={}\n{script}\nexec nsys \"$@\"\n", user.folder.display()));
+    user.write(
+        "watched",
+        format!(
+            "#!/bin/bash\nhere={}\n{script}\nexec nsys \"$@\"\n",
+            user.folder.display()
+        ),
+    );
 }
 
 #[test]
@@ -17,14 +23,21 @@ fn exports_run_side_by_side_in_scratch_and_only_once() {
     let first = json(&user, "out --jobs=2 --timeout=60 --nsys-use=./watched", 0);
     let calls = user.read("calls");
     assert_eq!(calls.matches("--type=sqlite").count(), 2);
-    assert!(calls.lines().all(|call| call.starts_with(&format!("{}/scratch/", user.folder.display()))), "{calls}");
+    assert!(
+        calls
+            .lines()
+            .all(|call| call.starts_with(&format!("{}/scratch/", user.folder.display()))),
+        "{calls}"
+    );
     user.sh("ls -lA --full-time out").prints(&files);
-    user.sh("find scratch -mindepth 1 -perm /077 -o -mindepth 2 ! -name '*.json'").prints("");
+    user.sh("find scratch -mindepth 1 -perm /077 -o -mindepth 2 ! -name '*.json'")
+        .prints("");
 
     assert_eq!(json(&user, "out --nsys-use=./watched", 0), first);
     assert_eq!(user.read("calls"), calls);
     // Also a change that keeps the size and the time of the last change.
-    user.sh("cp -p out/rank0001.nsys-rep copy; cp -p copy out/rank0001.nsys-rep; chmod u+w out").exits(0);
+    user.sh("cp -p out/rank0001.nsys-rep copy; cp -p copy out/rank0001.nsys-rep; chmod u+w out")
+        .exits(0);
     assert_eq!(json(&user, "out --nsys-use=./watched", 0), first);
     assert_eq!(user.read("calls").matches("--type=sqlite").count(), 3);
 }
@@ -77,18 +90,32 @@ fn anyones_files_are_read_under_any_name_and_an_export_needs_no_nsys() {
     ))
     .exits(0);
     let all = json(&user, &format!("-- {odd} b*.db"), 0);
-    assert_eq!((states(&all), &row(&all, "nvtx", "wait")["count"]), (vec!["report"; 2], &4.into()));
+    assert_eq!(
+        (states(&all), &row(&all, "nvtx", "wait")["count"]),
+        (vec!["report"; 2], &4.into())
+    );
 
-    let without_nsys = user.sh(&format!("rm -r scratch; TMPDIR=$PWD PATH=/usr/bin slurm-nsys summary -- {odd} b*.db"));
-    shows(&without_nsys.exits(1), &["read 1 of 2 reports", "there is no nsys here to export it", "compute"]);
+    let without_nsys = user.sh(&format!(
+        "rm -r scratch; TMPDIR=$PWD PATH=/usr/bin slurm-nsys summary -- {odd} b*.db"
+    ));
+    shows(
+        &without_nsys.exits(1),
+        &[
+            "read 1 of 2 reports",
+            "there is no nsys here to export it",
+            "compute",
+        ],
+    );
 }
 
 #[test]
 fn an_export_beside_its_report_is_used_unless_it_is_older() {
     let user = profiled(1);
     let rename = "update NVTX_EVENTS set text = 'edited' where text = 'wait'";
-    user.sh(&format!("cd out; nsys export --type=sqlite rank0000.nsys-rep; sqlite3 rank0000.sqlite \"{rename}\""))
-        .exits(0);
+    user.sh(&format!(
+        "cd out; nsys export --type=sqlite rank0000.nsys-rep; sqlite3 rank0000.sqlite \"{rename}\""
+    ))
+    .exits(0);
     assert_eq!(row(&json(&user, "out", 0), "nvtx", "edited")["count"], 2);
     user.sh("touch -d yesterday out/rank0000.sqlite").exits(0);
     assert_eq!(row(&json(&user, "out", 0), "nvtx", "wait")["count"], 2);
@@ -97,16 +124,26 @@ fn an_export_beside_its_report_is_used_unless_it_is_older() {
 #[test]
 fn neither_a_hang_nor_ctrl_c_leaves_a_process_or_an_export() {
     let user = profiled(1);
-    watch_nsys(&user, "echo big >export.out; sleep 600 & echo $! >$here/pid; wait");
+    watch_nsys(
+        &user,
+        "echo big >export.out; sleep 600 & echo $! >$here/pid; wait",
+    );
     let nothing_is_left = || {
         let pid = user.await_line("pid");
-        wait_until("nsys is gone", || user.sh(&format!("ps -o stat= {pid} | grep -qv Z")).code == 1);
+        wait_until("nsys is gone", || {
+            user.sh(&format!("ps -o stat= {pid} | grep -qv Z")).code == 1
+        });
         user.sh("rm pid; find scratch -mindepth 2").prints("");
     };
-    shows(&summary(&user, "out --nsys-use=./watched --timeout=2").exits(1), &["made no progress for 2 s"]);
+    shows(
+        &summary(&user, "out --nsys-use=./watched --timeout=2").exits(1),
+        &["made no progress for 2 s"],
+    );
     nothing_is_left();
 
-    let script = format!("export TERM=xterm; trap true INT; {SUMMARY} out --nsys-use=./watched; echo status $?");
+    let script = format!(
+        "export TERM=xterm; trap true INT; {SUMMARY} out --nsys-use=./watched; echo status $?"
+    );
     let mut terminal = Terminal::open(&user, &script);
     terminal.expect("Reading reports [").expect("0/1");
     user.await_line("pid");
@@ -129,5 +166,8 @@ fn a_full_scratch_is_named_as_the_cause() {
         "cd {folder}; mkdir tiny; unshare -m sh -c 'mount -t tmpfs -o size=40k,mode=777 tiny tiny
          TMPDIR=$PWD/tiny setpriv --clear-groups --reuid=user1 --regid=user1 slurm-nsys summary out'"
     ));
-    shows(&run.exits(1), &["it is full. Set TMPDIR to a folder with room"]);
+    shows(
+        &run.exits(1),
+        &["it is full. Set TMPDIR to a folder with room"],
+    );
 }

@@ -25,13 +25,24 @@ pub fn remember(output: &Output) {
 }
 
 pub fn print(ranks: &[Rank]) {
-    LAST_SCRIPTS.take().iter().for_each(|(_, output)| eprintln!("{output}"));
+    LAST_SCRIPTS
+        .take()
+        .iter()
+        .for_each(|(_, output)| eprintln!("{output}"));
     for rank in ranks.iter().rev().take(RANKS) {
-        let [job, outcome, exit, warnings] = ["job", "outcome", "exit", "warnings"].map(|key| &rank.manifest[key]);
-        eprintln!("--- {}: {outcome}, exit {exit}, {warnings}", rank.path.display());
+        let [job, outcome, exit, warnings] =
+            ["job", "outcome", "exit", "warnings"].map(|key| &rank.manifest[key]);
+        eprintln!(
+            "--- {}: {outcome}, exit {exit}, {warnings}",
+            rank.path.display()
+        );
         print_end(&rank.path.with_extension("log"), |_| true);
         let node = rank.manifest["node"].as_str().unwrap_or_default();
-        let marks = [format!("[{job}."), format!("JobId={job} "), format!("job {job} ")];
+        let marks = [
+            format!("[{job}."),
+            format!("JobId={job} "),
+            format!("job {job} "),
+        ];
         for log in ["slurmctld".to_owned(), format!("slurmd-{node}")] {
             print_end(format!("/var/log/slurm/{log}.log").as_ref(), |line| {
                 marks.iter().any(|mark| line.contains(mark))
@@ -44,5 +55,7 @@ fn print_end(log: &Path, is_wanted: impl Fn(&str) -> bool) {
     let bytes = fs::read(log).unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);
     let lines: Vec<&str> = text.lines().filter(|line| is_wanted(line)).collect();
-    lines[lines.len().saturating_sub(LOG_LINES)..].iter().for_each(|line| eprintln!("{line:.300}"));
+    lines[lines.len().saturating_sub(LOG_LINES)..]
+        .iter()
+        .for_each(|line| eprintln!("{line:.300}"));
 }

@@ -8,8 +8,10 @@ use std::fs;
 pub const LEASES: &str = "/nodes/n1/run/leases-1";
 const DOUBLES: &str = "/nodes/n1/gpu";
 const PARANOID: &str = "/nodes/n1/paranoid";
-const UNITS: [(&str, &str); 2] =
-    [("nvidia-persistenced.service", "inactive"), ("nvidia-dcgm-exporter.service", "active 1")];
+const UNITS: [(&str, &str); 2] = [
+    ("nvidia-persistenced.service", "inactive"),
+    ("nvidia-dcgm-exporter.service", "active 1"),
+];
 
 /// Ends inside its rule, so that a test can add keys.
 pub const GRANT_ALL: &str = "version = 1
@@ -35,7 +37,9 @@ pub struct GpuNode {
 
 pub fn names_in(folder: &str) -> Vec<String> {
     let files = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<String> = files.map(|file| file.file_name().to_string_lossy().into()).collect();
+    let mut names: Vec<String> = files
+        .map(|file| file.file_name().to_string_lossy().into())
+        .collect();
     names.sort();
     names
 }
@@ -44,11 +48,24 @@ pub fn names_in(folder: &str) -> Vec<String> {
 pub fn changes_on(node: &str) -> Vec<String> {
     let read = |name: &str| fs::read_to_string(format!("/nodes/{node}/{name}")).unwrap_or_default();
     let state = |text: &str| text.split(' ').next().unwrap_or_default().to_owned();
-    let units = UNITS.iter().map(|(unit, start)| (unit, state(start), state(&read(&format!("gpu/units/{unit}")))));
-    let units = units.filter(|(_, start, now)| start != now).map(|(unit, _, now)| format!("{unit} {now}"));
-    let level =
-        Some(read("paranoid")).filter(|level| level.trim() != "3").map(|level| format!("level {}", level.trim()));
-    names_in(&format!("/nodes/{node}/gpu/changed")).into_iter().chain(units).chain(level).collect()
+    let units = UNITS.iter().map(|(unit, start)| {
+        (
+            unit,
+            state(start),
+            state(&read(&format!("gpu/units/{unit}"))),
+        )
+    });
+    let units = units
+        .filter(|(_, start, now)| start != now)
+        .map(|(unit, _, now)| format!("{unit} {now}"));
+    let level = Some(read("paranoid"))
+        .filter(|level| level.trim() != "3")
+        .map(|level| format!("level {}", level.trim()));
+    names_in(&format!("/nodes/{node}/gpu/changed"))
+        .into_iter()
+        .chain(units)
+        .chain(level)
+        .collect()
 }
 
 fn whole_audit() -> Vec<String> {
@@ -63,13 +80,25 @@ impl GpuNode {
         let mut site = Site::alone();
         site.write(POLICY, policy);
         site.write(PARANOID, "3\n");
-        let leftovers = "changed/* seen/* allowed processes no-persistence-mode driver/nvidia/capabilities/*";
-        site.sh(&format!("cd {DOUBLES} && rm -f {leftovers} {LEASES}/*")).exits(0);
-        let node = GpuNode { user: User::at(&site), site, old_audit: whole_audit().len() };
-        UNITS.iter().for_each(|(unit, state)| node.set(&format!("units/{unit}"), state));
-        [("model", "a100"), ("calls", ""), ("driver/nvidia/params", "RmProfilingAdminOnly: 0\n")]
+        let leftovers =
+            "changed/* seen/* allowed processes no-persistence-mode driver/nvidia/capabilities/*";
+        site.sh(&format!("cd {DOUBLES} && rm -f {leftovers} {LEASES}/*"))
+            .exits(0);
+        let node = GpuNode {
+            user: User::at(&site),
+            site,
+            old_audit: whole_audit().len(),
+        };
+        UNITS
             .iter()
-            .for_each(|(name, text)| node.set(name, text));
+            .for_each(|(unit, state)| node.set(&format!("units/{unit}"), state));
+        [
+            ("model", "a100"),
+            ("calls", ""),
+            ("driver/nvidia/params", "RmProfilingAdminOnly: 0\n"),
+        ]
+        .iter()
+        .for_each(|(name, text)| node.set(name, text));
         node
     }
 
@@ -90,7 +119,10 @@ impl GpuNode {
 
     /// How many of root's calls to the doubles hold this text.
     pub fn calls(&self, text: &str) -> usize {
-        self.get("calls").lines().filter(|line| line.contains(text)).count()
+        self.get("calls")
+            .lines()
+            .filter(|line| line.contains(text))
+            .count()
     }
 
     pub fn await_call(&self, text: &str) {
@@ -101,12 +133,16 @@ impl GpuNode {
     pub fn seen(&self, call: &str, field: &str) -> Vec<String> {
         let text = self.get(&format!("seen/{call}"));
         assert!(!text.is_empty(), "{call} was never called");
-        text.lines().filter_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().into())).collect()
+        text.lines()
+            .filter_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().into()))
+            .collect()
     }
 
     /// Runs one command on the node, as root.
     pub fn as_operator(&self, script: &str) -> Output {
-        self.site.sh(&format!("nsenter -m -u -t $(cat /run/slurmd-n1.pid 2>/dev/null || echo 1) {script}"))
+        self.site.sh(&format!(
+            "nsenter -m -u -t $(cat /run/slurmd-n1.pid 2>/dev/null || echo 1) {script}"
+        ))
     }
 
     pub fn audit(&self) -> Vec<String> {
@@ -114,7 +150,11 @@ impl GpuNode {
     }
 
     pub fn level(&self) -> i32 {
-        fs::read_to_string(PARANOID).unwrap().trim().parse().unwrap()
+        fs::read_to_string(PARANOID)
+            .unwrap()
+            .trim()
+            .parse()
+            .unwrap()
     }
 
     pub fn set_level(&self, level: i32) {
@@ -130,7 +170,10 @@ impl GpuNode {
     }
 
     pub fn holders(&self) -> usize {
-        self.entries().iter().filter(|entry| entry.starts_with("holder")).count()
+        self.entries()
+            .iter()
+            .filter(|entry| entry.starts_with("holder"))
+            .count()
     }
 
     /// All that differs from the start.
@@ -140,15 +183,27 @@ impl GpuNode {
 
     #[track_caller]
     pub fn assert_unchanged(&self) {
-        assert_eq!((self.changes(), self.entries()), (Vec::new(), Vec::new()), "{:#?}", self.audit());
+        assert_eq!(
+            (self.changes(), self.entries()),
+            (Vec::new(), Vec::new()),
+            "{:#?}",
+            self.audit()
+        );
     }
 
     #[track_caller]
     pub fn assert_all_taken(&self) {
         let changes = self.changes();
-        let taken = ["dcgm-paused", "daemon-holds-0", "nvidia-dcgm-exporter.service inactive", "level "];
+        let taken = [
+            "dcgm-paused",
+            "daemon-holds-0",
+            "nvidia-dcgm-exporter.service inactive",
+            "level ",
+        ];
         assert!(
-            taken.iter().all(|one| changes.iter().any(|change| change.starts_with(one))),
+            taken
+                .iter()
+                .all(|one| changes.iter().any(|change| change.starts_with(one))),
             "{changes:?} {:#?}",
             self.audit()
         );
@@ -174,8 +229,13 @@ impl GpuNode {
         let program = format!(
             "echo $SLURM_JOB_ID.$SLURM_STEP_ID $SLURM_TASK_PID >{name}; until [ -e {name}.done ]; do sleep 0.1; done"
         );
-        let step = self.user.start(&format!("srun -w n1 --nsys=nvtx {options} sh -c '{program}'"));
-        (self.user.await_line(name).split(' ').next().unwrap().into(), step)
+        let step = self.user.start(&format!(
+            "srun -w n1 --nsys=nvtx {options} sh -c '{program}'"
+        ));
+        (
+            self.user.await_line(name).split(' ').next().unwrap().into(),
+            step,
+        )
     }
 
     pub fn runner_pid(&self, name: &str) -> String {

@@ -34,7 +34,10 @@ pub struct Call {
 
 impl Step {
     pub fn new(node: &GpuNode) -> Step {
-        Step::with(node, "--exclusive --nsys-gpu-metrics --nsys-sample=kernel --nsys-use=/none")
+        Step::with(
+            node,
+            "--exclusive --nsys-gpu-metrics --nsys-sample=kernel --nsys-use=/none",
+        )
     }
 
     /// It leaves room on the node, and asks for perf alone.
@@ -45,22 +48,47 @@ impl Step {
     pub fn with(node: &GpuNode, options: &str) -> Step {
         let program = "echo $SLURM_JOB_ID.$SLURM_STEP_ID $$ >task$SLURM_PROCID; exec sleep 1000";
         node.user.sh("rm -f task?").exits(0);
-        let _srun = node.user.start(&format!("srun -w n1 -n4 {options} sh -c '{program}'"));
-        let lines: Vec<String> = (0..4).map(|task| node.user.await_line(&format!("task{task}"))).collect();
+        let _srun = node
+            .user
+            .start(&format!("srun -w n1 -n4 {options} sh -c '{program}'"));
+        let lines: Vec<String> = (0..4)
+            .map(|task| node.user.await_line(&format!("task{task}")))
+            .collect();
         let (id, pid) = lines[0].split_once(' ').unwrap();
         let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
-        let mut line = cgroups.lines().find(|line| line.contains("/step_")).unwrap().splitn(3, ':').skip(1);
-        let cgroup = format!("/sys/fs/cgroup/{}{}", line.next().unwrap(), line.next().unwrap());
-        let folder = node.site.sh(&format!("echo -n /nodes/n1/run/steps/{id}.*")).stdout;
+        let mut line = cgroups
+            .lines()
+            .find(|line| line.contains("/step_"))
+            .unwrap()
+            .splitn(3, ':')
+            .skip(1);
+        let cgroup = format!(
+            "/sys/fs/cgroup/{}{}",
+            line.next().unwrap(),
+            line.next().unwrap()
+        );
+        let folder = node
+            .site
+            .sh(&format!("echo -n /nodes/n1/run/steps/{id}.*"))
+            .stdout;
         node.await_unchanged();
         node.site.sh("rm -f /nodes/n1/gpu/seen/*").exits(0);
         node.set("calls", "");
-        Step { id: id.into(), folder, pid: pid.into(), cgroup, _srun }
+        Step {
+            id: id.into(),
+            folder,
+            pid: pid.into(),
+            cgroup,
+            _srun,
+        }
     }
 
     /// Lets the task have another answer, for which the helper asks NVML anew.
     pub fn forget(&self, task: u32) {
-        for name in [format!("task-{task}"), format!("persistent-{task}")].into_iter().chain((0..8).map(gpu)) {
+        for name in [format!("task-{task}"), format!("persistent-{task}")]
+            .into_iter()
+            .chain((0..8).map(gpu))
+        {
             let _ = fs::remove_file(format!("{}/{name}", self.folder));
         }
     }
@@ -78,10 +106,22 @@ impl Step {
             self.cgroup, self.pid
         );
         let mut command = Command::new("sh");
-        command.args(["-c", &enter, script]).envs([("HELPER", HELPER), ("TASK", &task.to_string()), ("GPU", &gpu(0))]);
-        let first_process =
-            command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        Call { socket, helpers_end, first_process }
+        command.args(["-c", &enter, script]).envs([
+            ("HELPER", HELPER),
+            ("TASK", &task.to_string()),
+            ("GPU", &gpu(0)),
+        ]);
+        let first_process = command
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        Call {
+            socket,
+            helpers_end,
+            first_process,
+        }
     }
 
     /// As user1, and for a task that has had its answer only if the test has seen to that.
@@ -106,7 +146,13 @@ pub struct Client(Call);
 
 impl Client {
     pub fn new(node: &GpuNode, step: &Step) -> Client {
-        let mut client = Client(step.call(0, &format!("exec python3 {}/broker_client.py", node.user.folder.display())));
+        let mut client = Client(step.call(
+            0,
+            &format!(
+                "exec python3 {}/broker_client.py",
+                node.user.folder.display()
+            ),
+        ));
         assert_eq!(client.eval("'ready'"), "ready", "{:#?}", node.audit());
         client
     }
@@ -150,7 +196,10 @@ impl Call {
 
     #[track_caller]
     pub fn granted(mut self, node: &GpuNode) -> Call {
-        assert_eq!(self.reply(), "denied=false\nlease=persistenced\nlease=dcgm\nlease=perf_node_level:1\nend=\n");
+        assert_eq!(
+            self.reply(),
+            "denied=false\nlease=persistenced\nlease=dcgm\nlease=perf_node_level:1\nend=\n"
+        );
         node.assert_all_taken();
         self
     }
@@ -158,7 +207,10 @@ impl Call {
     #[track_caller]
     pub fn refused(mut self, node: &GpuNode, reason: &str) -> String {
         let reply = self.reply();
-        assert!(reply.contains(reason) && !reply.contains("lease="), "{reason:?} in {reply}");
+        assert!(
+            reply.contains(reason) && !reply.contains("lease="),
+            "{reason:?} in {reply}"
+        );
         node.assert_unchanged();
         self.end();
         reply
@@ -167,7 +219,10 @@ impl Call {
     /// The processes that have the helper's end of the socket.
     pub fn pids(&self) -> Vec<String> {
         let has_it = |process: &fs::DirEntry| {
-            let mut fds = fs::read_dir(process.path().join("fd")).into_iter().flatten().flatten();
+            let mut fds = fs::read_dir(process.path().join("fd"))
+                .into_iter()
+                .flatten()
+                .flatten();
             fds.any(|fd| fs::read_link(fd.path()).is_ok_and(|target| target == self.helpers_end))
         };
         fs::read_dir("/proc")

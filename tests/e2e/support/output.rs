@@ -14,13 +14,18 @@ impl fmt::Display for Output {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let cut = |text: &str| text.chars().take(4000).collect::<String>();
         let (script, stdout, stderr) = (cut(&self.script), cut(&self.stdout), cut(&self.stderr));
-        write!(f, "\n$ {script}\n--- status {}, stdout:\n{stdout}--- stderr:\n{stderr}", self.code)
+        write!(
+            f,
+            "\n$ {script}\n--- status {}, stdout:\n{stdout}--- stderr:\n{stderr}",
+            self.code
+        )
     }
 }
 
 /// `srun --label` puts the rank in front.
 fn is_ours(line: &str) -> bool {
-    line.trim_start_matches(|c: char| c.is_ascii_digit() || ": ".contains(c)).starts_with("nsys: ")
+    line.trim_start_matches(|c: char| c.is_ascii_digit() || ": ".contains(c))
+        .starts_with("nsys: ")
 }
 
 impl Output {
@@ -42,8 +47,16 @@ impl Output {
     /// The rest of stderr, without what differs between two runs of one command.
     pub fn other_lines(&self) -> Vec<String> {
         let is_about_the_queue = |line: &str| line.starts_with("srun: job ");
-        let lines = self.stderr.lines().filter(|line| !is_ours(line) && !is_about_the_queue(line));
-        let tidy = |line: &str| line.split("StepId=").next().unwrap_or_default().replace("n2", "n1");
+        let lines = self
+            .stderr
+            .lines()
+            .filter(|line| !is_ours(line) && !is_about_the_queue(line));
+        let tidy = |line: &str| {
+            line.split("StepId=")
+                .next()
+                .unwrap_or_default()
+                .replace("n2", "n1")
+        };
         let mut lines: Vec<String> = lines.map(tidy).collect();
         // srun's own lines race with the task's.
         lines.sort_by_key(|line| line.starts_with("srun: "));
@@ -78,7 +91,14 @@ impl Output {
     /// Exactly one `nsys:` line holds the text.
     #[track_caller]
     pub fn says(self, text: &str) -> Output {
-        assert_eq!(self.our_lines().iter().filter(|line| line.contains(text)).count(), 1, "{text:?}{self}");
+        assert_eq!(
+            self.our_lines()
+                .iter()
+                .filter(|line| line.contains(text))
+                .count(),
+            1,
+            "{text:?}{self}"
+        );
         self
     }
 

@@ -20,14 +20,26 @@ fn stdout_of(command: &mut Command) -> String {
 
 fn export(report: &Path, database: &Path) -> Command {
     let mut export = Command::new("timeout");
-    export.args(["-k", "5", "120", "nsys", "export", "--type=sqlite", "--lazy=false", "--output"]);
+    export.args([
+        "-k",
+        "5",
+        "120",
+        "nsys",
+        "export",
+        "--type=sqlite",
+        "--lazy=false",
+        "--output",
+    ]);
     export.arg(database).arg(report);
     export
 }
 
 impl Rank {
     pub fn read(path: PathBuf) -> Rank {
-        Rank { manifest: serde_json::from_slice(&fs::read(&path).unwrap()).unwrap(), path }
+        Rank {
+            manifest: serde_json::from_slice(&fs::read(&path).unwrap()).unwrap(),
+            path,
+        }
     }
 
     pub fn text(&self, key: &str) -> &str {
@@ -39,21 +51,38 @@ impl Rank {
     }
 
     pub fn folder_name(&self) -> &str {
-        self.path.parent().unwrap().file_name().unwrap().to_str().unwrap()
+        self.path
+            .parent()
+            .unwrap()
+            .file_name()
+            .unwrap()
+            .to_str()
+            .unwrap()
     }
 
     pub fn arguments(&self) -> Vec<&str> {
-        self.manifest["nsys"]["arguments"].as_array().unwrap().iter().filter_map(Value::as_str).collect()
+        self.manifest["nsys"]["arguments"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter_map(Value::as_str)
+            .collect()
     }
 
     /// nsys's scratch folder, as its node sees it.
     pub fn scratch(&self) -> &Path {
-        let output = self.arguments().into_iter().find_map(|word| word.strip_prefix("--output=")).unwrap();
+        let output = self
+            .arguments()
+            .into_iter()
+            .find_map(|word| word.strip_prefix("--output="))
+            .unwrap();
         Path::new(output).ancestors().nth(2).unwrap()
     }
 
     pub fn scratch_exists(&self) -> bool {
-        let private = Path::new("/nodes").join(self.text("node")).join(self.scratch().strip_prefix("/").unwrap());
+        let private = Path::new("/nodes")
+            .join(self.text("node"))
+            .join(self.scratch().strip_prefix("/").unwrap());
         private.exists() || self.scratch().exists()
     }
 
@@ -62,16 +91,27 @@ impl Rank {
     pub fn report(&self) -> PathBuf {
         assert_eq!(self.text("outcome"), "report", "{self:#?}");
         assert!(!self.scratch_exists(), "scratch was left: {self:#?}");
-        assert!(!self.path.with_extension("log").exists(), "a log was left: {self:#?}");
+        assert!(
+            !self.path.with_extension("log").exists(),
+            "a log was left: {self:#?}"
+        );
         let report = self.path.with_extension("nsys-rep");
-        assert!(fs::metadata(&report).is_ok_and(|file| file.len() > 0), "{self:#?}");
+        assert!(
+            fs::metadata(&report).is_ok_and(|file| file.len() > 0),
+            "{self:#?}"
+        );
         report
     }
 
     /// Whether nsys can export its first report, also after trouble.
     pub fn is_readable(&self) -> bool {
-        let [report, database] = ["nsys-rep", "trial.exported"].map(|ending| self.path.with_extension(ending));
-        export(&report, &database).output().unwrap().status.success()
+        let [report, database] =
+            ["nsys-rep", "trial.exported"].map(|ending| self.path.with_extension(ending));
+        export(&report, &database)
+            .output()
+            .unwrap()
+            .status
+            .success()
     }
 
     /// Asks the report, through nsys's own export.
@@ -84,16 +124,25 @@ impl Rank {
     #[track_caller]
     pub fn sql_of(&self, number: u32, query: &str) -> String {
         let database = self.path.with_extension(format!("{number}.exported"));
-        let ending = if number == 1 { "nsys-rep".into() } else { format!("{number}.nsys-rep") };
+        let ending = if number == 1 {
+            "nsys-rep".into()
+        } else {
+            format!("{number}.nsys-rep")
+        };
         if !database.exists() {
-            stdout_of(&mut export(&self.report().with_extension(ending), &database));
+            stdout_of(&mut export(
+                &self.report().with_extension(ending),
+                &database,
+            ));
         }
         stdout_of(Command::new("sqlite3").arg(database).arg(query))
     }
 
     #[track_caller]
     pub fn count(&self, rows: &str) -> u64 {
-        self.sql(&format!("select count(*) from {rows}")).parse().unwrap()
+        self.sql(&format!("select count(*) from {rows}"))
+            .parse()
+            .unwrap()
     }
 
     #[track_caller]

@@ -10,7 +10,10 @@ pub struct Selftest {
 impl Selftest {
     #[track_caller]
     pub fn of(output: Output) -> Selftest {
-        Selftest { json: serde_json::from_str(&output.stdout).unwrap_or_else(|error| panic!("{error}{output}")) }
+        Selftest {
+            json: serde_json::from_str(&output.stdout)
+                .unwrap_or_else(|error| panic!("{error}{output}")),
+        }
     }
 
     fn checks(&self) -> impl Iterator<Item = &Value> {
@@ -18,12 +21,17 @@ impl Selftest {
     }
 
     pub fn ids(&self) -> Vec<&str> {
-        self.checks().filter_map(|check| check["id"].as_str()).collect()
+        self.checks()
+            .filter_map(|check| check["id"].as_str())
+            .collect()
     }
 
     /// The ids of the checks that have this result.
     pub fn with(&self, result: &str) -> Vec<&str> {
-        self.checks().filter(|check| check["result"] == result).filter_map(|check| check["id"].as_str()).collect()
+        self.checks()
+            .filter(|check| check["result"] == result)
+            .filter_map(|check| check["id"].as_str())
+            .collect()
     }
 
     /// The check has this result, and the text in its detail.

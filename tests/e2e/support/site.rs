@@ -35,12 +35,17 @@ pub struct Site {
 
 impl Site {
     pub fn alone() -> Site {
-        Site { earlier: Vec::new(), _alone: CLUSTER.write().unwrap_or_else(PoisonError::into_inner) }
+        Site {
+            earlier: Vec::new(),
+            _alone: CLUSTER.write().unwrap_or_else(PoisonError::into_inner),
+        }
     }
 
     /// Call it before changing a file in some other way than `write`.
     pub fn remember(&mut self, path: &str) {
-        let earlier = fs::read(path).ok().zip(fs::metadata(path).ok().map(|file| file.permissions()));
+        let earlier = fs::read(path)
+            .ok()
+            .zip(fs::metadata(path).ok().map(|file| file.permissions()));
         self.earlier.push((path.into(), earlier));
     }
 
@@ -59,7 +64,9 @@ impl Drop for Site {
     fn drop(&mut self) {
         for (path, earlier) in self.earlier.drain(..).rev() {
             let _ = match earlier {
-                Some((content, mode)) => fs::write(&path, content).and_then(|()| fs::set_permissions(&path, mode)),
+                Some((content, mode)) => {
+                    fs::write(&path, content).and_then(|()| fs::set_permissions(&path, mode))
+                }
                 None => fs::remove_file(path),
             };
         }
@@ -67,10 +74,18 @@ impl Drop for Site {
 }
 
 pub(super) fn as_root(script: &str) -> Output {
-    Output::new(script, Command::new("timeout").args(["-k", "5", "180", "bash", "-c", script]).output().unwrap())
+    Output::new(
+        script,
+        Command::new("timeout")
+            .args(["-k", "5", "180", "bash", "-c", script])
+            .output()
+            .unwrap(),
+    )
 }
 
 #[track_caller]
 pub fn assert_nodes_are_healthy() {
-    as_root("sinfo --noheader --list-reasons").exits(0).prints("");
+    as_root("sinfo --noheader --list-reasons")
+        .exits(0)
+        .prints("");
 }

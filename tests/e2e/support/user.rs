@@ -13,14 +13,20 @@ pub const IMPORTER: &str = "$(ls /opt/nsys/*/QdstrmImporter)";
 
 /// Each is put into every test's folder.
 const PROGRAMS: [(&str, &str); 12] = [
-    ("fill_export.py", include_str!("../../programs/fill_export.py")),
+    (
+        "fill_export.py",
+        include_str!("../../programs/fill_export.py"),
+    ),
     ("waitall.c", include_str!("../../programs/waitall.c")),
     ("container.c", include_str!("../../programs/container.c")),
     ("flood.c", include_str!("../../programs/flood.c")),
     ("held_up.c", include_str!("../../programs/held_up.c")),
     ("profile.jl", include_str!("../../programs/profile.jl")),
     ("allreduce.c", include_str!("../../programs/allreduce.c")),
-    ("broker_client.py", include_str!("../../programs/broker_client.py")),
+    (
+        "broker_client.py",
+        include_str!("../../programs/broker_client.py"),
+    ),
     ("setuid.c", include_str!("../../programs/setuid.c")),
     ("ranges.c", include_str!("../../programs/ranges.c")),
     ("signals.py", include_str!("../../programs/signals.py")),
@@ -65,11 +71,26 @@ impl User {
     }
 
     fn with(name: &'static str, guard: Option<RwLockReadGuard<'static, ()>>) -> User {
-        let uid = nix::unistd::User::from_name(name).unwrap().unwrap().uid.as_raw();
-        let folder = tempfile::Builder::new().prefix("test-").tempdir_in(format!("/home/{name}")).unwrap().keep();
+        let uid = nix::unistd::User::from_name(name)
+            .unwrap()
+            .unwrap()
+            .uid
+            .as_raw();
+        let folder = tempfile::Builder::new()
+            .prefix("test-")
+            .tempdir_in(format!("/home/{name}"))
+            .unwrap()
+            .keep();
         chown(&folder, Some(uid), Some(uid)).unwrap();
-        let user = User { folder, uid, name, _shares_the_cluster: guard };
-        PROGRAMS.iter().for_each(|(name, text)| user.write(name, text));
+        let user = User {
+            folder,
+            uid,
+            name,
+            _shares_the_cluster: guard,
+        };
+        PROGRAMS
+            .iter()
+            .for_each(|(name, text)| user.write(name, text));
         user
     }
 
@@ -80,7 +101,14 @@ impl User {
         // would be inherited by other threads' children, and could not be executed.
         let draft = tempfile::NamedTempFile::new().unwrap();
         fs::write(&draft, content).unwrap();
-        assert!(Command::new("cp").arg(draft.path()).arg(&path).status().unwrap().success());
+        assert!(
+            Command::new("cp")
+                .arg(draft.path())
+                .arg(&path)
+                .status()
+                .unwrap()
+                .success()
+        );
         chown(&path, Some(self.uid), Some(self.uid)).unwrap();
         fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
     }
@@ -93,7 +121,8 @@ impl User {
     /// Waits for a job to write a whole line into the file.
     #[track_caller]
     pub fn await_line(&self, name: &str) -> String {
-        let is_there = || fs::read_to_string(self.folder.join(name)).is_ok_and(|text| text.ends_with('\n'));
+        let is_there =
+            || fs::read_to_string(self.folder.join(name)).is_ok_and(|text| text.ends_with('\n'));
         wait_until(&format!("{name} is written"), is_there);
         self.read(name).trim_end().into()
     }
@@ -101,16 +130,33 @@ impl User {
     /// `bash -c SCRIPT` with a time limit, started through `prefix`.
     pub fn command(&self, prefix: &[&str], script: &str) -> Command {
         let mut command = Command::new("timeout");
-        command.args(["-k", "5", &PATIENCE.as_secs().to_string()]).args(prefix);
-        command.args(["setpriv", "--init-groups", "--reuid", self.name, "--regid", self.name, "bash", "-c", script]);
+        command
+            .args(["-k", "5", &PATIENCE.as_secs().to_string()])
+            .args(prefix);
+        command.args([
+            "setpriv",
+            "--init-groups",
+            "--reuid",
+            self.name,
+            "--regid",
+            self.name,
+            "bash",
+            "-c",
+            script,
+        ]);
         command.envs([("USER", self.name), ("LOGNAME", self.name)]);
-        command.env("HOME", format!("/home/{}", self.name)).current_dir(&self.folder);
+        command
+            .env("HOME", format!("/home/{}", self.name))
+            .current_dir(&self.folder);
         command
     }
 
     pub fn start(&self, script: &str) -> Background {
         let mut command = self.command(&[], script);
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         Background(script.into(), command.spawn().unwrap())
     }
 
@@ -124,14 +170,16 @@ impl User {
     }
 
     pub fn build(&self, name: &str) {
-        self.sh(&format!("gcc -O1 -I/opt/nsys/target-linux-x64/nvtx/include -o {name} {name}.c -ldl")).exits(0);
+        self.sh(&format!(
+            "gcc -O1 -I/opt/nsys/target-linux-x64/nvtx/include -o {name} {name}.c -ldl"
+        ))
+        .exits(0);
     }
 
     /// Builds `./ranges` and `./own/target-linux-x64/nsys`, a real nsys with no importer beside it.
     /// Gives the options that profile with that nsys.
     pub fn nsys_without_importer(&self) -> &'static str {
-        let copy =
-            "cp -rs /opt/nsys/target-linux-x64 own; cp --remove-destination {/opt/nsys,own}/target-linux-x64/nsys";
+        let copy = "cp -rs /opt/nsys/target-linux-x64 own; cp --remove-destination {/opt/nsys,own}/target-linux-x64/nsys";
         self.sh(&format!("mkdir own; {copy}")).exits(0);
         self.build_ranges();
         "--nsys=nvtx --nsys-sample=none --nsys-use=own/target-linux-x64/nsys"
@@ -144,7 +192,10 @@ impl User {
 
     /// Runs the script with `$NSYS` empty, then with `--nsys` in it.
     pub fn both_ways(&self, script: &str) -> (Output, Output) {
-        (self.sh(&format!("NSYS=; {script}")), self.sh(&format!("NSYS=--nsys=nvtx,osrt; {script}")))
+        (
+            self.sh(&format!("NSYS=; {script}")),
+            self.sh(&format!("NSYS=--nsys=nvtx,osrt; {script}")),
+        )
     }
 
     /// The script gives the same results both ways, and leaves a report.
@@ -152,9 +203,19 @@ impl User {
     pub fn same_job(&self, script: &str) -> Output {
         let before = self.ranks().len();
         let (plain, profiled) = self.both_ways(script);
-        assert!(plain.bytes == profiled.bytes, "stdout differs{plain}{profiled}");
-        assert_eq!((plain.code, plain.other_lines()), (profiled.code, profiled.other_lines()), "{plain}{profiled}");
-        assert!(self.ranks().len() > before, "nothing was profiled{profiled}");
+        assert!(
+            plain.bytes == profiled.bytes,
+            "stdout differs{plain}{profiled}"
+        );
+        assert_eq!(
+            (plain.code, plain.other_lines()),
+            (profiled.code, profiled.other_lines()),
+            "{plain}{profiled}"
+        );
+        assert!(
+            self.ranks().len() > before,
+            "nothing was profiled{profiled}"
+        );
         self.reported();
         profiled
     }
@@ -163,7 +224,13 @@ impl User {
     pub fn ranks(&self) -> Vec<Rank> {
         let mut ranks = Vec::new();
         find_ranks(&self.folder, &mut ranks);
-        ranks.sort_by_key(|rank| (rank.manifest["job"].as_u64(), rank.text("step").to_owned(), rank.number()));
+        ranks.sort_by_key(|rank| {
+            (
+                rank.manifest["job"].as_u64(),
+                rank.text("step").to_owned(),
+                rank.number(),
+            )
+        });
         ranks
     }
 
@@ -201,7 +268,10 @@ fn find_ranks(folder: &Path, ranks: &mut Vec<Rank>) {
         let name = entry.file_name().to_string_lossy().into_owned();
         if entry.file_type().unwrap().is_dir() {
             find_ranks(&entry.path(), ranks);
-        } else if name.starts_with("rank") && name.ends_with(".json") && !name.ends_with("export.json") {
+        } else if name.starts_with("rank")
+            && name.ends_with(".json")
+            && !name.ends_with("export.json")
+        {
             ranks.push(Rank::read(entry.path()));
         }
     }

@@ -11,7 +11,12 @@ const TIMER: &str = "slurm-nsys-reap.timer";
 fn assert_all_three_are_taken(node: &GpuNode) {
     let changes = node.changes();
     let taken = ["dcgm-paused", "mode-", "level "];
-    assert!(taken.iter().all(|one| changes.iter().any(|change| change.starts_with(one))), "{changes:?}");
+    assert!(
+        taken
+            .iter()
+            .all(|one| changes.iter().any(|change| change.starts_with(one))),
+        "{changes:?}"
+    );
     assert_eq!(property(node, EXPORTER, "ActiveState"), "inactive");
 }
 
@@ -19,17 +24,25 @@ fn assert_all_three_are_taken(node: &GpuNode) {
 fn install_profile_upgrade_and_purge_lose_no_report_and_leave_no_lease() {
     let host = Host::bare(with_real_exporter());
     let node = &host.0;
-    host.sh(&format!("systemctl stop {TIMER}; systemctl daemon-reload; rm -rf /run/slurm-nsys")).exits(0);
-    host.sh(&format!("{APT} install /opt/packages/deb/1/*.deb")).exits(0);
+    host.sh(&format!(
+        "systemctl stop {TIMER}; systemctl daemon-reload; rm -rf /run/slurm-nsys"
+    ))
+    .exits(0);
+    host.sh(&format!("{APT} install /opt/packages/deb/1/*.deb"))
+        .exits(0);
     host.assert_helper_is_setuid();
-    let state = format!("systemctl is-enabled {TIMER}; systemctl is-active {TIMER}; stat -c %a /run/slurm-nsys");
+    let state = format!(
+        "systemctl is-enabled {TIMER}; systemctl is-active {TIMER}; stat -c %a /run/slurm-nsys"
+    );
     host.sh(&state).prints("enabled\nactive\n755\n");
     host.enable();
     host.write_policy(GRANT_ALL);
 
     // A program that polls under nsys would take the one CPU from apt.
     let program = "mkfifo go; echo started >job; read line <go";
-    let step = node.user.start(&format!("srun -w n1 --nsys=nvtx {EVERYTHING} sh -c '{program}'"));
+    let step = node.user.start(&format!(
+        "srun -w n1 --nsys=nvtx {EVERYTHING} sh -c '{program}'"
+    ));
     node.user.await_line("job");
     assert_all_three_are_taken(node);
     host.upgrade(&format!("{APT} install /opt/packages/deb/2/*.deb"));
@@ -44,9 +57,13 @@ fn install_profile_upgrade_and_purge_lose_no_report_and_leave_no_lease() {
     let mut call = step.call(0, ACQUIRE);
     assert!(call.reply().contains("lease=dcgm"));
     assert_all_three_are_taken(node);
-    host.sh(&format!("{APT} purge slurm-nsys slurm-nsys-helper")).exits(0);
+    host.sh(&format!("{APT} purge slurm-nsys slurm-nsys-helper"))
+        .exits(0);
     node.assert_unchanged();
-    assert_eq!([EXPORTER, TIMER].map(|unit| property(node, unit, "ActiveState")), ["active", "inactive"]);
+    assert_eq!(
+        [EXPORTER, TIMER].map(|unit| property(node, unit, "ActiveState")),
+        ["active", "inactive"]
+    );
     node.user.sh(&format!("scancel {}", step.id)).exits(0);
     host.assert_removed("");
 }

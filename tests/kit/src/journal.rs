@@ -60,30 +60,42 @@ pub struct Training {
 }
 
 pub fn log_of(results: &Path, name: &str) -> String {
-    String::from_utf8_lossy(&fs::read(results.join(format!("{name}.log"))).unwrap_or_default()).into()
+    String::from_utf8_lossy(&fs::read(results.join(format!("{name}.log"))).unwrap_or_default())
+        .into()
 }
 
 /// The end of a command's output, in one line.
 pub fn last_lines(results: &Path, name: &str) -> String {
     let log = log_of(results, name);
-    let lines: Vec<&str> = log.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    let lines: Vec<&str> = log
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .collect();
     slurm_nsys_policy::text::clean(&lines[lines.len().saturating_sub(2)..].join(" "), 400)
 }
 
 impl Training {
     pub fn printed_by(results: &Path, name: &str) -> Option<Training> {
-        log_of(results, name).lines().find_map(|line| serde_json::from_str(line.split_once("train: ")?.1).ok())
+        log_of(results, name)
+            .lines()
+            .find_map(|line| serde_json::from_str(line.split_once("train: ")?.1).ok())
     }
 }
 
 impl Journal {
     pub fn save(&self, results: &Path) -> Result<()> {
-        Ok(fs::write(results.join(FILE), serde_json::to_string_pretty(self)?)?)
+        Ok(fs::write(
+            results.join(FILE),
+            serde_json::to_string_pretty(self)?,
+        )?)
     }
 
     pub fn load(results: &Path) -> Result<Journal> {
-        let bytes = fs::read(results.join(FILE)).context("this is no archive of the GPU kit, as it has no kit.json")?;
-        serde_json::from_slice(&bytes).context("its kit.json is damaged, or was written by another release of the kit")
+        let bytes = fs::read(results.join(FILE))
+            .context("this is no archive of the GPU kit, as it has no kit.json")?;
+        serde_json::from_slice(&bytes)
+            .context("its kit.json is damaged, or was written by another release of the kit")
     }
 
     /// Whether this round of the training loop has CPU samples. The last one always runs as users would type it.

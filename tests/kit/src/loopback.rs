@@ -11,7 +11,11 @@ pub struct RaisedLoopback(());
 
 /// `None` if the interface is up already.
 pub fn raise() -> io::Result<Option<RaisedLoopback>> {
-    Ok(if set_up(true)? { Some(RaisedLoopback(())) } else { None })
+    Ok(if set_up(true)? {
+        Some(RaisedLoopback(()))
+    } else {
+        None
+    })
 }
 
 impl Drop for RaisedLoopback {
@@ -27,13 +31,21 @@ fn set_up(is_up: bool) -> io::Result<bool> {
     unsafe {
         let mut request: libc::ifreq = std::mem::zeroed();
         request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
-        nix::errno::Errno::result(libc::ioctl(socket.as_raw_fd(), libc::SIOCGIFFLAGS, &raw mut request))?;
+        nix::errno::Errno::result(libc::ioctl(
+            socket.as_raw_fd(),
+            libc::SIOCGIFFLAGS,
+            &raw mut request,
+        ))?;
         let up = libc::IFF_UP as libc::c_short;
         if (request.ifr_ifru.ifru_flags & up != 0) == is_up {
             return Ok(false);
         }
         request.ifr_ifru.ifru_flags ^= up;
-        nix::errno::Errno::result(libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &raw const request))?;
+        nix::errno::Errno::result(libc::ioctl(
+            socket.as_raw_fd(),
+            libc::SIOCSIFFLAGS,
+            &raw const request,
+        ))?;
     }
     Ok(true)
 }

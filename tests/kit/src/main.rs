@@ -20,7 +20,11 @@ use std::process::ExitCode;
 
 /// Proves slurm-nsys on a machine that has a GPU. With no command, it runs.
 #[derive(Parser)]
-#[command(name = "gpu-kit", bin_name = "slurm-nsys-gpu-kit.run", args_conflicts_with_subcommands = true)]
+#[command(
+    name = "gpu-kit",
+    bin_name = "slurm-nsys-gpu-kit.run",
+    args_conflicts_with_subcommands = true
+)]
 struct Arguments {
     #[command(subcommand)]
     command: Option<Command>,
@@ -42,7 +46,10 @@ enum Command {
 }
 
 fn dispatch() -> Result<ExitCode> {
-    let kit = std::env::current_exe()?.parent().context("cannot find the kit's folder")?.to_owned();
+    let kit = std::env::current_exe()?
+        .parent()
+        .context("cannot find the kit's folder")?
+        .to_owned();
     let name = std::env::args_os().next().unwrap_or_default();
     let words = || std::env::args().skip(1).collect::<Vec<_>>();
     match Path::new(&name).file_name().and_then(|name| name.to_str()) {
@@ -53,7 +60,12 @@ fn dispatch() -> Result<ExitCode> {
     let arguments = Arguments::parse();
     match &arguments.command {
         Some(Command::Judge { results }) => judge::judge(&kit, results, arguments.nsys.as_deref()),
-        None => run::run(&kit, &arguments.results, arguments.nsys.as_deref(), &arguments.python),
+        None => run::run(
+            &kit,
+            &arguments.results,
+            arguments.nsys.as_deref(),
+            &arguments.python,
+        ),
     }
 }
 

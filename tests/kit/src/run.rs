@@ -34,18 +34,38 @@ struct Run<'a> {
 }
 
 pub fn run(kit: &Path, target: &Path, nsys: Option<&Path>, python: &str) -> Result<ExitCode> {
-    ensure!(nix::unistd::geteuid().is_root(), "the kit starts Slurm's daemons, so it needs root. Use sudo");
+    ensure!(
+        nix::unistd::geteuid().is_root(),
+        "the kit starts Slurm's daemons, so it needs root. Use sudo"
+    );
     let (nsys, version) = machine::nsys(nsys)?;
     let target = std::path::absolute(target)?;
-    fs::File::create_new(&target).with_context(|| format!("cannot create {}. Name a new file", target.display()))?;
+    fs::File::create_new(&target)
+        .with_context(|| format!("cannot create {}. Name a new file", target.display()))?;
     println!("{version}, at {}", nsys.display());
 
-    let mut run = Run::new(kit, &nsys, Journal { nsys: version, has_gpu: machine::has_gpu(), ..Journal::default() })?;
-    let save = |run: &mut Run| archive::pack(&run.shell.results, &mut run.shell.journal, &target, archive::MAX_BYTES);
+    let mut run = Run::new(
+        kit,
+        &nsys,
+        Journal {
+            nsys: version,
+            has_gpu: machine::has_gpu(),
+            ..Journal::default()
+        },
+    )?;
+    let save = |run: &mut Run| {
+        archive::pack(
+            &run.shell.results,
+            &mut run.shell.journal,
+            &target,
+            archive::MAX_BYTES,
+        )
+    };
     let _additions = Additions::make(&mut run.shell.journal);
-    let _loopback =
-        loopback::raise().inspect_err(|error| run.note(format!("The loopback interface may be down: {error}.")));
-    run.shell.run("machine", run.user, 30, &["sh", "-c", DESCRIBE_MACHINE]);
+    let _loopback = loopback::raise()
+        .inspect_err(|error| run.note(format!("The loopback interface may be down: {error}.")));
+    run.shell
+        .run("machine", run.user, 30, &["sh", "-c", DESCRIBE_MACHINE]);
     let cluster = run.start_slurm()?;
     run.decide_on_sampling();
     let trainer = run.find_torch(python);
@@ -65,7 +85,10 @@ pub fn run(kit: &Path, target: &Path, nsys: Option<&Path>, python: &str) -> Resu
     }
     drop(cluster);
     save(&mut run)?;
-    println!("The results are in {0}. On the build machine, run: make gpu-judge RESULTS={0}", target.display());
+    println!(
+        "The results are in {0}. On the build machine, run: make gpu-judge RESULTS={0}",
+        target.display()
+    );
     Ok(ExitCode::SUCCESS)
 }
 
@@ -75,16 +98,29 @@ impl<'a> Run<'a> {
         let (user, results) = (Account::ordinary(), kit.join("results"));
         fs::create_dir(&results).and_then(|()| chown(&results, Some(user.uid), Some(user.gid)))?;
         // The nsys on PATH may be a script that goes by its own path, so this is a script too.
-        let script = format!("#!/bin/sh\nexec '{}' \"$@\"\n", nsys.display().to_string().replace('\'', r"'\''"));
+        let script = format!(
+            "#!/bin/sh\nexec '{}' \"$@\"\n",
+            nsys.display().to_string().replace('\'', r"'\''")
+        );
         let link = kit.join("usr/bin/nsys");
         match nsys.canonicalize()? {
-            real if real.parent().is_some_and(|folder| folder.ends_with("target-linux-x64")) => symlink(real, link)?,
+            real if real
+                .parent()
+                .is_some_and(|folder| folder.ends_with("target-linux-x64")) =>
+            {
+                symlink(real, link)?
+            }
             _ => {
                 fs::write(&link, script)?;
                 fs::set_permissions(link, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
             }
         }
-        let mut run = Run { kit, shell: Shell::new(results, kit.join("home"), journal)?, user, srun_options: &[] };
+        let mut run = Run {
+            kit,
+            shell: Shell::new(results, kit.join("home"), journal)?,
+            user,
+            srun_options: &[],
+        };
         run.put_on_path("slurm/bin")?;
         run.add_libraries(Path::new(machine::DRIVER_IN_IMAGES).join("lib64"));
         Ok(run)
@@ -93,9 +129,18 @@ impl<'a> Run<'a> {
     /// Chooses the folder of the kit from which `srun` comes.
     fn put_on_path(&mut self, slurm: &str) -> Result<()> {
         let ours = ["usr/bin", slurm].map(|folder| self.kit.join(folder));
-        let usual = ["/usr/bin".into(), "/bin".into(), Path::new(machine::DRIVER_IN_IMAGES).join("bin")];
-        let all = ours.into_iter().chain(machine::folders("PATH")).chain(usual);
-        self.shell.environment.insert("PATH", std::env::join_paths(all)?);
+        let usual = [
+            "/usr/bin".into(),
+            "/bin".into(),
+            Path::new(machine::DRIVER_IN_IMAGES).join("bin"),
+        ];
+        let all = ours
+            .into_iter()
+            .chain(machine::folders("PATH"))
+            .chain(usual);
+        self.shell
+            .environment
+            .insert("PATH", std::env::join_paths(all)?);
         Ok(())
     }
 
@@ -112,15 +157,32 @@ impl<'a> Run<'a> {
     fn start_slurm(&mut self) -> Result<Option<Cluster>> {
         if let Some(file) = machine::first_gpu_file() {
             let options = &["--gres=gpu:1"];
-            match Cluster::start(self.kit, &mut self.shell, "slurm-with-gres", Some(&file), self.user, options) {
+            match Cluster::start(
+                self.kit,
+                &mut self.shell,
+                "slurm-with-gres",
+                Some(&file),
+                self.user,
+                options,
+            ) {
                 Ok(cluster) => {
                     self.srun_options = options;
                     return Ok(Some(cluster));
                 }
-                Err(why) => self.note(format!("Slurm did not start with {} as a GRES: {why:#}.", file.display())),
+                Err(why) => self.note(format!(
+                    "Slurm did not start with {} as a GRES: {why:#}.",
+                    file.display()
+                )),
             }
         }
-        let why = match Cluster::start(self.kit, &mut self.shell, "slurm-plain", None, self.user, &[]) {
+        let why = match Cluster::start(
+            self.kit,
+            &mut self.shell,
+            "slurm-plain",
+            None,
+            self.user,
+            &[],
+        ) {
             Ok(cluster) => return Ok(Some(cluster)),
             Err(why) => format!("{why:#}"),
         };
@@ -146,14 +208,29 @@ impl<'a> Run<'a> {
         let script = self.kit.join("train.py").display().to_string();
         let mut best: Option<(Account, Training)> = None;
         for (name, account) in [("torch", self.user), ("torch-as-root", Account::ROOT)] {
-            if best.as_ref().is_none_or(|(_, found)| found.device != "cuda" && self.shell.journal.has_gpu) {
-                self.shell.run(name, account, 45, &[python, &script, "--probe"]);
-                best = Training::printed_by(&self.shell.results, name).map(|found| (account, found)).or(best);
+            if best
+                .as_ref()
+                .is_none_or(|(_, found)| found.device != "cuda" && self.shell.journal.has_gpu)
+            {
+                self.shell
+                    .run(name, account, 45, &[python, &script, "--probe"]);
+                best = Training::printed_by(&self.shell.results, name)
+                    .map(|found| (account, found))
+                    .or(best);
             }
         }
         let Some((account, found)) = best else {
-            let failure = self.shell.journal.commands.last().and_then(|ran| ran.failure.clone()).unwrap_or_default();
-            let why = format!("{failure} {}", journal::last_lines(&self.shell.results, "torch-as-root"));
+            let failure = self
+                .shell
+                .journal
+                .commands
+                .last()
+                .and_then(|ran| ran.failure.clone())
+                .unwrap_or_default();
+            let why = format!(
+                "{failure} {}",
+                journal::last_lines(&self.shell.results, "torch-as-root")
+            );
             println!("The training loop is skipped, as PyTorch does not work: {why}");
             self.shell.journal.without_torch = Some(why.trim().into());
             return None;
@@ -167,25 +244,42 @@ impl<'a> Run<'a> {
     }
 
     fn srun(&mut self, name: &str, account: Account, limit: u64, words: &[&str]) {
-        self.shell.run(name, account, limit, &[&["srun"], self.srun_options, words].concat());
+        self.shell.run(
+            name,
+            account,
+            limit,
+            &[&["srun"], self.srun_options, words].concat(),
+        );
     }
 
     /// It fails where nsys cannot convert, and the judge then decides.
     fn selftest(&mut self, name: &str, account: Account) {
-        let sampling: &[&str] = if self.shell.journal.converts { &[] } else { &["--nsys-sample=none"] };
-        let words = [&["slurm-nsys", "selftest", "--keep", name, "--"], sampling, self.srun_options].concat();
+        let sampling: &[&str] = if self.shell.journal.converts {
+            &[]
+        } else {
+            &["--nsys-sample=none"]
+        };
+        let words = [
+            &["slurm-nsys", "selftest", "--keep", name, "--"],
+            sampling,
+            self.srun_options,
+        ]
+        .concat();
         self.shell.run(name, account, 130, &words);
     }
 
     /// A stock driver gives GPU metrics to root alone, and on some machines only root can use the GPU at all.
     fn selftest_as_root(&mut self) {
         let [users, roots] = SELFTESTS;
-        if !self.json(&format!("{users}/metrics/rank0000.json"))["granted"]["gpu_metrics"][0].is_null() {
+        if !self.json(&format!("{users}/metrics/rank0000.json"))["granted"]["gpu_metrics"][0]
+            .is_null()
+        {
             return;
         }
         self.selftest(roots, Account::ROOT);
         self.shell.journal.user_has_cuda =
-            self.json(&format!("{users}/selftest.json"))["steps"]["plain"]["Ok"]["cuda"]["Ok"].is_string();
+            self.json(&format!("{users}/selftest.json"))["steps"]["plain"]["Ok"]["cuda"]["Ok"]
+                .is_string();
         if self.shell.journal.user_has_cuda {
             // These would only repeat the user's, and the archive has little room.
             for step in ["cublas", "window", "cancel"] {
@@ -196,7 +290,8 @@ impl<'a> Run<'a> {
 
     /// A JSON file among the results, or null.
     fn json(&self, path: &str) -> serde_json::Value {
-        serde_json::from_slice(&fs::read(self.shell.results.join(path)).unwrap_or_default()).unwrap_or_default()
+        serde_json::from_slice(&fs::read(self.shell.results.join(path)).unwrap_or_default())
+            .unwrap_or_default()
     }
 
     /// A raw capture with CPU samples holds the symbols of every library, 38 MB with libcuda alone. That
@@ -206,7 +301,12 @@ impl<'a> Run<'a> {
             "conversion",
             self.user,
             30,
-            &["--nsys=nvtx", "--nsys-sample=none", "--nsys-output=conversion", "true"],
+            &[
+                "--nsys=nvtx",
+                "--nsys-sample=none",
+                "--nsys-output=conversion",
+                "true",
+            ],
         );
         self.shell.journal.converts = self.json("conversion/rank0000.json")["outcome"] == "report";
         let _ = fs::remove_dir_all(self.shell.results.join("conversion"));
@@ -222,15 +322,24 @@ impl<'a> Run<'a> {
         for way in WAYS {
             let name = journal::training(way, round);
             let folder = self.shell.results.join(&name);
-            let _ = fs::create_dir(&folder).and_then(|()| chown(&folder, Some(account.uid), Some(account.gid)));
-            let (ours, typed) = (format!("--nsys-output={name}"), format!("--output={name}/typed"));
+            let _ = fs::create_dir(&folder)
+                .and_then(|()| chown(&folder, Some(account.uid), Some(account.gid)));
+            let (ours, typed) = (
+                format!("--nsys-output={name}"),
+                format!("--output={name}/typed"),
+            );
             let profiler: &[&str] = match (way, self.shell.journal.samples_in(round)) {
                 ("ours", true) => &["--nsys=cuda,cublas", &ours],
                 ("ours", false) => &["--nsys=cuda,cublas", "--nsys-sample=none", &ours],
                 ("typed", true) => &["nsys", "profile", "--trace=cuda,cublas,nvtx", &typed],
-                ("typed", false) => {
-                    &["nsys", "profile", "--trace=cuda,cublas,nvtx", "--sample=none", "--cpuctxsw=none", &typed]
-                }
+                ("typed", false) => &[
+                    "nsys",
+                    "profile",
+                    "--trace=cuda,cublas,nvtx",
+                    "--sample=none",
+                    "--cpuctxsw=none",
+                    &typed,
+                ],
                 _ => &[],
             };
             self.srun(&name, account, 75, &[profiler, &[python, &script]].concat());
@@ -249,15 +358,31 @@ impl Additions {
     /// The policy grants nothing, and only says where NVML is. One that the machine has already stays.
     fn make(journal: &mut Journal) -> Additions {
         let policy = Path::new(file::PATH);
-        let paths = [Path::new(step::RUN), policy.parent().unwrap_or(policy), policy];
-        let additions = Additions(paths.into_iter().filter(|path| !path.exists()).map(PathBuf::from).collect());
-        let nvml = machine::nvml().map_or(String::new(), |library| format!("[nvml]\nlibrary = {library:?}\n"));
+        let paths = [
+            Path::new(step::RUN),
+            policy.parent().unwrap_or(policy),
+            policy,
+        ];
+        let additions = Additions(
+            paths
+                .into_iter()
+                .filter(|path| !path.exists())
+                .map(PathBuf::from)
+                .collect(),
+        );
+        let nvml = machine::nvml().map_or(String::new(), |library| {
+            format!("[nvml]\nlibrary = {library:?}\n")
+        });
         let written = match policy.exists() {
             true => Err(std::io::ErrorKind::AlreadyExists.into()),
-            false => fs::create_dir_all(paths[1]).and_then(|()| fs::write(policy, format!("version = 1\n{nvml}"))),
+            false => fs::create_dir_all(paths[1])
+                .and_then(|()| fs::write(policy, format!("version = 1\n{nvml}"))),
         };
         if let Err(error) = written {
-            journal.notes.push(format!("The kit's policy was not written to {}: {error}.", file::PATH));
+            journal.notes.push(format!(
+                "The kit's policy was not written to {}: {error}.",
+                file::PATH
+            ));
         }
         additions
     }

@@ -61,10 +61,21 @@ impl Drop for Process {
         }
         // The agent of nsys leaves the group. If it stayed, it would slow down the commands that are timed next.
         let entry = format!("{MARK}={}", self.mark.display());
-        for file in glob::glob("/proc/[0-9]*/environ").into_iter().flatten().flatten() {
-            let is_marked =
-                std::fs::read(&file).is_ok_and(|all| all.split(|byte| *byte == 0).any(|one| one == entry.as_bytes()));
-            if let Some(pid) = file.iter().nth(2).and_then(|pid| pid.to_str()?.parse().ok()).filter(|_| is_marked) {
+        for file in glob::glob("/proc/[0-9]*/environ")
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
+            let is_marked = std::fs::read(&file).is_ok_and(|all| {
+                all.split(|byte| *byte == 0)
+                    .any(|one| one == entry.as_bytes())
+            });
+            if let Some(pid) = file
+                .iter()
+                .nth(2)
+                .and_then(|pid| pid.to_str()?.parse().ok())
+                .filter(|_| is_marked)
+            {
                 let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
             }
         }
@@ -88,9 +99,18 @@ impl Shell {
         for signal in [Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM] {
             signal_hook::flag::register(signal as i32, Arc::clone(&is_interrupted))?;
         }
-        let inherited = INHERITED.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+        let inherited = INHERITED
+            .into_iter()
+            .filter_map(|name| Some((name, std::env::var_os(name)?)));
         let environment = inherited.chain([("LANG", "C.UTF-8".into())]).collect();
-        Ok(Shell { results, environment, journal, homes, deadline: Instant::now() + ALL_COMMANDS, is_interrupted })
+        Ok(Shell {
+            results,
+            environment,
+            journal,
+            homes,
+            deadline: Instant::now() + ALL_COMMANDS,
+            is_interrupted,
+        })
     }
 
     pub fn time_left(&self) -> Duration {
@@ -108,9 +128,23 @@ impl Shell {
         let mark = self.results.join(format!("{name}.log"));
         let log = File::create(&mark)?;
         let mut command = Command::new(words[0]);
-        command.args(&words[1..]).env_clear().envs(&self.environment).envs([("HOME", &home), ("TMPDIR", &home)]);
-        command.uid(account.uid).gid(account.gid).process_group(0).current_dir(&self.results).env(MARK, &mark);
-        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn().map(|child| Process { child, mark })
+        command
+            .args(&words[1..])
+            .env_clear()
+            .envs(&self.environment)
+            .envs([("HOME", &home), ("TMPDIR", &home)]);
+        command
+            .uid(account.uid)
+            .gid(account.gid)
+            .process_group(0)
+            .current_dir(&self.results)
+            .env(MARK, &mark);
+        command
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .spawn()
+            .map(|child| Process { child, mark })
     }
 
     /// Runs a command to its end, and notes that in the journal. Tells whether it succeeded.
@@ -118,20 +152,37 @@ impl Shell {
         let start = Instant::now();
         let limit = Duration::from_secs(limit);
         let failure = self.finish(name, account, limit, words).err();
-        let is_cut_short = failure.is_some() && (start.elapsed() > limit || self.time_left().is_zero());
-        let ran = Ran { name: name.into(), seconds: start.elapsed().as_secs_f64(), failure, is_cut_short };
-        println!("{name}: {}, {:.1} s", ran.failure.as_deref().unwrap_or("done"), ran.seconds);
+        let is_cut_short =
+            failure.is_some() && (start.elapsed() > limit || self.time_left().is_zero());
+        let ran = Ran {
+            name: name.into(),
+            seconds: start.elapsed().as_secs_f64(),
+            failure,
+            is_cut_short,
+        };
+        println!(
+            "{name}: {}, {:.1} s",
+            ran.failure.as_deref().unwrap_or("done"),
+            ran.seconds
+        );
         self.journal.commands.push(ran.clone());
         ran.failure.is_none()
     }
 
-    fn finish(&self, name: &str, account: Account, limit: Duration, words: &[&str]) -> Result<(), String> {
+    fn finish(
+        &self,
+        name: &str,
+        account: Account,
+        limit: Duration,
+        words: &[&str],
+    ) -> Result<(), String> {
         let start = Instant::now();
         if self.time_left().is_zero() {
             return Err("not started, as the kit was interrupted or out of time".into());
         }
-        let mut process =
-            self.start(name, account, words).map_err(|error| format!("cannot run {}: {error}", words[0]))?;
+        let mut process = self
+            .start(name, account, words)
+            .map_err(|error| format!("cannot run {}: {error}", words[0]))?;
         while !process.has_ended() {
             if start.elapsed() > limit || self.time_left().is_zero() {
                 return Err(format!("stopped after {} s", start.elapsed().as_secs()));
@@ -139,7 +190,11 @@ impl Shell {
             std::thread::sleep(POLL);
         }
         let status = process.child.wait().map_err(|error| error.to_string())?;
-        if status.success() { Ok(()) } else { Err(status.to_string()) }
+        if status.success() {
+            Ok(())
+        } else {
+            Err(status.to_string())
+        }
     }
 }
 
@@ -150,11 +205,35 @@ mod tests {
     #[test]
     fn a_command_that_runs_out_of_time_is_noted_and_leaves_no_daemon() {
         let folder = tempfile::tempdir().unwrap();
-        let mut shell = Shell::new(folder.path().into(), folder.path().into(), Journal::default()).unwrap();
-        let own = Account { uid: nix::unistd::getuid().as_raw(), gid: nix::unistd::getgid().as_raw() };
+        let mut shell = Shell::new(
+            folder.path().into(),
+            folder.path().into(),
+            Journal::default(),
+        )
+        .unwrap();
+        let own = Account {
+            uid: nix::unistd::getuid().as_raw(),
+            gid: nix::unistd::getgid().as_raw(),
+        };
         // The daemon holds the lock for as long as it lives.
-        assert!(!shell.run("slow", own, 2, &["sh", "-c", "setsid flock lock sleep 60 & sleep 60"]));
-        assert!(shell.journal.commands[0].failure.as_ref().unwrap().starts_with("stopped after"));
-        assert!(shell.run("free", own, 30, &["sh", "-c", "test -e lock && flock lock true"]));
+        assert!(!shell.run(
+            "slow",
+            own,
+            2,
+            &["sh", "-c", "setsid flock lock sleep 60 & sleep 60"]
+        ));
+        assert!(
+            shell.journal.commands[0]
+                .failure
+                .as_ref()
+                .unwrap()
+                .starts_with("stopped after")
+        );
+        assert!(shell.run(
+            "free",
+            own,
+            30,
+            &["sh", "-c", "test -e lock && flock lock true"]
+        ));
     }
 }

@@ -25,8 +25,16 @@ const JOB: u32 = 1;
 
 /// Every option must be one word. Those that are not ours are ignored.
 pub fn srun(kit: &Path, words: &[String]) -> Result<ExitCode> {
-    let (flags, program) = words.split_at(words.iter().take_while(|word| word.starts_with("--")).count());
-    ensure!(!program.is_empty(), "this srun stands in for Slurm, and only runs programs");
+    let (flags, program) = words.split_at(
+        words
+            .iter()
+            .take_while(|word| word.starts_with("--"))
+            .count(),
+    );
+    ensure!(
+        !program.is_empty(),
+        "this srun stands in for Slurm, and only runs programs"
+    );
     let mut options = RawOptions::new();
     for flag in flags {
         let (name, value) = flag[2..].split_once('=').unwrap_or((&flag[2..], ""));
@@ -35,31 +43,62 @@ pub fn srun(kit: &Path, words: &[String]) -> Result<ExitCode> {
         }
     }
     let step = std::process::id();
-    let variables =
-        [("SLURM_JOB_ID", JOB.to_string()), ("SLURM_STEP_ID", step.to_string()), ("SLURMD_NODENAME", NODE.into())];
+    let variables = [
+        ("SLURM_JOB_ID", JOB.to_string()),
+        ("SLURM_STEP_ID", step.to_string()),
+        ("SLURMD_NODENAME", NODE.into()),
+    ];
     if options.is_empty() || options.is_off() {
-        return Err(Command::new(&program[0]).args(&program[1..]).envs(variables).exec().into());
+        return Err(Command::new(&program[0])
+            .args(&program[1..])
+            .envs(variables)
+            .exec()
+            .into());
     }
 
     let libexec = kit.join("usr/libexec/slurm-nsys");
     let policy = file::read_installed().ok().flatten();
-    let task = Handoff { options, policy, job: JOB, step: StepId(step), node: NODE.into(), ..Handoff::default() };
+    let task = Handoff {
+        options,
+        policy,
+        job: JOB,
+        step: StepId(step),
+        node: NODE.into(),
+        ..Handoff::default()
+    };
     let runner = File::open(libexec.join("task"))?;
     fcntl(&runner, FcntlArg::F_SETFD(FdFlag::empty()))?;
-    let handoff = Handoff { runner_fd: runner.as_raw_fd(), profiled_here: 1, ..prepare(&libexec, task)? };
+    let handoff = Handoff {
+        runner_fd: runner.as_raw_fd(),
+        profiled_here: 1,
+        ..prepare(&libexec, task)?
+    };
     let mut memory_file = File::from(memfd_create(MEMFD_NAME, MFdFlags::empty())?);
     memory_file.write_all(&handoff.encode())?;
-    Err(Command::new(libexec.join("task")).args(program).envs(variables).exec().into())
+    Err(Command::new(libexec.join("task"))
+        .args(program)
+        .envs(variables)
+        .exec()
+        .into())
 }
 
 /// Lets `prepare` add the task's GPUs. The kit has no helper, so there is never a lease to hold.
 fn prepare(libexec: &Path, task: Handoff) -> Result<Handoff> {
     let ((lease, helpers_end), (mut ours, theirs)) = (UnixStream::pair()?, UnixStream::pair()?);
     fcntl(&lease, FcntlArg::F_SETFD(FdFlag::empty()))?;
-    ours.write_all(&Handoff { lease_fd: Some(lease.as_raw_fd()), ..task }.encode())?;
+    ours.write_all(
+        &Handoff {
+            lease_fd: Some(lease.as_raw_fd()),
+            ..task
+        }
+        .encode(),
+    )?;
     ours.shutdown(Shutdown::Write)?;
     let mut prepare = Command::new(libexec.join("prepare"));
-    let status = prepare.stdin(OwnedFd::from(theirs)).stdout(OwnedFd::from(helpers_end)).status()?;
+    let status = prepare
+        .stdin(OwnedFd::from(theirs))
+        .stdout(OwnedFd::from(helpers_end))
+        .status()?;
     ensure!(status.success(), "prepare failed: {status}");
     drop(prepare);
     let mut answer = Vec::new();
@@ -69,7 +108,13 @@ fn prepare(libexec: &Path, task: Handoff) -> Result<Handoff> {
 
 /// Takes only `--signal=TERM JOB.STEP`.
 pub fn scancel(words: &[String]) -> Result<ExitCode> {
-    let step = words.last().and_then(|step| step.split_once('.')?.1.parse().ok()).filter(|pid| *pid > 1);
-    kill(Pid::from_raw(step.context("this scancel stands in for Slurm, and takes only a step")?), Signal::SIGTERM)?;
+    let step = words
+        .last()
+        .and_then(|step| step.split_once('.')?.1.parse().ok())
+        .filter(|pid| *pid > 1);
+    kill(
+        Pid::from_raw(step.context("this scancel stands in for Slurm, and takes only a step")?),
+        Signal::SIGTERM,
+    )?;
     Ok(ExitCode::SUCCESS)
 }

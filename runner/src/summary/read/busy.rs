@@ -22,10 +22,15 @@ struct Union {
 }
 
 impl Union {
-    const EMPTY: Union = Union { length: 0, until: i64::MIN };
+    const EMPTY: Union = Union {
+        length: 0,
+        until: i64::MIN,
+    };
 
     fn add(&mut self, [start, end, _]: Span) {
-        self.length = self.length.saturating_add(end.saturating_sub(start.max(self.until)).max(0));
+        self.length = self
+            .length
+            .saturating_add(end.saturating_sub(start.max(self.until)).max(0));
         self.until = self.until.max(end);
     }
 }
@@ -47,13 +52,15 @@ struct Run {
 
 impl Run {
     fn next(&mut self, file: Option<&File>) -> io::Result<Option<Span>> {
-        if let Some((file, block)) =
-            file.filter(|_| self.at_hand.len() == 0).and_then(|file| Some((file, self.blocks.next()?)))
+        if let Some((file, block)) = file
+            .filter(|_| self.at_hand.len() == 0)
+            .and_then(|file| Some((file, self.blocks.next()?)))
         {
             let mut bytes = [0; BLOCK * size_of::<Span>()];
             file.read_exact_at(&mut bytes, (block * size_of::<[Span; BLOCK]>()) as u64)?;
             let spans = bytes.as_chunks::<8>().0.as_chunks::<3>().0.iter();
-            self.at_hand = Vec::from_iter(spans.map(|span| span.map(i64::from_ne_bytes))).into_iter();
+            self.at_hand =
+                Vec::from_iter(spans.map(|span| span.map(i64::from_ne_bytes))).into_iter();
         }
         Ok(self.at_hand.next())
     }
@@ -70,7 +77,10 @@ impl Spans {
         let mut out = BufWriter::with_capacity(1 << 16, &*self.file.insert(file));
         // The stable sort is the faster on spans that are nearly in order.
         self.last_run.sort_by_key(|[start, ..]| *start);
-        self.last_run.drain(..).flatten().try_for_each(|number| out.write_all(&number.to_ne_bytes()))?;
+        self.last_run
+            .drain(..)
+            .flatten()
+            .try_for_each(|number| out.write_all(&number.to_ne_bytes()))?;
         self.runs_in_file += 1;
         out.flush()
     }
@@ -78,8 +88,14 @@ impl Spans {
     /// `None` if there were none.
     pub fn busy(mut self) -> io::Result<Option<Busy>> {
         self.last_run.sort_by_key(|[start, ..]| *start);
-        let stored = |run| Run { at_hand: Vec::new().into_iter(), blocks: run * RUN / BLOCK..(run + 1) * RUN / BLOCK };
-        let last = Run { at_hand: self.last_run.into_iter(), blocks: 0..0 };
+        let stored = |run| Run {
+            at_hand: Vec::new().into_iter(),
+            blocks: run * RUN / BLOCK..(run + 1) * RUN / BLOCK,
+        };
+        let last = Run {
+            at_hand: self.last_run.into_iter(),
+            blocks: 0..0,
+        };
         let mut runs: Vec<Run> = (0..self.runs_in_file).map(stored).chain([last]).collect();
         let (file, mut heads) = (self.file.as_ref(), BinaryHeap::new());
         for (index, run) in runs.iter_mut().enumerate() {
@@ -93,8 +109,14 @@ impl Spans {
             }
             heads.extend(runs[index].next(file)?.map(|span| Reverse((span, index))));
         }
-        let by_device: BTreeMap<i64, i64> = devices.into_iter().map(|(id, union)| (id, union.length)).collect();
-        Ok((!by_device.is_empty()).then_some(Busy { any: any.length, by_device }))
+        let by_device: BTreeMap<i64, i64> = devices
+            .into_iter()
+            .map(|(id, union)| (id, union.length))
+            .collect();
+        Ok((!by_device.is_empty()).then_some(Busy {
+            any: any.length,
+            by_device,
+        }))
     }
 }
 
@@ -108,14 +130,28 @@ mod tests {
         for count in [1, RUN, 5 * RUN + 77] {
             let (mut spans, mut moments) = (Spans::default(), vec![[false; 2]; 40_000]);
             for number in 0..count {
-                let (start, length, device) = (random.usize(..39_000), random.usize(1..20), number % 2);
-                moments[start..start + length].iter_mut().for_each(|moment| moment[device] = true);
-                spans.add([start, start + length, device].map(|value| value as i64)).unwrap();
+                let (start, length, device) =
+                    (random.usize(..39_000), random.usize(1..20), number % 2);
+                moments[start..start + length]
+                    .iter_mut()
+                    .for_each(|moment| moment[device] = true);
+                spans
+                    .add([start, start + length, device].map(|value| value as i64))
+                    .unwrap();
             }
-            let marked =
-                |is_busy: &dyn Fn(&[bool; 2]) -> bool| moments.iter().filter(|own| is_busy(own)).count() as i64;
-            let by_device = (0..count.min(2)).map(|id| (id as i64, marked(&|moment| moment[id]))).collect();
-            assert_eq!(spans.busy().unwrap(), Some(Busy { any: marked(&|moment| moment[0] || moment[1]), by_device }));
+            let marked = |is_busy: &dyn Fn(&[bool; 2]) -> bool| {
+                moments.iter().filter(|own| is_busy(own)).count() as i64
+            };
+            let by_device = (0..count.min(2))
+                .map(|id| (id as i64, marked(&|moment| moment[id])))
+                .collect();
+            assert_eq!(
+                spans.busy().unwrap(),
+                Some(Busy {
+                    any: marked(&|moment| moment[0] || moment[1]),
+                    by_device
+                })
+            );
         }
     }
 }

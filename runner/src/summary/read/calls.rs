@@ -16,7 +16,9 @@ fn add_named(
 ) -> Result<()> {
     export.each(&format!("start, end, {column}"), table, rest, |row| {
         let id = number(row, 2);
-        tally.add_by([None, id], Stat::one(length(row), 0), || Ok(export.string(id)?.map(tidy)))
+        tally.add_by([None, id], Stat::one(length(row), 0), || {
+            Ok(export.string(id)?.map(tidy))
+        })
     })
 }
 
@@ -34,11 +36,23 @@ fn without_release(name: String) -> String {
 }
 
 pub fn cuda_api(export: &Export) -> Result<Tally> {
-    named(export, ["nameId", "CUPTI_ACTIVITY_KIND_RUNTIME", ""], without_release)
+    named(
+        export,
+        ["nameId", "CUPTI_ACTIVITY_KIND_RUNTIME", ""],
+        without_release,
+    )
 }
 
 pub fn os(export: &Export) -> Result<Tally> {
-    named(export, ["nameId", "OSRT_API", &format!("WHERE eventClass = {OS_CALL}")], |name| name)
+    named(
+        export,
+        [
+            "nameId",
+            "OSRT_API",
+            &format!("WHERE eventClass = {OS_CALL}"),
+        ],
+        |name| name,
+    )
 }
 
 pub fn mpi(export: &Export) -> Result<Tally> {
@@ -65,13 +79,27 @@ pub fn samples(export: &Export) -> Result<Tally> {
     }
     // A stack that was taken at a context switch has no cycles, and is no sample.
     let rest = "e CROSS JOIN SAMPLING_CALLCHAINS c ON c.id = e.id AND c.stackDepth = 0 WHERE e.cpuCycles != 0";
-    export.each("symbol, module, unresolved", "COMPOSITE_EVENTS", rest, |row| {
-        let (symbol, module) = (number(row, 0).filter(|_| number(row, 2).unwrap_or(0) == 0), number(row, 1));
-        tally.add_by([module, symbol], Stat::one(1, 0), || {
-            let (function, path) = (export.string(symbol)?, export.string(module)?.unwrap_or_default());
-            let file = path.rsplit('/').next().unwrap_or_default();
-            Ok(Some(format!("{} ({file})", function.as_deref().unwrap_or("unknown function"))))
-        })
-    })?;
+    export.each(
+        "symbol, module, unresolved",
+        "COMPOSITE_EVENTS",
+        rest,
+        |row| {
+            let (symbol, module) = (
+                number(row, 0).filter(|_| number(row, 2).unwrap_or(0) == 0),
+                number(row, 1),
+            );
+            tally.add_by([module, symbol], Stat::one(1, 0), || {
+                let (function, path) = (
+                    export.string(symbol)?,
+                    export.string(module)?.unwrap_or_default(),
+                );
+                let file = path.rsplit('/').next().unwrap_or_default();
+                Ok(Some(format!(
+                    "{} ({file})",
+                    function.as_deref().unwrap_or("unknown function")
+                )))
+            })
+        },
+    )?;
     Ok(tally)
 }

@@ -36,13 +36,27 @@ pub fn in_text(path: &Path) -> io::Result<Vec<String>> {
 
 fn parse(mut export: impl BufRead) -> io::Result<Vec<String>> {
     let (mut found, mut line, mut is_inside, mut matters) = (Vec::new(), Vec::new(), false, false);
-    while export.by_ref().take(MAX_LINE).read_until(b'\n', &mut line)? > 0 {
+    while export
+        .by_ref()
+        .take(MAX_LINE)
+        .read_until(b'\n', &mut line)?
+        > 0
+    {
         if !line.starts_with(b" ") {
             (is_inside, matters) = (line.starts_with(b"DiagnosticEvent"), false);
         } else if is_inside {
             matters |= matches!(line.trim_ascii(), b"Level: Warning" | b"Level: Error");
-            if let Some(quoted) = line.trim_ascii().strip_prefix(b"Text: \"").filter(|_| matters) {
-                note(&mut found, &String::from_utf8_lossy(&unescape(quoted.strip_suffix(b"\"").unwrap_or(quoted))));
+            if let Some(quoted) = line
+                .trim_ascii()
+                .strip_prefix(b"Text: \"")
+                .filter(|_| matters)
+            {
+                note(
+                    &mut found,
+                    &String::from_utf8_lossy(&unescape(
+                        quoted.strip_suffix(b"\"").unwrap_or(quoted),
+                    )),
+                );
             }
         }
         line.clear();
@@ -54,9 +68,13 @@ fn unescape(mut rest: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
     loop {
         let (byte, after) = match rest {
-            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', after @ ..] => {
-                ((a & 7) << 6 | (b & 7) << 3 | c & 7, after)
-            }
+            [
+                b'\\',
+                a @ b'0'..=b'3',
+                b @ b'0'..=b'7',
+                c @ b'0'..=b'7',
+                after @ ..,
+            ] => ((a & 7) << 6 | (b & 7) << 3 | c & 7, after),
             [b'\\', b'n' | b'r' | b't', after @ ..] => (b' ', after),
             [b'\\', byte, after @ ..] | [byte, after @ ..] => (*byte, after),
             [] => return bytes,
@@ -72,8 +90,9 @@ mod tests {
 
     #[test]
     fn only_warnings_and_errors_are_taken_and_each_once() {
-        let event =
-            |kind: &str, level: &str, text: &str| format!("{kind} {{\n  Level: {level}\n  Text: \"{text}\"\n}}\n");
+        let event = |kind: &str, level: &str, text: &str| {
+            format!("{kind} {{\n  Level: {level}\n  Text: \"{text}\"\n}}\n")
+        };
         let export = [
             event("DiagnosticEvent_", "Warning", r#"caf\303\251 \n\"x\" \\n"#),
             event("DiagnosticEvent_", "Info", "started"),
@@ -81,6 +100,9 @@ mod tests {
             event("DiagnosticEvent_", "Error", "lost"),
             event("DiagnosticEvent_", "Error", "lost"),
         ];
-        assert_eq!(parse(export.concat().as_bytes()).unwrap(), [r#"café "x" \n"#, "lost"]);
+        assert_eq!(
+            parse(export.concat().as_bytes()).unwrap(),
+            [r#"café "x" \n"#, "lost"]
+        );
     }
 }

@@ -23,8 +23,14 @@ pub struct Tally {
 
 impl Tally {
     fn slot(&mut self, name: &str) -> usize {
-        let end = (0..=name.len().min(MAX_NAME)).rfind(|at| name.is_char_boundary(*at)).unwrap_or(0);
-        let name = if name.is_empty() { UNNAMED } else { &name[..end] };
+        let end = (0..=name.len().min(MAX_NAME))
+            .rfind(|at| name.is_char_boundary(*at))
+            .unwrap_or(0);
+        let name = if name.is_empty() {
+            UNNAMED
+        } else {
+            &name[..end]
+        };
         if let Some(slot) = self.slots.get(name) {
             return *slot;
         }
@@ -74,7 +80,10 @@ impl Tally {
     }
 
     pub fn into_rows(self) -> Vec<(String, Stat)> {
-        self.slots.into_iter().map(|(name, slot)| (name.into(), self.stats[slot])).collect()
+        self.slots
+            .into_iter()
+            .map(|(name, slot)| (name.into(), self.stats[slot]))
+            .collect()
     }
 }
 
@@ -85,10 +94,15 @@ mod tests {
     #[test]
     fn names_over_the_limit_are_summed_and_no_event_is_lost() {
         let mut tally = Tally::default();
-        (0..MAX_NAMES + 7).chain([0]).for_each(|step| tally.add(&format!("step {step}"), Stat::one(2, 0)));
+        (0..MAX_NAMES + 7)
+            .chain([0])
+            .for_each(|step| tally.add(&format!("step {step}"), Stat::one(2, 0)));
         assert!(tally.overflow_note("NVTX").is_some());
         let rows: HashMap<String, Stat> = tally.into_rows().into_iter().collect();
-        assert_eq!((rows.len(), rows[OTHERS].total, rows["step 0"].count), (MAX_NAMES + 1, 14, 2));
+        assert_eq!(
+            (rows.len(), rows[OTHERS].total, rows["step 0"].count),
+            (MAX_NAMES + 1, 14, 2)
+        );
     }
 
     #[test]

@@ -30,12 +30,22 @@ pub fn check_target(path: &Path) -> Result<()> {
     let fix = "Give --html the name of a new file, such as summary.html.";
     ensure!(!path.is_dir(), "{} is a folder. {fix}", shown(path));
     let folder = Path::new(".").join(path.parent().unwrap_or(path));
-    ensure!(folder.is_dir(), "cannot write {}: its folder does not exist.", shown(path));
+    ensure!(
+        folder.is_dir(),
+        "cannot write {}: its folder does not exist.",
+        shown(path)
+    );
     if path.is_file() {
         let mut start = Vec::new();
-        File::open(path).and_then(|file| file.take(15).read_to_end(&mut start)).with_context(|| shown(path))?;
+        File::open(path)
+            .and_then(|file| file.take(15).read_to_end(&mut start))
+            .with_context(|| shown(path))?;
         let is_page = start.is_empty() || start.eq_ignore_ascii_case(b"<!DOCTYPE html>");
-        ensure!(is_page, "{} exists and is not a web page, so it is left alone. {fix}", shown(path));
+        ensure!(
+            is_page,
+            "{} exists and is not a web page, so it is left alone. {fix}",
+            shown(path)
+        );
     }
     Ok(())
 }
@@ -46,8 +56,14 @@ fn text(text: &str) -> String {
 
 fn table_data(summary: &Summary, table: &Table) -> Value {
     let row = |row: &Row| {
-        let mut by_rank: Vec<Option<i64>> = summary.ranks.iter().map(|rank| rank.counted.then_some(0)).collect();
-        row.by_rank.iter().for_each(|cell| by_rank[cell.rank_index] = Some(cell.stat.total));
+        let mut by_rank: Vec<Option<i64>> = summary
+            .ranks
+            .iter()
+            .map(|rank| rank.counted.then_some(0))
+            .collect();
+        row.by_rank
+            .iter()
+            .for_each(|cell| by_rank[cell.rank_index] = Some(cell.stat.total));
         json!({"name": text(&row.name), "all": row.all, "spread": row.spread, "values": by_rank})
     };
     let rows: Vec<Value> = table.rows.iter().take(MAX_ROWS).map(row).collect();
@@ -64,7 +80,9 @@ fn data(summary: &Summary) -> Value {
         .map(|rank| json!({"label": text(&rank.label), "node": rank.node.as_deref().map(text), "state": rank.state}));
     let mut all_notices = notices::troubles(summary);
     all_notices.extend(notices::warnings(summary));
-    all_notices.iter_mut().for_each(|notice| notice.text = text(&notice.text));
+    all_notices
+        .iter_mut()
+        .for_each(|notice| notice.text = text(&notice.text));
     json!({
         "title": summary.title,
         "headline": text(&notices::headline(summary)),
@@ -79,7 +97,10 @@ fn data(summary: &Summary) -> Value {
 pub fn save(path: &Path, summary: &Summary) -> Result<()> {
     // Only a `<` can end a script element, and in JSON it stands only inside strings.
     let data = data(summary).to_string().replace('<', "\\u003c");
-    let (style, script) = (include_str!("page.css"), [include_str!("chart.js"), include_str!("page.js")].concat());
+    let (style, script) = (
+        include_str!("page.css"),
+        [include_str!("chart.js"), include_str!("page.js")].concat(),
+    );
     let page = format!(
         "{HEAD}\n<style>\n{style}</style>\n</head>\n<body>\n<noscript>This page needs JavaScript. \
          slurm-nsys summary --csv gives the same figures.</noscript>\n\

@@ -10,11 +10,18 @@ use std::io::{self, Write};
 struct ForTerminals;
 
 impl Formatter for ForTerminals {
-    fn write_string_fragment<W: Write + ?Sized>(&mut self, out: &mut W, text: &str) -> io::Result<()> {
-        text.split_inclusive(steers_a_terminal).try_for_each(|part| match part.char_indices().next_back() {
-            Some((at, last)) if steers_a_terminal(last) => write!(out, "{}\\u{:04x}", &part[..at], u32::from(last)),
-            _ => out.write_all(part.as_bytes()),
-        })
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        text.split_inclusive(steers_a_terminal)
+            .try_for_each(|part| match part.char_indices().next_back() {
+                Some((at, last)) if steers_a_terminal(last) => {
+                    write!(out, "{}\\u{:04x}", &part[..at], u32::from(last))
+                }
+                _ => out.write_all(part.as_bytes()),
+            })
     }
 }
 

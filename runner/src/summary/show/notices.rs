@@ -39,7 +39,10 @@ pub fn who(summary: &Summary, indexes: &[usize]) -> String {
     let list = summary.labels(indexes);
     match indexes {
         [only] if summary.ranks[*only].rank.is_none() => clean(&list, MAX_LIST),
-        _ if indexes.iter().all(|index| summary.ranks[*index].rank.is_none()) => {
+        _ if indexes
+            .iter()
+            .all(|index| summary.ranks[*index].rank.is_none()) =>
+        {
             if list.len() > MAX_LIST {
                 format!("{} reports", indexes.len())
             } else {
@@ -51,21 +54,38 @@ pub fn who(summary: &Summary, indexes: &[usize]) -> String {
 }
 
 pub fn headline(summary: &Summary) -> String {
-    let total = summary.ranks.len() + summary.absent.iter().map(|ranks| ranks.count as usize).sum::<usize>();
-    let counted: Vec<usize> = (0..summary.ranks.len()).filter(|index| summary.ranks[*index].counted).collect();
-    let nodes: BTreeSet<_> = counted.iter().filter_map(|index| summary.ranks[*index].node.as_ref()).collect();
+    let total = summary.ranks.len()
+        + summary
+            .absent
+            .iter()
+            .map(|ranks| ranks.count as usize)
+            .sum::<usize>();
+    let counted: Vec<usize> = (0..summary.ranks.len())
+        .filter(|index| summary.ranks[*index].counted)
+        .collect();
+    let nodes: BTreeSet<_> = counted
+        .iter()
+        .filter_map(|index| summary.ranks[*index].node.as_ref())
+        .collect();
     let place = match Vec::from_iter(nodes)[..] {
         [] => String::new(),
         [only] => format!(", on {only}"),
         ref several => format!(", on {} nodes", several.len()),
     };
-    let (title, count, plural) = (&summary.title, counted.len(), if total == 1 { "" } else { "s" });
+    let (title, count, plural) = (
+        &summary.title,
+        counted.len(),
+        if total == 1 { "" } else { "s" },
+    );
     if summary.ranks.iter().all(|rank| rank.rank.is_none()) {
         format!("{title}: read {count} of {total} report{plural}{place}")
     } else if count == total || count == 0 {
         format!("{title}: reports of {count} of {total} rank{plural}{place}")
     } else {
-        format!("{title}: reports of {count} of {total} ranks ({}){place}", clean(&summary.labels(&counted), MAX_LIST))
+        format!(
+            "{title}: reports of {count} of {total} ranks ({}){place}",
+            clean(&summary.labels(&counted), MAX_LIST)
+        )
     }
 }
 
@@ -76,16 +96,32 @@ pub fn troubles(summary: &Summary) -> Vec<Notice> {
         let Some(reason) = &rank.reason else { continue };
         // A file that no manifest names is known only by its name.
         let alone = (rank.state == State::Unreadable && rank.rank.is_none()).then_some(index);
-        let at = *places.entry((kind(rank.state), gist(reason, rank), alone)).or_insert(groups.len());
+        let at = *places
+            .entry((kind(rank.state), gist(reason, rank), alone))
+            .or_insert(groups.len());
         groups.extend((at == groups.len()).then(|| (rank.state, reason, Vec::new())));
         groups[at].2.push(index);
     }
-    let notice = |state, who, text: &String| Notice { kind: kind(state), who, text: text.clone() };
+    let notice = |state, who, text: &String| Notice {
+        kind: kind(state),
+        who,
+        text: text.clone(),
+    };
     let present = groups.into_iter().map(|(state, reason, indexes)| {
-        let others = if indexes.len() > 1 && state == State::Unreadable { " Likewise the others." } else { "" };
+        let others = if indexes.len() > 1 && state == State::Unreadable {
+            " Likewise the others."
+        } else {
+            ""
+        };
         notice(state, who(summary, &indexes), &format!("{reason}{others}"))
     });
-    let absent = summary.absent.iter().map(|own| notice(own.state, ranks(&own.ranks, own.count as usize), &own.reason));
+    let absent = summary.absent.iter().map(|own| {
+        notice(
+            own.state,
+            ranks(&own.ranks, own.count as usize),
+            &own.reason,
+        )
+    });
     present.chain(absent).collect()
 }
 
@@ -100,13 +136,18 @@ pub fn warnings(summary: &Summary) -> Vec<Notice> {
 
 /// `None` if there is nothing to compare.
 pub fn slowest(summary: &Summary) -> Option<String> {
-    let slowest =
-        summary.slowest.as_ref().filter(|own| summary.values(own.by).nth(1).is_some() && own.spread.mean > 0.0)?;
+    let slowest = summary
+        .slowest
+        .as_ref()
+        .filter(|own| summary.values(own.by).nth(1).is_some() && own.spread.mean > 0.0)?;
     let (index, value) = (slowest.spread.max_rank_index, slowest.spread.max as f64);
     Some(format!(
         "Slowest: {}{}, by its {} of {}, {:.2} times the mean",
         who(summary, &[index]),
-        summary.ranks[index].node.as_ref().map_or(String::new(), |node| format!(" on {node}")),
+        summary.ranks[index]
+            .node
+            .as_ref()
+            .map_or(String::new(), |node| format!(" on {node}")),
         slowest.by.title(),
         units::time(value),
         value / slowest.spread.mean

@@ -34,7 +34,9 @@ fn wrap<'a>(words: impl IntoIterator<Item = &'a str>, gap: &str, width: usize) -
     let mut lines: Vec<String> = Vec::new();
     for word in words {
         match lines.last_mut() {
-            Some(line) if measure_text_width(line) + gap.len() + measure_text_width(word) <= width => {
+            Some(line)
+                if measure_text_width(line) + gap.len() + measure_text_width(word) <= width =>
+            {
                 *line += &format!("{gap}{word}")
             }
             Some(_) => lines.push(format!("  {word}")),
@@ -54,9 +56,12 @@ fn notice_lines(notices: &[Notice], most: usize, what: &str, width: usize) -> Ve
         sentence(&format!("{kind}, {who}: {text}"), width)
     };
     let mut lines: Vec<String> = notices.iter().take(most).flat_map(line).collect();
-    lines.extend(
-        (notices.len() > most).then(|| format!("{} more {what}: see --html, or raise --top.", notices.len() - most)),
-    );
+    lines.extend((notices.len() > most).then(|| {
+        format!(
+            "{} more {what}: see --html, or raise --top.",
+            notices.len() - most
+        )
+    }));
     lines
 }
 
@@ -70,13 +75,31 @@ fn columns(name: &str, figures: [&str; 6], width: usize) -> String {
 }
 
 fn heading(title: &str, first: [&str; 2], width: usize) -> String {
-    style(columns(title, [first[0], first[1], "min", "mean", "max", "at rank"], width)).bold().to_string()
+    style(columns(
+        title,
+        [first[0], first[1], "min", "mean", "max", "at rank"],
+        width,
+    ))
+    .bold()
+    .to_string()
 }
 
-fn row(summary: &Summary, name: &str, first: [&str; 2], spread: Spread, unit: Unit, width: usize) -> String {
-    let [min, mean, max] = [spread.min as f64, spread.mean, spread.max as f64].map(|value| units::amount(value, unit));
+fn row(
+    summary: &Summary,
+    name: &str,
+    first: [&str; 2],
+    spread: Spread,
+    unit: Unit,
+    width: usize,
+) -> String {
+    let [min, mean, max] =
+        [spread.min as f64, spread.mean, spread.max as f64].map(|value| units::amount(value, unit));
     let at = short_label(summary, spread.max_rank_index);
-    columns(&format!("  {name}"), [first[0], first[1], &min, &mean, &max, &at], width)
+    columns(
+        &format!("  {name}"),
+        [first[0], first[1], &min, &mean, &max, &at],
+        width,
+    )
 }
 
 fn is_short(label: &str) -> bool {
@@ -89,7 +112,11 @@ fn are_labels_short(summary: &Summary) -> bool {
 
 /// Long labels stand once, in a key, and elsewhere as their number in it.
 fn short_label(summary: &Summary, index: usize) -> String {
-    if are_labels_short(summary) { summary.ranks[index].label.clone() } else { format!("#{index}") }
+    if are_labels_short(summary) {
+        summary.ranks[index].label.clone()
+    } else {
+        format!("#{index}")
+    }
 }
 
 fn key(summary: &Summary, width: usize) -> Vec<String> {
@@ -102,11 +129,25 @@ fn key(summary: &Summary, width: usize) -> Vec<String> {
         a.prefix == b.prefix && a.rank.zip(b.rank).is_some()
     };
     let entry = |group: &[usize]| {
-        let last = if group.len() > 1 { format!("-{}", group[group.len() - 1]) } else { String::new() };
-        format!("#{}{last} {}", group[0], fit(&summary.labels(group), width / 2))
+        let last = if group.len() > 1 {
+            format!("-{}", group[group.len() - 1])
+        } else {
+            String::new()
+        };
+        format!(
+            "#{}{last} {}",
+            group[0],
+            fit(&summary.labels(group), width / 2)
+        )
     };
     let entries: Vec<String> = indexes.chunk_by(is_next).map(entry).collect();
-    let mut lines = wrap(["Key:"].into_iter().chain(entries.iter().map(String::as_str)), "  ", width);
+    let mut lines = wrap(
+        ["Key:"]
+            .into_iter()
+            .chain(entries.iter().map(String::as_str)),
+        "  ",
+        width,
+    );
     if lines.len() > MOST_LISTED {
         lines.truncate(MOST_LISTED - 1);
         lines.push("  and so on: see --html".into());
@@ -120,20 +161,43 @@ fn gpu_time_by_rank(summary: &Summary, width: usize) -> Vec<String> {
     if values.len() < 2 {
         return Vec::new();
     }
-    let cell =
-        |(index, value): &(usize, i64)| format!("{}: {}", short_label(summary, *index), units::time(*value as f64));
+    let cell = |(index, value): &(usize, i64)| {
+        format!(
+            "{}: {}",
+            short_label(summary, *index),
+            units::time(*value as f64)
+        )
+    };
     let cells: Vec<String> = values.iter().take(MOST_LISTED * width).map(cell).collect();
-    let listed = wrap(["GPU busy by rank:"].into_iter().chain(cells.iter().map(String::as_str)), "  ", width);
+    let listed = wrap(
+        ["GPU busy by rank:"]
+            .into_iter()
+            .chain(cells.iter().map(String::as_str)),
+        "  ",
+        width,
+    );
     if listed.len() <= MOST_LISTED {
         return listed;
     }
-    let (each, top) =
-        (values.len().div_ceil(width - 2), values.iter().map(|(_, value)| *value).max().unwrap_or(0).max(1));
+    let (each, top) = (
+        values.len().div_ceil(width - 2),
+        values
+            .iter()
+            .map(|(_, value)| *value)
+            .max()
+            .unwrap_or(0)
+            .max(1),
+    );
     let bar = |group: &[(usize, i64)]| {
         let most = group.iter().map(|(_, value)| *value).max().unwrap_or(0);
-        [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][((most as f64 / top as f64 * 8.0).ceil() as usize).min(8)]
+        [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
+            [((most as f64 / top as f64 * 8.0).ceil() as usize).min(8)]
     };
-    let what = if each == 1 { "a rank".into() } else { format!("the busiest of {each}") };
+    let what = if each == 1 {
+        "a rank".into()
+    } else {
+        format!("the busiest of {each}")
+    };
     vec![
         format!("GPU busy by rank, each bar {what} (figures: --html or --csv):"),
         format!("  {}", String::from_iter(values.chunks(each).map(bar))),
@@ -143,56 +207,136 @@ fn gpu_time_by_rank(summary: &Summary, width: usize) -> Vec<String> {
 fn overview(summary: &Summary, width: usize) -> Vec<String> {
     let mut lines = Vec::new();
     for measure in Measure::ALL.into_iter().rev() {
-        let Some(spread) = summary.spread(measure) else { continue };
-        lines.extend(lines.is_empty().then(|| heading("For each rank", ["", ""], width)));
-        let elapsed = summary.spread(Measure::Elapsed).filter(|own| own.mean > 0.0 && measure != Measure::Elapsed);
-        let share = elapsed.map_or(String::new(), |elapsed| format!("{:.0}%", 100.0 * spread.mean / elapsed.mean));
-        lines.push(row(summary, measure.title(), [&share, ""], spread, Unit::Ns, width));
+        let Some(spread) = summary.spread(measure) else {
+            continue;
+        };
+        lines.extend(
+            lines
+                .is_empty()
+                .then(|| heading("For each rank", ["", ""], width)),
+        );
+        let elapsed = summary
+            .spread(Measure::Elapsed)
+            .filter(|own| own.mean > 0.0 && measure != Measure::Elapsed);
+        let share = elapsed.map_or(String::new(), |elapsed| {
+            format!("{:.0}%", 100.0 * spread.mean / elapsed.mean)
+        });
+        lines.push(row(
+            summary,
+            measure.title(),
+            [&share, ""],
+            spread,
+            Unit::Ns,
+            width,
+        ));
     }
     lines.extend(gpu_time_by_rank(summary, width));
-    lines.extend(notices::slowest(summary).iter().flat_map(|text| sentence(text, width)));
+    lines.extend(
+        notices::slowest(summary)
+            .iter()
+            .flat_map(|text| sentence(text, width)),
+    );
     lines
 }
 
 fn table_lines(summary: &Summary, table: &Table, most: usize, width: usize) -> Vec<String> {
-    let cut = if table.rows.len() > most { format!(", top {most} of {}", table.rows.len()) } else { String::new() };
-    let count = if table.unit == Unit::Samples { "samples" } else { "count" };
-    let (mut lines, total) = (vec![heading(&format!("{}{cut}", table.title), ["share", count], width)], table.total());
+    let cut = if table.rows.len() > most {
+        format!(", top {most} of {}", table.rows.len())
+    } else {
+        String::new()
+    };
+    let count = if table.unit == Unit::Samples {
+        "samples"
+    } else {
+        "count"
+    };
+    let (mut lines, total) = (
+        vec![heading(
+            &format!("{}{cut}", table.title),
+            ["share", count],
+            width,
+        )],
+        table.total(),
+    );
     for own in table.rows.iter().take(most) {
-        let share = if total > 0.0 { format!("{:.0}%", 100.0 * own.all.total as f64 / total) } else { String::new() };
+        let share = if total > 0.0 {
+            format!("{:.0}%", 100.0 * own.all.total as f64 / total)
+        } else {
+            String::new()
+        };
         let name = match table.id {
             Kind::CudaMemory => {
-                let name = own.name.trim_start_matches("[CUDA ").trim_start_matches("memcpy ").trim_end_matches(']');
+                let name = own
+                    .name
+                    .trim_start_matches("[CUDA ")
+                    .trim_start_matches("memcpy ")
+                    .trim_end_matches(']');
                 format!("{name}, {}", units::bytes(own.all.bytes as f64))
             }
             _ => own.name.clone(),
         };
-        lines.push(row(summary, &name, [&share, &own.all.count.to_string()], own.spread, table.unit, width));
+        lines.push(row(
+            summary,
+            &name,
+            [&share, &own.all.count.to_string()],
+            own.spread,
+            table.unit,
+            width,
+        ));
     }
     lines
 }
 
 pub fn write(out: &mut impl Write, summary: &Summary, top: Option<usize>) -> io::Result<()> {
-    let size = Term::stdout().size_checked().map(|(lines, columns)| (lines.into(), columns.into()));
+    let size = Term::stdout()
+        .size_checked()
+        .map(|(lines, columns)| (lines.into(), columns.into()));
     let (height, width): (usize, usize) = size.unwrap_or(USUAL_SIZE);
     let width = width.clamp(*COLUMNS.start(), *COLUMNS.end());
 
     let most_notices = top.unwrap_or(0).max(MOST_NOTICES);
     let mut lines = sentence(&notices::headline(summary), width);
-    lines.extend(notice_lines(&notices::troubles(summary), most_notices, "reasons", width));
-    lines.extend(notice_lines(&notices::warnings(summary), most_notices, "warnings", width));
+    lines.extend(notice_lines(
+        &notices::troubles(summary),
+        most_notices,
+        "reasons",
+        width,
+    ));
+    lines.extend(notice_lines(
+        &notices::warnings(summary),
+        most_notices,
+        "warnings",
+        width,
+    ));
     lines.extend(key(summary, width));
     let overview = overview(summary, width);
-    lines.extend((!overview.is_empty()).then(String::new).into_iter().chain(overview));
+    lines.extend(
+        (!overview.is_empty())
+            .then(String::new)
+            .into_iter()
+            .chain(overview),
+    );
 
     // A line is left for the prompt.
     let fits = |most: &usize| {
-        lines.len() + summary.tables.iter().map(|table| table.rows.len().min(*most) + 2).sum::<usize>() < height
+        lines.len()
+            + summary
+                .tables
+                .iter()
+                .map(|table| table.rows.len().min(*most) + 2)
+                .sum::<usize>()
+            < height
     };
-    let most = top.or(ROWS_OF_A_TABLE.rev().find(fits)).unwrap_or(*ROWS_OF_A_TABLE.start());
+    let most = top
+        .or(ROWS_OF_A_TABLE.rev().find(fits))
+        .unwrap_or(*ROWS_OF_A_TABLE.start());
     let gap = top.is_some() || fits(&most);
     for table in &summary.tables {
-        lines.extend(gap.then(String::new).into_iter().chain(table_lines(summary, table, most, width)));
+        lines.extend(
+            gap.then(String::new)
+                .into_iter()
+                .chain(table_lines(summary, table, most, width)),
+        );
     }
     lines.iter().try_for_each(|line| writeln!(out, "{line}"))
 }

@@ -8,12 +8,20 @@ fn scaled(mut value: f64, units: &[&str]) -> String {
     while value.abs() >= 999.5 && at + 1 < units.len() {
         (value, at) = (value / 1000.0, at + 1);
     }
-    let decimals = if at == 0 { 0 } else { usize::from(value.abs() < 99.95) + usize::from(value.abs() < 9.995) };
+    let decimals = if at == 0 {
+        0
+    } else {
+        usize::from(value.abs() < 99.95) + usize::from(value.abs() < 9.995)
+    };
     format!("{value:.decimals$} {}", units[at])
 }
 
 pub fn time(ns: f64) -> String {
-    if ns == 0.0 { "0".into() } else { scaled(ns, &["ns", "us", "ms", "s"]) }
+    if ns == 0.0 {
+        "0".into()
+    } else {
+        scaled(ns, &["ns", "us", "ms", "s"])
+    }
 }
 
 pub fn bytes(count: f64) -> String {
@@ -35,6 +43,11 @@ mod tests {
     #[test]
     fn rounding_never_adds_a_digit() {
         let texts = [999.0, 999.6, 9_996.0, 99_960.0, 1.234e9, 7.2e12, -1500.0].map(time);
-        assert_eq!(texts, ["999 ns", "1.00 us", "10.0 us", "100 us", "1.23 s", "7200 s", "-1.50 us"]);
+        assert_eq!(
+            texts,
+            [
+                "999 ns", "1.00 us", "10.0 us", "100 us", "1.23 s", "7200 s", "-1.50 us"
+            ]
+        );
     }
 }

@@ -22,7 +22,10 @@ enum Disposition {
 /// Whether the default action of this signal ends a process.
 pub fn kills_by_default(signal: i32) -> bool {
     use libc::{SIGCHLD, SIGCONT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH};
-    ![SIGCHLD, SIGCONT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH].contains(&signal)
+    ![
+        SIGCHLD, SIGCONT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH,
+    ]
+    .contains(&signal)
 }
 
 /// Whether the process would die of the signal without running any more of its own code.
@@ -51,11 +54,17 @@ fn disposition(process: Pid, signal: i32) -> Disposition {
     let mut found = Disposition::Blocked;
     for thread in pids_in(&format!("/proc/{process}/task")) {
         let read = |file: &str| {
-            let bytes = fs::read(format!("/proc/{process}/task/{thread}/{file}")).unwrap_or_default();
+            let bytes =
+                fs::read(format!("/proc/{process}/task/{thread}/{file}")).unwrap_or_default();
             String::from_utf8_lossy(&bytes).into_owned()
         };
         let status = read("status");
-        let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+        let field = |name: &str| {
+            status
+                .lines()
+                .find_map(|line| line.strip_prefix(name))
+                .map(str::trim)
+        };
         let is_in = |set: &str| {
             let bits = field(set).and_then(|digits| u128::from_str_radix(digits, 16).ok());
             bits.is_some_and(|bits| bits >> (signal - 1) & 1 == 1)
@@ -83,8 +92,10 @@ fn disposition(process: Pid, signal: i32) -> Disposition {
 /// Julia's runtime takes these two signals only to print its stacks and die of them. It runs no exit
 /// handler of a C library on the way, and a Julia program cannot catch them.
 fn julia_dies_of(process: Pid, signal: i32) -> bool {
-    let libraries =
-        || String::from_utf8_lossy(&fs::read(format!("/proc/{process}/maps")).unwrap_or_default()).into_owned();
+    let libraries = || {
+        String::from_utf8_lossy(&fs::read(format!("/proc/{process}/maps")).unwrap_or_default())
+            .into_owned()
+    };
     [libc::SIGTERM, libc::SIGQUIT].contains(&signal) && libraries().contains("/libjulia")
 }
 
@@ -102,9 +113,16 @@ mod tests {
              for number in SIGINT, SIGTERM, SIGUSR1: signal(number, SIG_DFL)\n\
              {setup}\nprint(flush=True); time.sleep(300)"
         );
-        let mut python = Command::new("python3").args(["-c", &script]).stdout(Stdio::piped()).spawn().unwrap();
+        let mut python = Command::new("python3")
+            .args(["-c", &script])
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         python.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
-        let answers = signals.iter().map(|signal| would_kill(Pid::from_raw(python.id() as i32), *signal)).collect();
+        let answers = signals
+            .iter()
+            .map(|signal| would_kill(Pid::from_raw(python.id() as i32), *signal))
+            .collect();
         python.kill().and_then(|()| python.wait()).unwrap();
         answers
     }
@@ -113,7 +131,10 @@ mod tests {
     fn only_a_signal_that_is_left_to_a_fatal_default_would_kill() {
         let setup = "signal(SIGINT, print); signal(SIGUSR1, SIG_IGN)";
         let signals = [SIGTERM, libc::SIGRTMIN(), SIGINT, SIGUSR1, SIGCONT];
-        assert_eq!(would_kill_python(setup, &signals), [true, true, false, false, false]);
+        assert_eq!(
+            would_kill_python(setup, &signals),
+            [true, true, false, false, false]
+        );
     }
 
     #[test]
@@ -129,6 +150,9 @@ mod tests {
         let setup = "pthread_sigmask(SIG_BLOCK, [SIGTERM, SIGUSR1, SIGINT])\n\
                      threading.Thread(target=sigwait, args=[[SIGTERM, SIGUSR1]]).start()\n\
                      pthread_sigmask(SIG_UNBLOCK, [SIGINT])";
-        assert_eq!(would_kill_python(setup, &[SIGTERM, SIGUSR1, SIGINT]), [false, false, true]);
+        assert_eq!(
+            would_kill_python(setup, &[SIGTERM, SIGUSR1, SIGINT]),
+            [false, false, true]
+        );
     }
 }

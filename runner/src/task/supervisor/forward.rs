@@ -62,7 +62,12 @@ pub struct Forwarder<'a> {
 
 impl<'a> Forwarder<'a> {
     pub fn new(unsaved: &'a Unsaved, report: &'a Sender<Event>) -> Self {
-        Forwarder { unsaved, report, state: State::Open, queue: VecDeque::new() }
+        Forwarder {
+            unsaved,
+            report,
+            state: State::Open,
+            queue: VecDeque::new(),
+        }
     }
 
     pub fn receive(&mut self, signal: i32) {
@@ -79,16 +84,23 @@ impl<'a> Forwarder<'a> {
         match self.state {
             State::Holding { signal, until } if now >= until || !self.unsaved.get() => {
                 self.send(program, signal, EarlySignal::Overdue);
-                self.state = State::Released { until: now + HEAD_START };
+                self.state = State::Released {
+                    until: now + HEAD_START,
+                };
             }
             State::Released { until } if now >= until => self.state = State::Open,
             _ => {}
         }
         while !self.is_waiting() {
-            let Some(signal) = self.queue.pop_front() else { return };
+            let Some(signal) = self.queue.pop_front() else {
+                return;
+            };
             let must_wait = self.unsaved.get() && would_kill(program, signal);
             if must_wait {
-                self.state = State::Holding { signal, until: now + MAX_HOLD };
+                self.state = State::Holding {
+                    signal,
+                    until: now + MAX_HOLD,
+                };
             } else {
                 self.send(program, signal, EarlySignal::Handled);
             }

@@ -45,16 +45,27 @@ pub struct Supervisor {
 impl Supervisor {
     /// Everything that can fail is done here, before the program starts.
     pub fn new() -> io::Result<Supervisor> {
-        let signals = SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+        let signals = SignalFd::with_flags(
+            &SigSet::all(),
+            SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK,
+        )?;
         let ((start, started), (report, events)) = (channel(), channel());
         let sender = Sender::clone(&report);
         thread::Builder::new().spawn(move || {
-            let work = || started.recv().map(|running| supervise(running, &signals, &report));
+            let work = || {
+                started
+                    .recv()
+                    .map(|running| supervise(running, &signals, &report))
+            };
             if catch_unwind(AssertUnwindSafe(work)).is_err() {
                 let _ = report.send(Event::ProgramEnded(None, None));
             }
         })?;
-        Ok(Supervisor { start, events, sender })
+        Ok(Supervisor {
+            start,
+            events,
+            sender,
+        })
     }
 
     pub fn watch(self, running: Running) -> Receiver<Event> {
@@ -76,7 +87,8 @@ fn supervise(running: Running, signals: &SignalFd, report: &Sender<Event>) {
     loop {
         let (mut ended, mut channel) = (None, None);
         // Looked at before reaping, so that a status which we can still get is not missed.
-        let vanished = shim.is_none() && program.is_some_and(|pid| kill(pid, None) == Err(nix::Error::ESRCH));
+        let vanished =
+            shim.is_none() && program.is_some_and(|pid| kill(pid, None) == Err(nix::Error::ESRCH));
         while let Some((pid, end)) = sys::ended_child(None, true) {
             if Some(pid) == program {
                 ended = Some(end);
@@ -85,7 +97,10 @@ fn supervise(running: Running, signals: &SignalFd, report: &Sender<Event>) {
             }
         }
         if ended.is_none() && !vanished {
-            let fds: Vec<_> = [signals.as_fd()].into_iter().chain(shim.as_ref().map(AsFd::as_fd)).collect();
+            let fds: Vec<_> = [signals.as_fd()]
+                .into_iter()
+                .chain(shim.as_ref().map(AsFd::as_fd))
+                .collect();
             let limit = match program {
                 Some(_) if forwarder.is_waiting() => Some(HOLD_POLL),
                 Some(_) if shim.is_none() => Some(ORPHAN_POLL),
@@ -101,7 +116,10 @@ fn supervise(running: Running, signals: &SignalFd, report: &Sender<Event>) {
                 forwarder.send_what_is_due(pid);
             }
             channel = shim.take_if(|_| shim_spoke);
-            ended = channel.as_ref().and_then(|channel| channel.receive().ok()).map(|Finished(end)| end);
+            ended = channel
+                .as_ref()
+                .and_then(|channel| channel.receive().ok())
+                .map(|Finished(end)| end);
         }
         if (ended.is_some() || vanished) && program.take().is_some() {
             let _ = report.send(Event::ProgramEnded(ended, channel));

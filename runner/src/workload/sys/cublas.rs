@@ -33,19 +33,30 @@ pub struct Cublas {
 }
 
 fn check(function: &str, status: c_int) -> Result<(), String> {
-    if status == 0 { Ok(()) } else { Err(format!("{function} failed with status {status}")) }
+    if status == 0 {
+        Ok(())
+    } else {
+        Err(format!("{function} failed with status {status}"))
+    }
 }
 
 impl Cublas {
     /// Takes the newest cuBLAS on the library path that the GPU's driver supports.
     pub fn load(gpu: &Gpu) -> Result<Cublas, String> {
-        let found = (OLDEST_MAJOR..=gpu.cuda_major).rev().find_map(|major| load(format!("libcublas.so.{major}")).ok());
-        let library = found.ok_or(format!("no libcublas.so.{OLDEST_MAJOR} or later that fits the driver was found"))?;
+        let found = (OLDEST_MAJOR..=gpu.cuda_major)
+            .rev()
+            .find_map(|major| load(format!("libcublas.so.{major}")).ok());
+        let library = found.ok_or(format!(
+            "no libcublas.so.{OLDEST_MAJOR} or later that fits the driver was found"
+        ))?;
         let mut handle = ptr::null_mut();
         // SAFETY: the types are those of cublas_api.h, and the pointer is to a live handle.
         unsafe {
             let sgemm = function(library, "cublasSgemm_v2")?;
-            check("cublasCreate", function::<Create>(library, "cublasCreate_v2")?(&mut handle))?;
+            check(
+                "cublasCreate",
+                function::<Create>(library, "cublasCreate_v2")?(&mut handle),
+            )?;
             Ok(Cublas { handle, sgemm })
         }
     }
@@ -55,8 +66,24 @@ impl Cublas {
         assert!(factor.words.min(product.words) >= side * side);
         let (n, a, c) = (side as c_int, factor.address, product.address);
         // SAFETY: both buffers hold such a matrix, and the two scalars are read before the call returns.
-        let status =
-            unsafe { (self.sgemm)(self.handle, NOT_TRANSPOSED, NOT_TRANSPOSED, n, n, n, &1.0, a, n, a, n, &0.0, c, n) };
+        let status = unsafe {
+            (self.sgemm)(
+                self.handle,
+                NOT_TRANSPOSED,
+                NOT_TRANSPOSED,
+                n,
+                n,
+                n,
+                &1.0,
+                a,
+                n,
+                a,
+                n,
+                &0.0,
+                c,
+                n,
+            )
+        };
         check("cublasSgemm", status)
     }
 }

@@ -64,7 +64,10 @@ impl Driver {
             (self.cuGetErrorName)(status, &mut name);
             (!name.is_null()).then(|| CStr::from_ptr(name).to_string_lossy().into_owned())
         };
-        Err(format!("{function} failed with {}", name.unwrap_or(format!("error {status}"))))
+        Err(format!(
+            "{function} failed with {}",
+            name.unwrap_or(format!("error {status}"))
+        ))
     }
 }
 
@@ -94,13 +97,24 @@ impl Gpu {
             call!(driver, cuInit(0))?;
             call!(driver, cuDriverGetVersion(&mut version))?;
             call!(driver, cuDeviceGet(&mut device, 0))?;
-            call!(driver, cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int, device))?;
+            call!(
+                driver,
+                cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int, device)
+            )?;
             call!(driver, cuDevicePrimaryCtxRetain(&mut context, device))?;
             call!(driver, cuCtxSetCurrent(context))?;
             call!(driver, cuModuleLoadData(&mut module, ptx.as_ptr()))?;
         }
-        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into();
-        Ok(Gpu { driver, module, name, cuda_major: version / 1000 })
+        let name = CStr::from_bytes_until_nul(&name)
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into();
+        Ok(Gpu {
+            driver,
+            module,
+            name,
+            cuda_major: version / 1000,
+        })
     }
 
     /// Allocates a buffer, and fills it in one copy.
@@ -111,32 +125,58 @@ impl Gpu {
             call!(self.driver, cuMemAlloc_v2(&mut address, bytes))?;
             call!(self.driver, cuMemcpyHtoD_v2(address, words.as_ptr(), bytes))?;
         }
-        Ok(Buffer { address, words: words.len() })
+        Ok(Buffer {
+            address,
+            words: words.len(),
+        })
     }
 
     /// Reads the buffer's first words in one copy, after all earlier work.
     pub fn download(&self, buffer: &Buffer, count: usize) -> Result<Vec<u32>, String> {
         let mut words = vec![0; count.min(buffer.words)];
         // SAFETY: the vector has that many bytes, and the buffer has no fewer.
-        unsafe { call!(self.driver, cuMemcpyDtoH_v2(words.as_mut_ptr(), buffer.address, size_of_val(&words[..]))) }?;
+        unsafe {
+            call!(
+                self.driver,
+                cuMemcpyDtoH_v2(words.as_mut_ptr(), buffer.address, size_of_val(&words[..]))
+            )
+        }?;
         Ok(words)
     }
 
     /// Launches a kernel over the buffer so many times, and waits until all launches have run.
     pub fn launch(&self, kernel: &str, buffer: &Buffer, times: u64) -> Result<(), String> {
         let (name, mut kernel) = (CString::new(kernel).unwrap_or_default(), ptr::null_mut());
-        let (blocks, threads) = ((buffer.words / THREADS_IN_A_BLOCK) as c_uint, THREADS_IN_A_BLOCK as c_uint);
+        let (blocks, threads) = (
+            (buffer.words / THREADS_IN_A_BLOCK) as c_uint,
+            THREADS_IN_A_BLOCK as c_uint,
+        );
         let mut address = buffer.address;
         let mut parameters = [(&raw mut address).cast::<c_void>()];
         let (default_stream, no_extras) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the kernel takes this one parameter, and there are no more threads than words.
         unsafe {
-            call!(self.driver, cuModuleGetFunction(&mut kernel, self.module, name.as_ptr()))?;
+            call!(
+                self.driver,
+                cuModuleGetFunction(&mut kernel, self.module, name.as_ptr())
+            )?;
             for _ in 0..times {
                 let parameters = parameters.as_mut_ptr();
                 call!(
                     self.driver,
-                    cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, default_stream, parameters, no_extras)
+                    cuLaunchKernel(
+                        kernel,
+                        blocks,
+                        1,
+                        1,
+                        threads,
+                        1,
+                        1,
+                        0,
+                        default_stream,
+                        parameters,
+                        no_extras
+                    )
                 )?;
             }
             call!(self.driver, cuCtxSynchronize())

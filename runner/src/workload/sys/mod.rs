@@ -20,5 +20,7 @@ fn load(name: impl AsRef<OsStr>) -> Result<&'static Library, String> {
 /// `F` is the type of the function of that name.
 unsafe fn function<F: Copy>(library: &'static Library, name: &str) -> Result<F, String> {
     // SAFETY: by the contract.
-    unsafe { library.get::<F>(name.as_bytes()) }.map(|symbol| *symbol).map_err(|error| error.to_string())
+    unsafe { library.get::<F>(name.as_bytes()) }
+        .map(|symbol| *symbol)
+        .map_err(|error| error.to_string())
 }

@@ -28,7 +28,8 @@ static CORE2: [Slot; SLOTS] = [const { Slot::new(ptr::null_mut()) }; SLOTS];
 #[repr(C)]
 struct Callbacks {
     size: usize,
-    module_table: extern "C" fn(c_int, Option<&mut *const *const Slot>, Option<&mut c_uint>) -> c_int,
+    module_table:
+        extern "C" fn(c_int, Option<&mut *const *const Slot>, Option<&mut c_uint>) -> c_int,
 }
 
 #[repr(C)]
@@ -41,9 +42,16 @@ struct VersionInfo {
 
 extern "C" fn export_table(id: u32) -> *const c_void {
     extern "C" fn ignore(_version: u32) {}
-    static CALLBACKS: Callbacks = Callbacks { size: size_of::<Callbacks>(), module_table };
-    static VERSION: VersionInfo =
-        VersionInfo { size: size_of::<VersionInfo>(), version: 3, reserved: 0, set_injection_version: ignore };
+    static CALLBACKS: Callbacks = Callbacks {
+        size: size_of::<Callbacks>(),
+        module_table,
+    };
+    static VERSION: VersionInfo = VersionInfo {
+        size: size_of::<VersionInfo>(),
+        version: 3,
+        reserved: 0,
+        set_injection_version: ignore,
+    };
     match id {
         CALLBACKS_TABLE => (&raw const CALLBACKS).cast(),
         VERSION_TABLE => (&raw const VERSION).cast(),
@@ -52,14 +60,24 @@ extern "C" fn export_table(id: u32) -> *const c_void {
 }
 
 /// Gives a null-ended list of pointers to a module's slots. Returns 0 for a module that is not offered.
-extern "C" fn module_table(module: c_int, table: Option<&mut *const *const Slot>, size: Option<&mut c_uint>) -> c_int {
+extern "C" fn module_table(
+    module: c_int,
+    table: Option<&mut *const *const Slot>,
+    size: Option<&mut c_uint>,
+) -> c_int {
     let slots = match module {
         CORE_MODULE => &CORE,
         CORE2_MODULE => &CORE2,
         _ => return 0,
     };
     if let Some(table) = table {
-        *table = slots.iter().map(ptr::from_ref).chain([ptr::null()]).collect::<Vec<_>>().leak().as_ptr();
+        *table = slots
+            .iter()
+            .map(ptr::from_ref)
+            .chain([ptr::null()])
+            .collect::<Vec<_>>()
+            .leak()
+            .as_ptr();
     }
     if let Some(size) = size {
         *size = SLOTS as c_uint;
@@ -83,14 +101,20 @@ impl Nvtx {
             {
                 initialize(export_table);
             }
-            let [push, pop] = [RANGE_PUSH_A, RANGE_POP].map(|slot| CORE[slot].load(Ordering::Acquire));
+            let [push, pop] =
+                [RANGE_PUSH_A, RANGE_POP].map(|slot| CORE[slot].load(Ordering::Acquire));
             #[allow(clippy::missing_transmute_annotations)]
-            Nvtx { push: std::mem::transmute(push), pop: std::mem::transmute(pop) }
+            Nvtx {
+                push: std::mem::transmute(push),
+                pop: std::mem::transmute(pop),
+            }
         }
     }
 
     pub fn range(&self, name: &str, work: impl FnOnce()) {
-        let (Some(push), Some(pop)) = (self.push, self.pop) else { return work() };
+        let (Some(push), Some(pop)) = (self.push, self.pop) else {
+            return work();
+        };
         let name = CString::new(name).unwrap_or_default();
         // SAFETY: the name is a C string that outlives the call.
         unsafe { push(name.as_ptr()) };

@@ -10,26 +10,48 @@ use std::time::Duration;
 const RUNNER_AND_SHIM: [&str; 2] = ["slurm-nsys-task", "slurm-nsys-shim"];
 
 fn listing(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
 }
 
 fn processes(names: &[&str]) -> Vec<PathBuf> {
     let is_named = |name: String| names.contains(&name.trim_end());
-    listing("/proc".as_ref()).filter(|process| fs::read_to_string(process.join("comm")).is_ok_and(is_named)).collect()
+    listing("/proc".as_ref())
+        .filter(|process| fs::read_to_string(process.join("comm")).is_ok_and(is_named))
+        .collect()
 }
 
 /// For each of their threads, in milliseconds.
 fn cpu_times(names: &[&str]) -> BTreeMap<PathBuf, f64> {
     let time = |thread: PathBuf| {
-        let nanoseconds: f64 = fs::read_to_string(thread.join("schedstat")).ok()?.split(' ').next()?.parse().ok()?;
+        let nanoseconds: f64 = fs::read_to_string(thread.join("schedstat"))
+            .ok()?
+            .split(' ')
+            .next()?
+            .parse()
+            .ok()?;
         Some((thread, nanoseconds / 1e6))
     };
-    processes(names).iter().flat_map(|process| listing(&process.join("task"))).filter_map(time).collect()
+    processes(names)
+        .iter()
+        .flat_map(|process| listing(&process.join("task")))
+        .filter_map(time)
+        .collect()
 }
 
 fn pss_in_kib(process: &Path) -> f64 {
     let text = fs::read_to_string(process.join("smaps_rollup")).unwrap();
-    text.split_once("\nPss:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+    text.split_once("\nPss:")
+        .unwrap()
+        .1
+        .split_whitespace()
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 #[test]
@@ -40,7 +62,10 @@ fn runner_and_shim_while_they_wait() {
     let (seconds, total) = (30, || cpu_times(&RUNNER_AND_SHIM).values().sum::<f64>());
     let before = total();
     std::thread::sleep(Duration::from_secs(seconds));
-    let (each_second, both) = ((total() - before) / seconds as f64, processes(&RUNNER_AND_SHIM));
+    let (each_second, both) = (
+        (total() - before) / seconds as f64,
+        processes(&RUNNER_AND_SHIM),
+    );
     assert_eq!(both.len(), 2);
     let memory = both.iter().map(|process| pss_in_kib(process)).sum::<f64>() / 1024.0;
     println!("\nrunner and shim: {memory:.2} MiB PSS, {each_second:.2} ms of CPU a second");
@@ -49,7 +74,10 @@ fn runner_and_shim_while_they_wait() {
 
 /// For each rank, in milliseconds. A thread's time counts up to the last look that finds it.
 fn own_work(node: &GpuNode, ranks: u32) -> f64 {
-    let (mut seen, names) = (BTreeMap::new(), [&RUNNER_AND_SHIM[..], &["prepare", "helper"]].concat());
+    let (mut seen, names) = (
+        BTreeMap::new(),
+        [&RUNNER_AND_SHIM[..], &["prepare", "helper"]].concat(),
+    );
     std::thread::scope(|scope| {
         let script = format!("rm -rf nsys-*; srun -w n1 -O -n{ranks} --nsys=nvtx,osrt ./many 1");
         let step = node.user.start(&script);
@@ -66,7 +94,10 @@ fn own_work(node: &GpuNode, ranks: u32) -> f64 {
 fn our_own_work_for_64_ranks_beside_8() {
     let node = node();
     let rounds = interleaved::<_, 2>(6, |way| own_work(&node, [64, 8][way]));
-    let [many, few] = [0, 1].map(|way| rounds.iter().map(|round| round[way]).sum::<f64>() / rounds.len() as f64);
+    let [many, few] =
+        [0, 1].map(|way| rounds.iter().map(|round| round[way]).sum::<f64>() / rounds.len() as f64);
     let ratio = mean_ratio(rounds.iter().map(|[many, few]| (*many, *few)));
-    println!("\nour CPU time for each of 64 ranks, against 8: {ratio} ({many:.1} ms against {few:.1} ms)");
+    println!(
+        "\nour CPU time for each of 64 ranks, against 8: {ratio} ({many:.1} ms against {few:.1} ms)"
+    );
 }

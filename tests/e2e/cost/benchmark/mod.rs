@@ -14,7 +14,10 @@ fn node() -> GpuNode {
 }
 
 /// Each round measures every way once, and the ways take turns to go first.
-fn interleaved<T, const N: usize>(rounds: usize, mut measure: impl FnMut(usize) -> T) -> Vec<[T; N]> {
+fn interleaved<T, const N: usize>(
+    rounds: usize,
+    mut measure: impl FnMut(usize) -> T,
+) -> Vec<[T; N]> {
     let round = |round: usize| {
         let mut results: [T; N] = std::array::from_fn(|turn| measure((round + turn) % N));
         results.rotate_right(round % N);
