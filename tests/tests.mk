@@ -1,19 +1,26 @@
 # The test targets of the Makefile. docs/testing.md describes them.
 
-.PHONY: demo
-.PHONY: test test-all test-gpu unit page e2e privileged cuda vm vm-smoke packages test-debs soak bench fuzz smoke
-.PHONY: gpu-kit gpu-judge gpu-rehearsal
-
-demo:
-	@tests/demo/run
+.PHONY: demo check test test-all smoke linters downloads
+.PHONY: unit page without-slurm e2e privileged cuda vm vm-smoke packages test-debs soak bench fuzz
+.PHONY: gpu-kit gpu-judge gpu-rehearsal test-gpu
 
 SLURM ?= 24.11
 NSYS ?= 2023.4
 ONLY ?=
-BROKER_SMOKE := every_rank_gets_kernel_samples
-NSYS_SMOKE := smoke:: summary::oracle:: selftest::what_can_be_tried convert::each_window
 
-test: unit page e2e privileged
+demo:
+	@tests/demo/run
+
+check:
+	@tests/parallel commands --jobs=3 'make without-slurm' 'make unit' 'make lint'
+
+test: unit page without-slurm e2e privileged
+
+lint: export PATH := $(PATH):$(abspath target/linters/bin)
+lint: linters
+
+linters:
+	@tests/install-tools
 
 unit:
 	$(CARGO) test --locked --workspace
@@ -22,47 +29,75 @@ unit:
 page:
 	$(CARGO) test --locked --workspace --features slurm-nsys-runner/browser --test page
 
-# Cargo builds the tests, and tests/cluster runs them all in one cluster.
-# $(call in_cluster,FLAGS OF THE CLUSTER,ARGUMENTS OF THE TESTS)
-in_cluster = $(CARGO) test --locked -p slurm-nsys-tests --features in-cluster --test e2e \
-    --config 'target."cfg(all())".runner = "tests/cluster --slurm=$(SLURM) --nsys=$(NSYS) $(1) --root --carry --"' -- $(2)
+PRODUCT := $(SOURCES) Makefile $(wildcard packaging/* packaging/*/*)
+
+# tests/cluster copies one of these installs, so a change of the Slurm release rebuilds nothing.
+# The directory is private, because it holds the setuid helper.
+target/installed/%.stamp: $(PRODUCT)
+	install -d -m 700 $(@D) && rm -rf $@ $(@D)/$* && touch $@.new
+	flock target/install.lock $(MAKE) install PREFIX=/usr CARGO_FLAGS=--quiet SLURM_VERSION=$* DESTDIR=$(@D)/$*
+	mv $@.new $@
+
+# With --workspace, the dependencies get the same features as in `make unit`, and are compiled once.
+CARGO_TEST := $(CARGO) test --locked --workspace --features slurm-nsys-tests/in-cluster
+run_e2e = @$(CARGO_TEST) --test e2e --config 'target."cfg(all())".runner = "$(1) --"' -- $(2)
+VERSIONS = --slurm=$(SLURM) --nsys=$(NSYS)
+
+# Both take the flags of tests/cluster, and then the arguments of the test binary.
+in_one_cluster = $(call run_e2e,tests/cluster $(VERSIONS) $(1) --root --carry,$(2))
+in_clusters = $(call run_e2e,tests/parallel suite $(addprefix --cluster=,$(VERSIONS) $(1)),$(2))
+
+skip = $(addprefix --skip=,$(1))
+
+without-slurm:
+	$(call in_clusters,--no-slurm,$(or $(ONLY),without_slurm::))
+
+# These modules have targets of their own. Only the cluster with nsys 2026.1 has conda's programs.
+NOT_E2E = without_slurm:: privileged:: broker:: vm:: packaged:: soak:: cuda:: kit:: benchmark \
+    $(if $(filter 2026.1,$(NSYS)),,conda::)
 
 e2e:
-	$(call in_cluster,,--test-threads=4 --skip privileged:: --skip broker:: --skip vm:: --skip packaged:: --skip soak:: --skip cuda:: --skip kit:: --skip benchmark $(if $(filter 2026.1,$(NSYS)),,--skip conda::) $(ONLY))
+	$(call in_clusters,,$(call skip,$(NOT_E2E)) $(ONLY))
 
 privileged:
-	$(call in_cluster,--gpus=a100,--test-threads=1 --skip benchmark $(or $(ONLY),privileged:: broker:: soak::short))
+	$(call in_clusters,--gpus=a100,--skip=benchmark $(or $(ONLY),privileged:: broker:: soak::short))
 
 # Needs micromamba.
 cuda:
-	$(call in_cluster,--cuda,--test-threads=2 $(or $(ONLY),cuda::))
+	$(call in_one_cluster,--cuda,--test-threads=2 $(or $(ONLY),cuda::))
 
-# Two revisions, so that the tests can upgrade.
 PACKAGES := target/packages-$(SLURM)
-test_packages = rm -rf $(PACKAGES)/$(1) && for revision in 1 2; do \
-    log=$$(SLURM_VERSION=$(SLURM) REVISION=$$revision packaging/build $(1) $(PACKAGES)/$(1)/$$revision 2>&1) \
-    || { echo "$$log"; exit 1; }; done
+
+# Each kind of package is built in two revisions, so that the tests can upgrade.
+$(PACKAGES)/%.stamp: $(PRODUCT) $(wildcard *.md docs/* LICENSE-*)
+	rm -rf $@ $(@D)/$* && mkdir -p $(@D) && touch $@.new
+	for revision in 1 2; do \
+	    log=$$(SLURM_VERSION=$(SLURM) REVISION=$$revision packaging/build $* $(@D)/$*/$$revision 2>&1) \
+	    || { echo "$$log"; exit 1; }; done
+	mv $@.new $@
+
+# `make vm` and `make packages` may run side by side, and share the debs.
+build_packages = @mkdir -p target && flock $(PACKAGES).lock $(MAKE) --silent $(PACKAGES)/$(1).stamp
 
 test-debs:
-	$(call test_packages,deb)
+	$(call build_packages,deb)
 
 packages: test-debs
-	$(call test_packages,rpm)
-	PACKAGES='$(abspath $(PACKAGES))' SLURM_VERSION=$(SLURM) \
-	    $(CARGO) test --locked -p slurm-nsys-tests --features in-cluster --test packages -- $(ONLY)
-	$(call in_cluster,--gpus=a100 --packages=$(abspath $(PACKAGES)),--test-threads=1 $(or $(ONLY),packaged::))
+	$(call build_packages,rpm)
+	PACKAGES='$(abspath $(PACKAGES))' SLURM_VERSION=$(SLURM) $(CARGO_TEST) --test packages -- $(ONLY)
+	$(call in_one_cluster,--gpus=a100 --packages=$(abspath $(PACKAGES)),--test-threads=1 $(or $(ONLY),packaged::))
 
 vm: test-debs
-	$(call in_cluster,--gpus=a100 --vm --packages=$(abspath $(PACKAGES)),--test-threads=1 $(or $(ONLY),vm:: broker::))
+	$(call in_one_cluster,--gpus=a100 --vm --packages=$(abspath $(PACKAGES)),--test-threads=1 $(or $(ONLY),vm:: broker::))
 
 vm-smoke: ONLY = vm::deb:: vm::beside_a_job_with_a_broker vm::the_timer_undoes
 vm-smoke: vm
 
 soak:
-	$(call in_cluster,--gpus=a100,--test-threads=1 --nocapture --ignored soak::full)
+	$(call in_one_cluster,--gpus=a100,--test-threads=1 --nocapture --ignored soak::full)
 
 bench:
-	$(call in_cluster,--gpus=a100,--test-threads=1 --nocapture $(or $(ONLY),benchmark::))
+	$(call in_one_cluster,--gpus=a100,--test-threads=1 --nocapture $(or $(ONLY),benchmark::))
 
 KIT := $(DIST)/slurm-nsys-gpu-kit.run
 
@@ -75,7 +110,7 @@ gpu-judge: gpu-kit
 
 gpu-rehearsal:
 	tests/kit/build target/gpu-kit/kit.run
-	$(call in_cluster,--nsys=2025.3 --cuda --packages=$(abspath target/gpu-kit),--test-threads=1 $(or $(ONLY),kit::))
+	$(call in_one_cluster,--nsys=2025.3 --cuda --packages=$(abspath target/gpu-kit),--test-threads=1 $(or $(ONLY),kit::))
 
 # The kit on this machine, judged by this machine's nsys.
 test-gpu:
@@ -88,29 +123,55 @@ test-gpu:
 fuzz:
 	cd policy && $(CARGO) fuzz run --sanitizer=none perf_request -- -max_total_time=60 -max_len=200 -len_control=0
 
-smoke:
-	$(MAKE) e2e SLURM=22.05 NSYS=2022.4 ONLY='smoke:: summary::oracle::'
-	$(MAKE) e2e SLURM=26.05 ONLY=smoke::
-	$(MAKE) e2e NSYS=2026.1 ONLY='smoke:: conda:: summary::oracle::'
-	$(MAKE) e2e NSYS=2024.3 ONLY='$(NSYS_SMOKE)'
-	$(MAKE) e2e NSYS=2025.1 ONLY='$(NSYS_SMOKE)'
-	$(MAKE) cuda NSYS=2024.3 ONLY=cuda::julia::
-	$(MAKE) cuda NSYS=2025.1 ONLY=cuda::julia::
-	$(MAKE) cuda NSYS=2026.1 ONLY=cuda::julia::
-	$(MAKE) privileged SLURM=22.05 ONLY=privileged::rules::
-	$(MAKE) privileged SLURM=26.05 ONLY=privileged::rules::
-	$(MAKE) privileged NSYS=2022.4 ONLY=$(BROKER_SMOKE)
-	$(MAKE) privileged NSYS=2026.1 ONLY=$(BROKER_SMOKE)
+# This fetches what `make smoke` needs, without waiting for a build of the product.
+downloads:
+	tests/cluster --download-only --slurm=22.05 --nsys=2022.4
+	tests/cluster --download-only --slurm=26.05 --nsys=2026.1
+	tests/cluster --download-only --nsys=2024.3 --cuda
+	tests/cluster --download-only --nsys=2025.1
 
-test-all: test cuda gpu-rehearsal vm test-gpu
-	$(MAKE) packages ONLY='--include-ignored contents:: sources:: packaged::'
-	$(MAKE) e2e ONLY='--ignored window::'
-	$(MAKE) e2e privileged SLURM=22.05
-	$(MAKE) e2e privileged SLURM=26.05
-	$(MAKE) e2e NSYS=2022.4
-	$(MAKE) e2e cuda NSYS=2024.3
-	$(MAKE) e2e cuda NSYS=2025.1
-	$(MAKE) e2e cuda NSYS=2026.1
-	$(MAKE) privileged NSYS=2022.4 ONLY=$(BROKER_SMOKE)
-	$(MAKE) privileged NSYS=2026.1 ONLY='broker_life:: broker::'
-	$(MAKE) vm SLURM=26.05
+OLDEST := SLURM=22.05 NSYS=2022.4
+NEWEST := SLURM=26.05 NSYS=2026.1
+KERNEL_SAMPLES := every_rank_gets_kernel_samples
+NSYS_SMOKE := smoke:: summary::oracle:: selftest::what_can_be_tried convert::each_window
+
+smoke:
+	@tests/parallel commands --jobs=1 \
+	    'make e2e $(OLDEST) ONLY="smoke:: summary::oracle::"' \
+	    'make e2e $(NEWEST) ONLY="smoke:: summary::oracle:: conda::"' \
+	    'make e2e NSYS=2024.3 ONLY="$(NSYS_SMOKE)"' \
+	    'make e2e NSYS=2025.1 ONLY="$(NSYS_SMOKE)"' \
+	    'make cuda NSYS=2024.3 ONLY=cuda::julia::' \
+	    'make cuda NSYS=2025.1 ONLY=cuda::julia::' \
+	    'make cuda NSYS=2026.1 ONLY=cuda::julia::' \
+	    'make privileged SLURM=22.05 ONLY=privileged::rules::' \
+	    'make privileged NSYS=2022.4 ONLY=$(KERNEL_SAMPLES)' \
+	    'make privileged $(NEWEST) ONLY="privileged::rules:: $(KERNEL_SAMPLES)"'
+
+# These lists name what another release cannot affect, so a new module runs on every release.
+SAME_ON_ANY_NSYS := bad_input:: cost:: launch:: site::
+SAME_ON_ANY_SLURM := privileged::files:: privileged::gpus:: privileged::inheritance:: broker::client:: vm::doctor
+PRIVILEGED_BY_SLURM := privileged:: broker:: soak::short $(call skip,$(SAME_ON_ANY_SLURM))
+
+# The longest commands come first. Each other Slurm shares its e2e run with another nsys.
+test-all:
+	@tests/parallel commands --jobs=3 \
+	    'make vm' \
+	    'make test' \
+	    'make vm SLURM=26.05 ONLY="vm:: $(call skip,$(SAME_ON_ANY_SLURM) vm::demo::)"' \
+	    'make packages ONLY="--include-ignored contents:: sources:: packaged::"' \
+	    'make e2e $(OLDEST)' \
+	    'make privileged SLURM=22.05 ONLY="$(PRIVILEGED_BY_SLURM)"' \
+	    'make e2e $(NEWEST)' \
+	    'make privileged SLURM=26.05 ONLY="$(PRIVILEGED_BY_SLURM)"' \
+	    'make e2e NSYS=2024.3 ONLY="$(call skip,$(SAME_ON_ANY_NSYS))"' \
+	    'make e2e NSYS=2025.1 ONLY="$(call skip,$(SAME_ON_ANY_NSYS))"' \
+	    'make e2e ONLY=--ignored' \
+	    'make privileged NSYS=2026.1 ONLY="broker_life:: broker::"' \
+	    'make privileged NSYS=2022.4 ONLY=$(KERNEL_SAMPLES)' \
+	    'make gpu-rehearsal' \
+	    'make cuda' \
+	    'make cuda NSYS=2024.3' \
+	    'make cuda NSYS=2025.1' \
+	    'make cuda NSYS=2026.1' \
+	    'make test-gpu'

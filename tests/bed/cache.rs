@@ -1,5 +1,7 @@
-//! Downloads that outlive a run: root file systems, nsys, rpm, Julia, Apptainer and the CUDA libraries.
+//! Downloads that outlive a run: root file systems, nsys, qemu, rpm, Julia, Apptainer and the
+//! CUDA libraries.
 
+use crate::mounts::MOUNT_POINT;
 use crate::{Options, process};
 use anyhow::{Context, Result};
 use nix::fcntl::{Flock, FlockArg};
@@ -21,8 +23,14 @@ fn suite(options: &Options) -> &'static str {
 }
 
 pub fn root(options: &Options) -> Part {
-    Part(if options.vm { "vm" } else { "root" }, suite(options))
+    Part("root", suite(options))
 }
+
+pub fn vm_image(options: &Options) -> Part {
+    Part("vm", suite(options))
+}
+
+pub const QEMU: Part = Part("qemu", "bookworm");
 
 pub fn rpm(options: &Options) -> Option<Part> {
     (options.packages.is_some() && !options.vm).then(|| Part("rpm", suite(options)))
@@ -47,6 +55,22 @@ pub fn cuda(options: &Options) -> Option<Part> {
     options.cuda.then_some(Part("cuda", "12.9"))
 }
 
+/// Downloads whatever this cluster needs and the cache lacks.
+pub fn fetch_all(options: &Options) -> Result<()> {
+    // The VM gets the root file system too, so that it can host a cluster of its own.
+    let mut parts = vec![root(options), nsys(options)];
+    parts.extend(tools(options));
+    parts.extend(cuda(options));
+    parts.extend(rpm(options));
+    if options.vm {
+        parts.extend([vm_image(options), QEMU]);
+    }
+    for part in parts {
+        part.fetch(&options.cache)?;
+    }
+    Ok(fs::create_dir_all(options.cache.join(MOUNT_POINT))?)
+}
+
 pub fn lock(path: &Path) -> Result<Flock<File>> {
     let file = File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
     Ok(Flock::lock(file, FlockArg::LockExclusive).map_err(|(_, errno)| errno)?)
@@ -62,19 +86,20 @@ impl Part {
         cache.join(format!("{}-{}.{revision}", self.0, self.1))
     }
 
-    pub fn fetch(&self, cache: &Path) -> Result<()> {
+    /// Each part has its own lock and log, so that clusters download different parts side by side.
+    fn fetch(&self, cache: &Path) -> Result<()> {
         let path = self.path(cache);
         if path.exists() {
             return Ok(());
         }
         fs::create_dir_all(cache)?;
-        let _lock = lock(&cache.join("lock"))?;
+        let _lock = lock(&path.with_extension("lock"))?;
         if !path.exists() {
             eprintln!(
                 "cluster: downloading {} (once; about a minute)",
                 path.display()
             );
-            let log = cache.join("fetch.log");
+            let log = path.with_extension("log");
             let mut fetch = Command::new("bash");
             fetch
                 .args([

@@ -59,6 +59,9 @@ pub fn start(options: &Options) -> Result<()> {
          ip address add {ADDRESS}/24 dev eth0 && ip link set eth0 up && ip link set eth1 up"
     );
     run(&mut command(&["sh", "-c", &network]))?;
+    if options.no_slurm {
+        return Ok(());
+    }
     if cgroup::is_unified() && !options.vm {
         prepare_unified_cgroups()?;
     }

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# Downloads one part of the test bed into the new folder DEST. Run as root by tests/cluster.
+# Downloads one part of the test bed into the new directory DEST. Run as root by tests/cluster.
 #   fetch.sh root SUITE DEST     a Debian root file system with Slurm
 #   fetch.sh vm SUITE DEST       the same as a disk image, with a kernel and systemd
+#   fetch.sh qemu SUITE DEST     qemu and its libraries, unpacked
 #   fetch.sh rpm SUITE DEST      rpm and its libraries, as a layer below that root
 #   fetch.sh debs SUITE DEST     the nsys of that Debian suite
 #   fetch.sh conda VERSION DEST  the nsys inside conda-forge's nsight-compute
@@ -12,10 +13,17 @@
 set -euo pipefail
 kind=$1 which=$2 dest=$3
 
+# Other downloads may be running, and apt does not wait for its own lock.
+install_on_host() {
+    DEBIAN_FRONTEND=noninteractive flock "$(dirname "$dest")/apt.lock" \
+        sh -c 'apt-get update && apt-get install -y --no-remove "$@"' - "$@" && return
+    echo "apt cannot install $* without removing a package, or at all. Install it yourself." >&2
+    exit 1
+}
+
 bootstrap() {
     if ! command -v mmdebstrap >/dev/null || [ ! -d /usr/share/doc/debian-archive-keyring ]; then
-        apt-get update
-        DEBIAN_FRONTEND=noninteractive apt-get install -y mmdebstrap debian-archive-keyring
+        install_on_host mmdebstrap debian-archive-keyring
     fi
     # mmdebstrap does not inherit the host's proxy and validity settings.
     local options=() line
@@ -54,8 +62,11 @@ vm)
         'ExecStart=xargs -0 -a /mnt/.guest/arguments env' >"$work/root/etc/systemd/system/cluster.service"
     ln -s ../cluster.service "$work/root/etc/systemd/system/multi-user.target.wants"
     cp -L "$work"/root/{vmlinuz,initrd.img} "$work/out"
-    command -v mke2fs >/dev/null || apt-get install -y e2fsprogs
+    command -v mke2fs >/dev/null || install_on_host e2fsprogs
     mke2fs -q -t ext4 -d "$work/root" "$work/out/disk" 6G
+    ;;
+qemu)
+    bootstrap --variant=extract --include=qemu-system-x86 "$which" "$work/out"
     ;;
 rpm)
     bootstrap --variant=extract --include=rpm "$which" "$work/out"
@@ -67,7 +78,7 @@ debs)
         --customize-hook='chroot "$1" sh -c "cd /opt && apt-get download nsight-systems nsight-systems-target"'
     for deb in "$work"/apt/opt/*.deb; do dpkg -x "$deb" "$work/tree"; done
     mkdir -p "$work/out/bin"
-    # nsys finds its importer only if the two folders stand side by side.
+    # nsys finds its importer only if the two directories stand side by side.
     mv "$work"/tree/usr/lib/{x86_64-linux-gnu/nsight-systems/target,nsight-systems/host}-linux-x64 "$work/out"
     ln -sf /usr/lib/x86_64-linux-gnu/libssh.so.4 "$work/out/host-linux-x64/libssh.so"
     # `nsys stats` looks for its Python modules on the host's side.

@@ -97,9 +97,9 @@ pub fn write_all(options: &Options) -> Result<()> {
         None => fs::read_to_string(crate::mounts::PARANOID)?,
     };
     if let Some(model) = &options.gpus {
-        nodes(options)
-            .iter()
-            .try_for_each(|node| gpus::create(node, model))?;
+        for node in nodes(options) {
+            gpus::create(node, model)?;
+        }
     }
     if options.vm {
         folder("/nodes/n1", 0o755)?;

@@ -1,29 +1,17 @@
 //! `--gpus`: installs the doubles of tests/doubles.
 
 use crate::files::folder;
-use crate::{Options, mounts, process};
+use crate::{Options, mounts, stage};
 use anyhow::Result;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
-use std::process::Command;
 
 const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
 
 /// As the caller: builds them into the staged tree.
 pub fn stage(options: &Options, tree: &Path, staged: &Path) -> Result<()> {
-    let mut cargo = Command::new("cargo");
-    cargo.args([
-        "build",
-        "--quiet",
-        "--locked",
-        "--release",
-        "--target-dir=target",
-        "-p",
-        "slurm-nsys-doubles",
-    ]);
-    process::run(cargo.current_dir(tree))?;
-    let built = tree.join("target/release");
+    let built = stage::build_package(tree, "slurm-nsys-doubles")?;
     // The chain of links that Debian's driver has.
     let (current, alternative) = (
         format!("{LIBRARIES}/nvidia/current"),
@@ -79,9 +67,10 @@ pub fn create(node: &str, model: &str) -> Result<()> {
             "NVRM version: NVIDIA UNIX x86_64 Kernel Module  570.148.08\n",
         ),
     ];
-    Ok(files
-        .iter()
-        .try_for_each(|(name, text)| fs::write(state.join(name), text))?)
+    for (name, text) in files {
+        fs::write(state.join(name), text)?;
+    }
+    Ok(())
 }
 
 /// Shows a host its GPUs, if it has any.

@@ -56,7 +56,7 @@ pub fn run(options: &Options) -> Result<u8> {
 fn set_up(options: &Options) -> Result<()> {
     std::env::set_current_dir("/")?;
     mounts::install(Path::new("/mnt"))?;
-    for tag in ["nsys"]
+    for tag in ["nsys", "cache"]
         .into_iter()
         .chain(cache::tools(options).map(|_| "conda"))
     {

@@ -1,7 +1,7 @@
 //! The phases that run on the host: the build, and the way into the namespaces.
 
 use crate::cgroup::Cgroup;
-use crate::{Options, cache, gpus, process, vm};
+use crate::{Options, cache, process, stage, vm};
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 use std::os::unix::fs::PermissionsExt;
@@ -12,7 +12,7 @@ use std::{env, fs};
 /// The part of the staged tree that is not installed. The VM's boot unit runs what is in it.
 pub const OWN: &str = ".guest";
 
-/// As the caller: installs the tree into a folder, then goes on as root.
+/// As the caller: installs the tree into a directory, then goes on as root.
 pub fn build(options: &Options) -> Result<u8> {
     let tree = PathBuf::from(env::var_os("SLURM_NSYS_TREE").context("start me as tests/cluster")?);
     // It holds a setuid program, which is not for the host's users.
@@ -21,47 +21,12 @@ pub fn build(options: &Options) -> Result<u8> {
         .prefix("staged-")
         .permissions(private)
         .tempdir_in(tree.join("target"))?;
-    {
-        // The plugin is rebuilt in place for each Slurm release.
-        let _lock = cache::lock(&tree.join("target/install.lock"))?;
-        let mut make = Command::new("make");
-        make.args([
-            "--silent",
-            "--no-print-directory",
-            "install",
-            "PREFIX=/usr",
-            "CARGO_FLAGS=--quiet",
-        ]);
-        make.arg(format!("SLURM_VERSION={}", options.slurm))
-            .arg(format!("DESTDIR={}", staged.path().display()));
-        process::run(make.current_dir(&tree).env_remove("MAKEFLAGS"))?;
-    }
     // A build beside us may replace this program before the later phases start it.
     let copy = staged.path().join(OWN).join("cluster");
     fs::create_dir(staged.path().join(OWN))?;
     fs::copy("/proc/self/exe", &copy)?;
-    if options.gpus.is_some() {
-        gpus::stage(options, &tree, staged.path())?;
-    }
-    if options.vm {
-        vm::stage(staged.path())?;
-    }
-    if let Some(policy) = &options.policy {
-        let text = fs::read(policy).with_context(|| format!("cannot read {}", policy.display()))?;
-        fs::write(staged.path().join("etc/slurm-nsys/policy.toml"), text)?;
-    }
-    if let Some(packages) = &options.packages {
-        fs::create_dir(staged.path().join("opt"))?;
-        process::run(
-            Command::new("cp")
-                .arg("-rTL")
-                .arg(packages)
-                .arg(staged.path().join("opt/packages")),
-        )?;
-    }
-    if let Some(program) = options.command.first().filter(|_| options.carry) {
-        fs::copy(program, staged.path().join(crate::files::CARRIED))
-            .with_context(|| format!("cannot copy {program:?}"))?;
+    if !options.download_only {
+        stage::fill(options, &tree, staged.path())?;
     }
 
     let mut words = process::own_command_line(&[
@@ -106,23 +71,13 @@ pub fn dying_with_us(signal: &str) -> Command {
 /// As root: fetches what is missing, and starts the cluster in a cgroup and namespaces of its own.
 pub fn run(options: &Options) -> Result<u8> {
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
-    let optional = [
-        cache::tools(options),
-        cache::cuda(options),
-        cache::rpm(options),
-    ]
-    .into_iter()
-    .flatten();
-    for part in [cache::root(options), cache::nsys(options)]
-        .into_iter()
-        .chain(optional)
-    {
-        part.fetch(&options.cache)?;
+    cache::fetch_all(options)?;
+    if options.download_only {
+        return Ok(0);
     }
     if options.vm {
         return vm::run(options);
     }
-    fs::create_dir_all(options.cache.join(crate::mounts::MOUNT_POINT))?;
     let cgroup = Cgroup::create()?;
     let mut command = dying_with_us("KILL");
     command

@@ -14,6 +14,7 @@ mod inside;
 mod mounts;
 mod process;
 mod relay;
+mod stage;
 mod vm;
 
 use clap::{Parser, ValueEnum};
@@ -46,13 +47,19 @@ pub struct Options {
     /// One node in a virtual machine, with real systemd, cgroup v2 and sysctl
     #[arg(long)]
     vm: bool,
+    /// Start no Slurm; srun is a stand-in that starts the runner for one task
+    #[arg(long, conflicts_with = "vm")]
+    no_slurm: bool,
+    /// Only download what such a cluster needs
+    #[arg(long)]
+    download_only: bool,
     /// Run COMMAND as root instead of user1
     #[arg(long)]
     root: bool,
     /// COMMAND names a program of the host: copy it into the cluster
     #[arg(long)]
     carry: bool,
-    /// Copy this folder to /opt/packages; outside a VM, add the rpm command
+    /// Copy this directory to /opt/packages; outside a VM, add the rpm command
     #[arg(long, value_name = "DIR")]
     packages: Option<PathBuf>,
     #[arg(long, hide = true, default_value = "build")]

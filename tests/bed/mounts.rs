@@ -57,7 +57,8 @@ pub fn enter(options: &Options) -> Result<()> {
     let memory = cache.join(MOUNT_POINT);
     new_fs("tmpfs", &memory, "mode=755")?;
     std::env::set_current_dir(&memory)?;
-    ["upper", "work"].iter().try_for_each(fs::create_dir)?;
+    fs::create_dir("upper")?;
+    fs::create_dir("work")?;
     let layers = [cache::root(options)]
         .into_iter()
         .chain(cache::rpm(options));

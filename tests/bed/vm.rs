@@ -40,22 +40,36 @@ pub fn stage(staged: &Path) -> Result<()> {
     )?)
 }
 
+/// Runs the cache's qemu with its own loader and libraries, so that the host needs no package.
+fn unpacked_qemu(root: &Path) -> Command {
+    let libraries = ["lib", "usr/lib"].map(|base| root.join(base).join("x86_64-linux-gnu"));
+    let mut qemu = host::dying_with_us("TERM");
+    qemu.args(["timeout", "-k", "5", "12h"])
+        .arg(libraries[0].join("ld-linux-x86-64.so.2"))
+        .arg("--library-path")
+        .arg(
+            libraries
+                .each_ref()
+                .map(|path| path.as_os_str())
+                .join(":".as_ref()),
+        )
+        .arg(root.join("usr/bin/qemu-system-x86_64"))
+        .env("QEMU_MODULE_DIR", libraries[1].join("qemu"));
+    for firmware in ["usr/share/qemu", "usr/share/seabios"] {
+        qemu.arg("-L").arg(root.join(firmware));
+    }
+    qemu
+}
+
 fn qemu(options: &Options) -> Command {
-    let image = cache::root(options).path(&options.cache);
+    let image = cache::vm_image(options).path(&options.cache);
     // qemu separates settings by commas.
     let escaped = |path: &Path| path.display().to_string().replace(',', ",,");
-    let mut qemu = host::dying_with_us("TERM");
-    qemu.args([
-        "timeout",
-        "-k",
-        "5",
-        "12h",
-        "qemu-system-x86_64",
-        "-nodefaults",
-        "-no-reboot",
-        "-display",
-        "none",
-    ]);
+    let mut qemu = unpacked_qemu(&cache::QEMU.path(&options.cache));
+    qemu.args(["-nodefaults", "-no-reboot", "-display", "none"]);
+    // The guest's clock advances by 2 ns for each instruction, and in real time only while the
+    // guest is idle. So a busy host slows the guest down, but makes nothing in it time out.
+    qemu.args(["-icount", "shift=1"]);
     // With two CPUs, one can run code that the other is patching, as the kernel does when perf
     // events come and go. The emulator then gets that wrong at times, and the guest panics.
     qemu.args([
@@ -92,6 +106,7 @@ fn qemu(options: &Options) -> Command {
     let tools = cache::tools(options).map(|tools| ("conda", tools.path(&options.cache)));
     for (tag, path) in [
         ("staged", options.staged.clone()),
+        ("cache", options.cache.clone()),
         ("nsys", cache::nsys(options).path(&options.cache)),
     ]
     .into_iter()
@@ -109,19 +124,6 @@ fn qemu(options: &Options) -> Command {
 }
 
 pub fn run(options: &Options) -> Result<u8> {
-    if Command::new("qemu-system-x86_64")
-        .arg("--version")
-        .output()
-        .is_err()
-    {
-        let install =
-            "apt-get update -qq && apt-get install -qqy --no-install-recommends qemu-system-x86";
-        process::run(
-            Command::new("sh")
-                .args(["-c", install])
-                .env("DEBIAN_FRONTEND", "noninteractive"),
-        )?;
-    }
     let console = options.staged.join(OWN).join("console");
     let (line, theirs) = UnixStream::pair()?;
     let log = fs::File::options()

@@ -50,61 +50,6 @@ fn letter_case_and_spaces_do_not_matter() {
 }
 
 #[test]
-fn forced_values_never_crash_slurmstepd_or_drain_a_node() {
-    let mut site = Site::alone();
-    let line = std::fs::read_to_string(PLUGSTACK).unwrap();
-    for mode in ["optional", "required"] {
-        site.write(PLUGSTACK, line.replace("optional", mode));
-        let user = User::at(&site);
-        let options = [
-            "nsys",
-            "nsys_ranks",
-            "nsys_output",
-            "nsys_capture",
-            "nsys_sample",
-            "nsys_use",
-            "nsys_args",
-        ];
-        let huge = "$(printf %0100000d 7)";
-        let values = options
-            .iter()
-            .flat_map(|option| [(*option, huge), (*option, r"$'\xff\n%n%s'")]);
-        for (option, value) in values.chain([
-            ("nsys", "cdua"),
-            ("nsys_ranks", "9-1"),
-            ("nsys_output", "%z"),
-        ]) {
-            // Only slurmstepd reads this form of the option, so srun does not check it.
-            let forced = format!("export _SLURM_SPANK_OPTION_nsys_{option}={value}");
-            user.sh(&format!("{forced}; srun -N2 echo ran"))
-                .exits(0)
-                .prints("ran\nran\n");
-        }
-        let forced = format!(
-            "export _SLURM_SPANK_OPTION_nsys_nsys_batch= _SLURM_SPANK_OPTION_nsys_nsys={huge}"
-        );
-        user.sh(&format!("{forced}; sbatch --wait -o out --wrap 'echo ran'"))
-            .exits(0);
-        assert!(
-            user.read("out").ends_with("Keep it to 4096 bytes.\nran\n"),
-            "{}",
-            user.read("out")
-        );
-        let forced = "_SLURM_SPANK_OPTION_nsys_nsys=cdua";
-        user.sh(&format!("{forced} srun echo ran"))
-            .exits(0)
-            .says("running unprofiled: --nsys: unknown API 'cdua'");
-        user.sh(&format!("{forced} srun --nsys-strict echo ran"))
-            .exits(1)
-            .prints("");
-        assert!(user.ranks().is_empty());
-        user.sh("srun --nsys true").exits(0);
-        assert_eq!(user.reported(), [0]);
-        assert_nodes_are_healthy();
-    }
-}
-
-#[test]
 fn a_folder_that_cannot_be_written_is_reported_before_the_program_starts() {
     let user = User::new();
     let run = user
@@ -132,4 +77,63 @@ fn users_text_stays_text() {
     assert_eq!(user.reported(), [0]);
     assert!(user.only_rank().path.starts_with(user.folder.join("a % b")));
     user.sh("test ! -e x -a ! -e y").exits(0);
+}
+
+mod alone {
+    use super::*;
+
+    #[test]
+    fn forced_values_never_crash_slurmstepd_or_drain_a_node() {
+        let mut site = Site::alone();
+        let line = std::fs::read_to_string(PLUGSTACK).unwrap();
+        for mode in ["optional", "required"] {
+            site.write(PLUGSTACK, line.replace("optional", mode));
+            let user = User::at(&site);
+            let options = [
+                "nsys",
+                "nsys_ranks",
+                "nsys_output",
+                "nsys_capture",
+                "nsys_sample",
+                "nsys_use",
+                "nsys_args",
+            ];
+            let huge = "$(printf %0100000d 7)";
+            let values = options
+                .iter()
+                .flat_map(|option| [(*option, huge), (*option, r"$'\xff\n%n%s'")]);
+            for (option, value) in values.chain([
+                ("nsys", "cdua"),
+                ("nsys_ranks", "9-1"),
+                ("nsys_output", "%z"),
+            ]) {
+                // Only slurmstepd reads this form of the option, so srun does not check it.
+                let forced = format!("export _SLURM_SPANK_OPTION_nsys_{option}={value}");
+                user.sh(&format!("{forced}; srun -N2 echo ran"))
+                    .exits(0)
+                    .prints("ran\nran\n");
+            }
+            let forced = format!(
+                "export _SLURM_SPANK_OPTION_nsys_nsys_batch= _SLURM_SPANK_OPTION_nsys_nsys={huge}"
+            );
+            user.sh(&format!("{forced}; sbatch --wait -o out --wrap 'echo ran'"))
+                .exits(0);
+            assert!(
+                user.read("out").ends_with("Keep it to 4096 bytes.\nran\n"),
+                "{}",
+                user.read("out")
+            );
+            let forced = "_SLURM_SPANK_OPTION_nsys_nsys=cdua";
+            user.sh(&format!("{forced} srun echo ran"))
+                .exits(0)
+                .says("running unprofiled: --nsys: unknown API 'cdua'");
+            user.sh(&format!("{forced} srun --nsys-strict echo ran"))
+                .exits(1)
+                .prints("");
+            assert!(user.ranks().is_empty());
+            user.sh("srun --nsys true").exits(0);
+            assert_eq!(user.reported(), [0]);
+            assert_nodes_are_healthy();
+        }
+    }
 }

@@ -19,9 +19,9 @@ fn with_phases() -> User {
 fn enter(user: &User, phase: &str, ranks: &[u32]) {
     user.sh(&format!("echo {phase} >next; mv next phase"))
         .exits(0);
-    ranks
-        .iter()
-        .for_each(|rank| drop(user.await_line(&format!("seen{rank}{phase}"))));
+    for rank in ranks {
+        user.await_line(&format!("seen{rank}{phase}"));
+    }
 }
 
 #[test]

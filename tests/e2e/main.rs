@@ -1,4 +1,4 @@
-//! End-to-end tests. They run as root inside `tests/cluster`, all in one cluster: see `make e2e`.
+//! End-to-end tests. They run as root inside `tests/cluster`: see docs/testing.md.
 
 mod support;
 
@@ -32,3 +32,4 @@ mod summary;
 mod terminal;
 mod vm;
 mod window;
+mod without_slurm;

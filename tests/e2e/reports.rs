@@ -88,21 +88,6 @@ fn extra_flags_reach_nsys_and_their_files_are_kept() {
 }
 
 #[test]
-fn two_users_profile_on_one_node_at_once() {
-    let site = Site::alone();
-    let user = User::at(&site);
-    let first = user.start("srun -w n1 --nsys python3 signals.py");
-    user.await_line("ready");
-    site.sh(
-        "su - user2 -c 'srun -w n1 --nsys-output=second true && test -s second/rank0000.nsys-rep'",
-    )
-    .exits(0);
-    user.write("done", "");
-    first.finish().exits(0);
-    assert_eq!(user.reported(), [0]);
-}
-
-#[test]
 fn sample_none_takes_no_samples() {
     let user = User::new();
     user.build_ranges();
@@ -112,4 +97,23 @@ fn sample_none_takes_no_samples() {
         (rank.ranges_named("compute"), rank.count("COMPOSITE_EVENTS")),
         (5, 0)
     );
+}
+
+mod alone {
+    use super::*;
+
+    #[test]
+    fn two_users_profile_on_one_node_at_once() {
+        let site = Site::alone();
+        let user = User::at(&site);
+        let first = user.start("srun -w n1 --nsys python3 signals.py");
+        user.await_line("ready");
+        site.sh(
+        "su - user2 -c 'srun -w n1 --nsys-output=second true && test -s second/rank0000.nsys-rep'",
+    )
+    .exits(0);
+        user.write("done", "");
+        first.finish().exits(0);
+        assert_eq!(user.reported(), [0]);
+    }
 }

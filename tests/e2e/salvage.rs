@@ -197,7 +197,9 @@ fn after_sigkill_every_manifest_is_completed_as_the_user_and_scratch_is_gone() {
         let job = user.start(&format!(
             "echo $$ >srun; exec env --default-signal=INT srun -N2 -n3 --nsys=nvtx {program}"
         ));
-        (0..3).for_each(|rank| drop(user.await_line(&format!("ready{rank}"))));
+        for rank in 0..3 {
+            user.await_line(&format!("ready{rank}"));
+        }
         user.sh(kill).exits(0);
         let run = job.finish();
         assert_ne!(run.code, 124, "srun ran into the test's time limit{run}");

@@ -108,15 +108,6 @@ fn a_folder_that_the_node_does_not_share_is_named_as_the_cause() {
 }
 
 #[test]
-fn without_the_plugin_it_fails_and_with_it_an_exclusive_job_passes() {
-    let mut site = Site::alone();
-    let user = User::at(&site);
-    selftest(&user, "-- --exclusive --nsys-sample=none", 0).has("nvtx", "passed", "");
-    site.write(PLUGSTACK, "");
-    selftest(&user, "", 1).has("report", "failed", "If srun has no --nsys");
-}
-
-#[test]
 fn a_signal_withdraws_a_pending_job_and_ends_a_running_one() {
     for (options, log) in [("--begin=now+1hour", "job.log"), ("", "whole.log")] {
         let user = User::new();
@@ -148,4 +139,17 @@ fn a_folder_is_never_reused_and_only_a_kept_one_is_judged() {
     user.sh("cd / && slurm-nsys selftest")
         .exits(1)
         .complains("a folder that you can write");
+}
+
+mod alone {
+    use super::*;
+
+    #[test]
+    fn without_the_plugin_it_fails_and_with_it_an_exclusive_job_passes() {
+        let mut site = Site::alone();
+        let user = User::at(&site);
+        selftest(&user, "-- --exclusive --nsys-sample=none", 0).has("nvtx", "passed", "");
+        site.write(PLUGSTACK, "");
+        selftest(&user, "", 1).has("report", "failed", "If srun has no --nsys");
+    }
 }

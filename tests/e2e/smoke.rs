@@ -21,26 +21,6 @@ fn a_two_node_job_leaves_reports_that_nsys_stats_opens() {
 }
 
 #[test]
-fn the_program_is_sampled() {
-    if !kernel_allows_samples() {
-        return;
-    }
-    let mut site = Site::alone();
-    site.write("/nodes/n1/paranoid", "2\n");
-    let user = User::at(&site);
-    user.build_ranges();
-    let hung = |_: &u32| {
-        user.sh("rm -rf nsys-*; srun -w n1 --nsys ./ranges")
-            .exits(0)
-            .stderr
-            .contains("nsys hung")
-    };
-    let hangs = (0..3).take_while(hung).count();
-    assert!(hangs == 0 || nsys_hangs_when_it_samples());
-    assert!(user.only_rank().samples_of("ranges") > 0);
-}
-
-#[test]
 fn the_job_is_the_same_job() {
     let user = User::new();
     user.same_job("echo in | srun $NSYS bash -c 'cat; echo \"$1\" >&2; exit 7' - 'a b'")
@@ -63,4 +43,28 @@ fn a_typo_is_refused() {
         .sh("srun --nsys=cdua true")
         .fails()
         .says("Did you mean 'cuda'?");
+}
+
+mod alone {
+    use super::*;
+
+    #[test]
+    fn the_program_is_sampled() {
+        if !kernel_allows_samples() {
+            return;
+        }
+        let mut site = Site::alone();
+        site.write("/nodes/n1/paranoid", "2\n");
+        let user = User::at(&site);
+        user.build_ranges();
+        let hung = |_: &u32| {
+            user.sh("rm -rf nsys-*; srun -w n1 --nsys ./ranges")
+                .exits(0)
+                .stderr
+                .contains("nsys hung")
+        };
+        let hangs = (0..3).take_while(hung).count();
+        assert!(hangs == 0 || nsys_hangs_when_it_samples());
+        assert!(user.only_rank().samples_of("ranges") > 0);
+    }
 }

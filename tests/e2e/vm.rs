@@ -1,6 +1,7 @@
 //! With real systemd, cgroup v2, the real sysctl and Debian's nvidia-persistenced: see `make vm`.
 
 mod deb;
+mod demo;
 
 use crate::doctor::Report;
 use crate::privileged::EVERYTHING;

@@ -7,9 +7,13 @@ const LIST: &str =
 
 #[test]
 fn a_clone_builds_the_debs_for_the_slurm_of_a_header() {
-    // It starts with a copy of the compiled crates. Cargo builds our own again, as the clone's files are newer.
+    // The clone starts with a copy of the compiled crates. Files that are the same get the same
+    // times, so that cargo rebuilds only the plugin and whatever is not committed.
     let names = sh(&format!(
         "{LIST}; git clone -q . $WORK/clone; mkdir $WORK/clone/target
+        git -C $WORK/clone ls-files | while read -r file; do
+            if cmp -s \"$file\" \"$WORK/clone/$file\"; then touch -r \"$file\" \"$WORK/clone/$file\"; fi
+        done
         flock target/install.lock cp -a target/release $WORK/clone/target; cd $WORK/clone
         echo '#define SLURM_VERSION_NUMBER 0x170206' >../version.h
         env -u SLURM_VERSION make deb SLURM_HEADER=$WORK/version.h >&2

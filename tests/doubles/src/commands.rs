@@ -76,7 +76,9 @@ fn systemctl(words: &[&str]) -> i32 {
     // The daemon holds every GPU while it runs, unless it is set up as on Ubuntu.
     let hold_gpus = |on: bool| {
         if unit == "nvidia-persistenced.service" && !(on && path("no-persistence-mode").exists()) {
-            (0..GPUS).for_each(|gpu| set_flag(&format!("changed/daemon-holds-{gpu}"), on));
+            for gpu in 0..GPUS {
+                set_flag(&format!("changed/daemon-holds-{gpu}"), on);
+            }
         }
     };
     match (verb, now, fault) {

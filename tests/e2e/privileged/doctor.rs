@@ -453,9 +453,9 @@ fn a_live_lease_is_fine_and_a_stale_one_is_a_problem_that_is_left_alone() {
 #[test]
 fn nvml_systemctl_and_slurmctld_that_hang_are_reported_and_the_rest_is_still_checked() {
     let node = with_timer(&format!("{GRANT_ALL}partitions = ['main']"));
-    ["nvml-init", "systemctl-show"]
-        .iter()
-        .for_each(|call| node.set(&format!("faults/{call}"), "hold"));
+    for call in ["nvml-init", "systemctl-show"] {
+        node.set(&format!("faults/{call}"), "hold");
+    }
     node.set("driver/nvidia/params", "RmProfilingAdminOnly: 1\n");
     let step = node.user.start(&format!(
         "srun -w n1 sh -c 'echo >up; until [ -e go ]; do sleep 0.1; done; {DOCTOR}; echo >end'"

@@ -12,9 +12,9 @@ persistenced = true
 
 /// Calls of nsys but those that profile, starts of NVML by the user and by root, and queries at launch.
 fn probes(node: &GpuNode, ranks: usize) -> (Vec<String>, [usize; 3]) {
-    ["calls", "user-calls"]
-        .iter()
-        .for_each(|log| node.set(log, ""));
+    for log in ["calls", "user-calls"] {
+        node.set(log, "");
+    }
     node.site.sh("chmod 666 /nodes/n1/gpu/user-calls").exits(0);
     node.user
         .sh("rm -rf nsys-* asked up; mkdir up; mkfifo up/gate")
@@ -96,7 +96,9 @@ fn what_an_earlier_task_was_granted_vouches_only_for_its_own_gpus_and_while_it_h
     node.set("allowed", "0 1");
     node.set("no-persistence-mode", "");
     let step = Step::new(&node);
-    (0..4).for_each(|task| step.forget(task));
+    for task in 0..4 {
+        step.forget(task);
+    }
     let take = |task: u32, uuid: String| {
         let mut call = step.call_again(task, &format!("GPU={uuid}; {ACQUIRE}"));
         assert!(call.reply().contains("lease=persistenced"));

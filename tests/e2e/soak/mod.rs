@@ -143,9 +143,11 @@ fn run_all(node: &GpuNode, seed: u64, plans: &[Plan]) -> (Tally, BTreeSet<String
                 if result.is_ok() { "ok" } else { "FAILED" }
             );
             match result {
-                Ok(facts) => facts
-                    .into_iter()
-                    .for_each(|fact| *tally.counts.entry(fact).or_default() += 1),
+                Ok(facts) => {
+                    for fact in facts {
+                        *tally.counts.entry(fact).or_default() += 1;
+                    }
+                }
                 Err(panic) => {
                     let why = panic
                         .downcast_ref::<String>()

@@ -113,10 +113,9 @@ fn check_the_job(plan: &Plan, played: &Played) {
         );
     }
     if played.hit.is_none() {
-        played
-            .orders
-            .iter()
-            .for_each(|order| assert!(order.code == 0, "an order failed{order}"));
+        for order in &played.orders {
+            assert!(order.code == 0, "an order failed{order}");
+        }
     }
 }
 

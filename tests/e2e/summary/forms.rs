@@ -56,13 +56,13 @@ fn the_csv_has_every_figure_of_the_json() {
             .unwrap_or_else(|| panic!("no record of {table} {name} {rank}"))
     };
     let same = |record: &Value, fields: &Value, keys: &[&str]| {
-        keys.iter().for_each(|key| {
+        for key in keys {
             assert_eq!(
                 record[key].as_str().unwrap().parse().ok(),
                 fields[key].as_f64(),
                 "{key}"
             )
-        });
+        }
     };
     for table in list(&all["tables"]) {
         for row in list(&table["rows"]) {

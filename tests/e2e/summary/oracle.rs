@@ -182,36 +182,40 @@ fn cuda_tables_in_the_real_schema() {
     );
 }
 
-#[test]
-fn cpu_samples_are_those_in_the_report_and_its_warning_is_found() {
-    if !kernel_allows_samples() {
-        return;
-    }
-    let mut site = Site::alone();
-    site.write("/nodes/n1/paranoid", "2\n");
-    let user = User::at(&site);
-    user.build_ranges();
-    let run = || {
-        user.sh("rm -rf out; srun -w n1 --nsys=nvtx --nsys-output=out ./ranges")
-            .exits(0)
-    };
-    assert!((0..3).any(|_| !run().stderr.contains("nsys hung")));
-    let (all, rank) = (json(&user, "out", 0), user.only_rank());
-    // The shim has a main too.
-    let in_main = rank.count(
+mod alone {
+    use super::*;
+
+    #[test]
+    fn cpu_samples_are_those_in_the_report_and_its_warning_is_found() {
+        if !kernel_allows_samples() {
+            return;
+        }
+        let mut site = Site::alone();
+        site.write("/nodes/n1/paranoid", "2\n");
+        let user = User::at(&site);
+        user.build_ranges();
+        let run = || {
+            user.sh("rm -rf out; srun -w n1 --nsys=nvtx --nsys-output=out ./ranges")
+                .exits(0)
+        };
+        assert!((0..3).any(|_| !run().stderr.contains("nsys hung")));
+        let (all, rank) = (json(&user, "out", 0), user.only_rank());
+        // The shim has a main too.
+        let in_main = rank.count(
         "SAMPLING_CALLCHAINS join StringIds s on s.id = symbol join StringIds m on m.id = module \
          where stackDepth = 0 and s.value = 'main' and m.value like '%/ranges'",
     );
-    assert!(in_main > 0);
-    assert_eq!(
-        (
-            &rows(&all, "cpu_functions")[0]["name"],
-            &rows(&all, "cpu_functions")[0]["count"]
-        ),
-        (&"main (ranges)".into(), &in_main.into())
-    );
-    shows(
-        &summary(&user, "out"),
-        &["Warning, rank 0: CPU samples leave out time in the Linux kernel."],
-    );
+        assert!(in_main > 0);
+        assert_eq!(
+            (
+                &rows(&all, "cpu_functions")[0]["name"],
+                &rows(&all, "cpu_functions")[0]["count"]
+            ),
+            (&"main (ranges)".into(), &in_main.into())
+        );
+        shows(
+            &summary(&user, "out"),
+            &["Warning, rank 0: CPU samples leave out time in the Linux kernel."],
+        );
+    }
 }

@@ -43,19 +43,6 @@ fn a_step_with_the_variables_of_a_larger_job_lacks_no_rank() {
 }
 
 #[test]
-fn ranks_over_the_policys_limit_are_no_problem() {
-    let mut site = Site::alone();
-    site.write(POLICY, "version = 1\n[[rule]]\nmax_ranks = 1\n");
-    let user = User::at(&site);
-    user.sh(&format!("srun -n3 {QUIET} --nsys-output=out sleep 0.1"))
-        .exits(0);
-    shows(
-        &summary(&user, "out").exits(0),
-        &["Not profiled, ranks 1-2: over the policy's max_ranks of 1."],
-    );
-}
-
-#[test]
 fn the_manifests_reason_is_given_once_for_all_ranks() {
     let user = User::new();
     user.sh(&format!(
@@ -167,9 +154,9 @@ fn no_way_of_naming_a_report_counts_it_twice() {
 fn a_manifest_opens_without_its_later_fields_or_resaved_and_a_bad_one_costs_no_figures() {
     let user = profiled(3);
     let mut manifest = user.ranks().remove(0).manifest;
-    ["tasks", "selected", "max_ranks"]
-        .iter()
-        .for_each(|key| drop(manifest.as_object_mut().unwrap().remove(*key).unwrap()));
+    for key in ["tasks", "selected", "max_ranks"] {
+        manifest.as_object_mut().unwrap().remove(key).unwrap();
+    }
     user.write(
         "out/rank0000.json",
         format!("\u{feff}{manifest:#}\n").replace('\n', "\r\n"),
@@ -202,4 +189,21 @@ fn a_wrong_path_gets_its_cause_and_a_fix() {
         .complains("Name a step's folder, such as ./nsys-10.0.");
     summary(&user, "").exits(2);
     summary(&user, "--json --csv .").exits(2);
+}
+
+mod alone {
+    use super::*;
+
+    #[test]
+    fn ranks_over_the_policys_limit_are_no_problem() {
+        let mut site = Site::alone();
+        site.write(POLICY, "version = 1\n[[rule]]\nmax_ranks = 1\n");
+        let user = User::at(&site);
+        user.sh(&format!("srun -n3 {QUIET} --nsys-output=out sleep 0.1"))
+            .exits(0);
+        shows(
+            &summary(&user, "out").exits(0),
+            &["Not profiled, ranks 1-2: over the policy's max_ranks of 1."],
+        );
+    }
 }

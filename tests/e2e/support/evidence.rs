@@ -25,10 +25,9 @@ pub fn remember(output: &Output) {
 }
 
 pub fn print(ranks: &[Rank]) {
-    LAST_SCRIPTS
-        .take()
-        .iter()
-        .for_each(|(_, output)| eprintln!("{output}"));
+    for (_, output) in LAST_SCRIPTS.take() {
+        eprintln!("{output}");
+    }
     for rank in ranks.iter().rev().take(RANKS) {
         let [job, outcome, exit, warnings] =
             ["job", "outcome", "exit", "warnings"].map(|key| &rank.manifest[key]);
@@ -55,7 +54,7 @@ fn print_end(log: &Path, is_wanted: impl Fn(&str) -> bool) {
     let bytes = fs::read(log).unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);
     let lines: Vec<&str> = text.lines().filter(|line| is_wanted(line)).collect();
-    lines[lines.len().saturating_sub(LOG_LINES)..]
-        .iter()
-        .for_each(|line| eprintln!("{line:.300}"));
+    for line in &lines[lines.len().saturating_sub(LOG_LINES)..] {
+        eprintln!("{line:.300}");
+    }
 }

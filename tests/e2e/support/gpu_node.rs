@@ -89,16 +89,17 @@ impl GpuNode {
             site,
             old_audit: whole_audit().len(),
         };
-        UNITS
-            .iter()
-            .for_each(|(unit, state)| node.set(&format!("units/{unit}"), state));
-        [
+        for (unit, state) in UNITS {
+            node.set(&format!("units/{unit}"), state);
+        }
+        let defaults = [
             ("model", "a100"),
             ("calls", ""),
             ("driver/nvidia/params", "RmProfilingAdminOnly: 0\n"),
-        ]
-        .iter()
-        .for_each(|(name, text)| node.set(name, text));
+        ];
+        for (name, text) in defaults {
+            node.set(name, text);
+        }
         node
     }
 
@@ -112,9 +113,9 @@ impl GpuNode {
     }
 
     pub fn clear_faults(&self) {
-        names_in(&format!("{DOUBLES}/faults"))
-            .iter()
-            .for_each(|name| fs::remove_file(format!("{DOUBLES}/faults/{name}")).unwrap());
+        for name in names_in(&format!("{DOUBLES}/faults")) {
+            fs::remove_file(format!("{DOUBLES}/faults/{name}")).unwrap();
+        }
     }
 
     /// How many of root's calls to the doubles hold this text.

@@ -1,6 +1,6 @@
 //! Changes to the whole cluster. A test that makes one runs alone.
 
-use super::Output;
+use super::{Output, PATIENCE};
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
@@ -77,7 +77,14 @@ pub(super) fn as_root(script: &str) -> Output {
     Output::new(
         script,
         Command::new("timeout")
-            .args(["-k", "5", "180", "bash", "-c", script])
+            .args([
+                "-k",
+                "5",
+                &PATIENCE.as_secs().to_string(),
+                "bash",
+                "-c",
+                script,
+            ])
             .output()
             .unwrap(),
     )

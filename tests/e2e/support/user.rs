@@ -88,9 +88,9 @@ impl User {
             name,
             _shares_the_cluster: guard,
         };
-        PROGRAMS
-            .iter()
-            .for_each(|(name, text)| user.write(name, text));
+        for (name, text) in PROGRAMS {
+            user.write(name, text);
+        }
         user
     }
 

@@ -62,8 +62,9 @@ pub fn judge(kit: &Path, archive: &Path, nsys: Option<&Path>) -> Result<ExitCode
 }
 
 fn say(text: &str) {
-    text.lines()
-        .for_each(|line| println!("{}", clean(line, 4000)));
+    for line in text.lines() {
+        println!("{}", clean(line, 4000));
+    }
 }
 
 impl Judge {
@@ -95,7 +96,9 @@ impl Judge {
             )),
             None => say("All ran through Slurm and the plugin."),
         }
-        self.journal.notes.iter().for_each(|note| say(note));
+        for note in &self.journal.notes {
+            say(note);
+        }
         let doctor = journal::log_of(&self.results, "doctor");
         let findings: Vec<&str> = doctor
             .lines()
