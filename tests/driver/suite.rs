@@ -20,7 +20,7 @@ const EXCLUSIVE_MODULES: [&str; 8] = [
     "site",
     "soak",
 ];
-const SHARED_THREADS: usize = 4;
+const SHARED_THREADS: usize = 6;
 const MAX_EXCLUSIVE_CLUSTERS: usize = 3;
 /// Fewer tests than this are not worth the start of another cluster.
 const MIN_TESTS_PER_CLUSTER: usize = 4;
@@ -50,13 +50,21 @@ pub fn jobs(options: &Options) -> Result<Vec<Job>> {
         let mut command = Command::new(&cluster);
         command.args(&options.cluster_flags);
         command.args(["--root", "--carry", "--"]);
-        // With --exact the caller's filters select nothing more, and its flags still hold.
-        command.args(&options.command).arg("--exact").args(&tests);
+        command.arg(&options.command[0]);
+        command.args(flags_without_filters(&options.command[1..]));
+        command.arg("--exact").args(&tests);
         command.arg(format!("--test-threads={threads}"));
         let name = format!("{} tests, {threads} at a time", tests.len());
         Job { name, command }
     };
     Ok(split(&tests).into_iter().map(job).collect())
+}
+
+/// The filters have been applied to the list. One that is a test's whole name would add that test
+/// to every cluster.
+fn flags_without_filters(arguments: &[String]) -> Vec<&String> {
+    let is_flag = |word: &&String| word.starts_with('-') && !word.starts_with("--skip");
+    arguments.iter().filter(is_flag).collect()
 }
 
 fn list_tests(command: &[String]) -> Result<Vec<String>> {
@@ -133,6 +141,12 @@ mod tests {
                 shard(["smoke::alone::b", "site::c"], 1)
             ]
         );
+    }
+
+    #[test]
+    fn a_cluster_gets_the_callers_flags_but_not_its_filters() {
+        let arguments = ["soak::short", "--skip", "a", "--skip=b", "--ignored"].map(String::from);
+        assert_eq!(flags_without_filters(&arguments), ["--ignored"]);
     }
 
     #[test]
