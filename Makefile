@@ -15,7 +15,7 @@ export CARGO SLURM_VERSION SLURM_HEADER
 
 OUT := target/release
 RELEASE := --release --locked --target-dir target $(CARGO_FLAGS)
-SOURCES := Cargo.toml Cargo.lock $(shell find policy spank-plugin helper runner -path policy/fuzz -prune -o -type f -print)
+SOURCES := Cargo.toml Cargo.lock $(shell find libs policy spank-plugin helper runner analysis cli -path libs/protocol/fuzz -prune -o -type f -print)
 
 .PHONY: all built install install-base install-helper deb rpm dist lint clean
 .NOTPARALLEL:
@@ -23,7 +23,8 @@ SOURCES := Cargo.toml Cargo.lock $(shell find policy spank-plugin helper runner 
 all:
 	$(CARGO) build $(RELEASE) -p slurm-nsys-plugin
 	$(CARGO) build $(RELEASE) -p slurm-nsys-preload
-	$(CARGO) build $(RELEASE) -p slurm-nsys-runner --bin slurm-nsys --bin prepare --bin sweeper --bin workload
+	$(CARGO) build $(RELEASE) -p slurm-nsys-cli
+	$(CARGO) build $(RELEASE) -p slurm-nsys-runner --bin prepare --bin sweeper
 # Alone, so that it gets no feature that another crate asks of a library.
 	$(CARGO) build $(RELEASE) -p slurm-nsys-helper
 # The runner may start inside a container, with another libc or none.
@@ -85,7 +86,7 @@ lint:
 	shellcheck tests/kit/build tests/kit/judge tests/kit/*.sh tests/programs/*.sh
 	shellcheck packaging/build packaging/source packaging/notices packaging/scripts/* packaging/debian/*.postinst packaging/*/*.bash tests/programs/*.bash
 	ruff check --no-cache tests
-	biome lint --error-on-warnings runner/src/summary/show/*.js tests/page/*.js
+	biome lint --error-on-warnings analysis/src/summary/show/*.js tests/page/*.js
 	mandoc -Tlint -Wwarning packaging/man/*
 
 clean:

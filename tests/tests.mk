@@ -20,7 +20,7 @@ unit:
 
 # Needs Chromium.
 page:
-	$(CARGO) test --locked --workspace --features slurm-nsys-runner/browser --test page
+	$(CARGO) test --locked --workspace --features slurm-nsys-cli/browser --test page
 
 # Cargo builds the tests, and tests/cluster runs them all in one cluster.
 # $(call in_cluster,FLAGS OF THE CLUSTER,ARGUMENTS OF THE TESTS)
@@ -86,7 +86,7 @@ test-gpu:
 
 # Needs cargo-fuzz.
 fuzz:
-	cd policy && $(CARGO) fuzz run --sanitizer=none perf_request -- -max_total_time=60 -max_len=200 -len_control=0
+	cd libs/protocol && $(CARGO) fuzz run --sanitizer=none perf_request -- -max_total_time=60 -max_len=200 -len_control=0
 
 smoke:
 	$(MAKE) e2e SLURM=22.05 NSYS=2022.4 ONLY='smoke:: summary::oracle::'

@@ -1,7 +1,7 @@
 //! The audit log: one line of `key=value` to the local syslog, facility authpriv.
 
-use slurm_nsys_policy::lease::Who;
-use slurm_nsys_policy::text::clean;
+use slurm_nsys_protocol::lease::Who;
+use slurm_nsys_protocol::text::clean;
 use std::io::Write;
 use std::os::unix::net::UnixDatagram;
 use std::time::Duration;

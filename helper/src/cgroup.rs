@@ -1,7 +1,7 @@
 //! Leaves the caller's cgroups, so that their owner can neither freeze nor kill us.
 
 use crate::{Result, because};
-use slurm_nsys_policy::step::cgroups;
+use slurm_nsys_protocol::step::cgroups;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};

@@ -1,6 +1,6 @@
 //! The command line. It holds no path, and nothing in it is believed.
 
-use slurm_nsys_policy::gpu;
+use slurm_nsys_protocol::gpu;
 use std::ffi::OsString;
 
 pub const USAGE: &str = "\

@@ -1,16 +1,18 @@
-//! What NVML has told root about a step's GPUs, kept in the step's folder so that its other tasks need not ask.
+//! What NVML has told root about a step's GPUs, kept in the step's folder so that its other tasks
+//! need not ask.
 
 use crate::node::{self, nvml};
 use crate::step::Step;
 use crate::{Result, because};
 use slurm_nsys_policy::file::Policy;
-use slurm_nsys_policy::gpu::HOPPER;
-use slurm_nsys_policy::lease::{self, Entry, Fact};
+use slurm_nsys_protocol::gpu::HOPPER;
+use slurm_nsys_protocol::lease::{self, Entry, Fact};
 use std::fs::{self, File};
 use std::io::{Read, Write};
 
-/// Whether any is older than Hopper. Fails unless each is the step's: this or an earlier task's helper could open it.
-/// Must run while we are still in the job's cgroup, whose device filter hides other jobs' GPUs.
+/// Whether any is older than Hopper. Fails unless each is the step's: this or an earlier task's
+/// helper could open it. Must run while we are still in the job's cgroup, whose device filter hides
+/// other jobs' GPUs.
 pub fn check(step: &Step, policy: &Policy, uuids: &[String]) -> Result<bool> {
     // Tasks with a GPU each do not wait for one another.
     let name = uuids.first().ok_or("no GPU was named")?;
@@ -45,7 +47,8 @@ pub fn check(step: &Step, policy: &Policy, uuids: &[String]) -> Result<bool> {
     Ok(gpus.iter().any(|gpu| gpu.capability < HOPPER))
 }
 
-/// Under the node's lock: whether a task of the step that still holds its lease has seen to the persistence of these.
+/// Under the node's lock: whether a task of the step that still holds its lease has seen to the
+/// persistence of these.
 pub fn are_kept_persistent(step: &Step, uuids: &[String]) -> bool {
     let keeps = |entry: &Entry| {
         matches!(&entry.fact, Fact::Holder { record, .. } if *record == step.name)

@@ -1,5 +1,6 @@
 //! The setuid helper: it makes the few changes to a node that need root, and undoes them.
-//! SECURITY.md states its boundary. Read this file, then `acquire.rs`, then `ledger/` and `broker/`.
+//! SECURITY.md states its boundary. Read this file, then `acquire.rs`, then `ledger/` and
+//! `broker/`.
 
 mod acquire;
 mod audit;
@@ -30,7 +31,8 @@ fn because<E: std::fmt::Display>(what: &str) -> impl FnOnce(E) -> String + '_ {
 
 fn main() -> ExitCode {
     sys::clear_environment();
-    // The name is that of the caller's link, and root's processes are believed to be what they are called.
+    // The name is that of the caller's link, and root's processes are believed to be what they are
+    // called.
     let _ = nix::sys::prctl::set_name(c"helper");
     process::take_over_signals();
     let (status, message) = match cli::parse(std::env::args_os()) {
@@ -41,7 +43,7 @@ fn main() -> ExitCode {
                 1,
                 format!(
                     "slurm-nsys helper: {}\n",
-                    slurm_nsys_policy::text::clean(&error, 2000)
+                    slurm_nsys_protocol::text::clean(&error, 2000)
                 ),
             ),
         },

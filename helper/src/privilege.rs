@@ -25,9 +25,17 @@ pub fn check_installation() -> Result {
     } else if !is_setuid_root() {
         Err("the helper is not setuid root (it needs chown root, then chmod 4755)".into())
     } else if prctl::get_no_new_privs() == Ok(true) {
-        Err("no_new_privs is set, which disables the setuid helper (see NoNewPrivileges in slurmd.service)".into())
+        Err(
+            "no_new_privs is set, which disables the setuid helper (see NoNewPrivileges in \
+             slurmd.service)"
+                .into(),
+        )
     } else {
-        Err("the helper's setuid bit has no effect: its file system is mounted nosuid, or this is a container".into())
+        Err(
+            "the helper's setuid bit has no effect: its file system is mounted nosuid, or this \
+             is a container"
+                .into(),
+        )
     }
 }
 
@@ -37,8 +45,8 @@ fn is_setuid_root() -> bool {
         .is_ok_and(|file| file.uid() == 0 && file.mode() & 0o4000 != 0)
 }
 
-/// A removal clears the setuid bit, and then undoes all leases under the node's lock. So ask under that lock.
-/// dpkg and rpm also clear the bit of a file that they replace.
+/// A removal clears the setuid bit, and then undoes all leases under the node's lock. So ask under
+/// that lock. dpkg and rpm also clear the bit of a file that they replace.
 pub fn check_still_installed() -> Result {
     is_setuid_root()
         .then_some(())

@@ -3,9 +3,9 @@
 use crate::step::Step;
 use crate::{Result, because, child, node};
 use slurm_nsys_policy::decision::{Facts, JobFacts};
-use slurm_nsys_policy::fields::{Reader, Writer};
 use slurm_nsys_policy::file::Policy;
 use slurm_nsys_policy::squeue::Question;
+use slurm_nsys_protocol::fields::{Reader, Writer};
 use std::cell::OnceCell;
 use std::fs::File;
 use std::io::{Read, Write};

@@ -1,8 +1,8 @@
 //! The caller's step, by the records that the plugin wrote as root.
 
 use crate::{Result, because, cgroup};
-use slurm_nsys_policy::lease::{is_locked, now};
-use slurm_nsys_policy::step::{RECORD, Record, STEPS, cgroups};
+use slurm_nsys_protocol::lease::{is_locked, now};
+use slurm_nsys_protocol::step::{RECORD, Record, STEPS, cgroups};
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -69,7 +69,8 @@ impl Step {
             })
     }
 
-    /// When the job was first granted something on this node, in seconds since boot: now, if never before.
+    /// When the job was first granted something on this node, in seconds since boot: now, if never
+    /// before.
     pub fn first_grant(&self) -> Result<u64> {
         let link = Path::new(JOBS).join(self.record.job.to_string());
         let _ = fs::create_dir(JOBS);

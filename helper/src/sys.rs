@@ -8,7 +8,7 @@ use nix::sys::socket::{
     ControlMessage, ControlMessageOwned, MsgFlags, UnixCredentials, recvmsg, sendmsg,
 };
 use nix::unistd::{ForkResult, Pid};
-use slurm_nsys_policy::perf::Allowed;
+use slurm_nsys_protocol::perf::Allowed;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::num::NonZeroUsize;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
@@ -23,7 +23,8 @@ pub fn restore_default_action(which: Signal) {
     let _ = unsafe { signal(which, SigHandler::SigDfl) };
 }
 
-/// All but stdio and these. Only at the start, or in a child that never returns to the code that owns them.
+/// All but stdio and these. Only at the start, or in a child that never returns to the code that
+/// owns them.
 pub fn close_descriptors_but(keep: &[RawFd]) -> io::Result<()> {
     // SAFETY: by that rule, no value uses a closed descriptor again.
     if keep.is_empty() && unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) } == 0 {
@@ -136,7 +137,8 @@ pub struct Packet {
     pub descriptors: Vec<OwnedFd>,
 }
 
-/// Cuts it to `most` bytes. There is room for all 253 descriptors that one packet can carry, so none is leaked.
+/// Cuts it to `most` bytes. There is room for all 253 descriptors that one packet can carry, so
+/// none is leaked.
 pub fn receive(socket: &OwnedFd, most: usize) -> Result<Packet, Errno> {
     let (mut bytes, mut space) = (
         vec![0; most],

@@ -1,10 +1,10 @@
 //! The plugin inside srun, sbatch and salloc, running as the user.
 
 use crate::sys;
-use slurm_nsys_policy::injection;
-use slurm_nsys_policy::options::{Opt, RawOptions};
-use slurm_nsys_policy::request::Request;
-use slurm_nsys_policy::text::say;
+use slurm_nsys_job::injection;
+use slurm_nsys_job::request::Request;
+use slurm_nsys_protocol::options::{Opt, RawOptions};
+use slurm_nsys_protocol::text::say;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::{env, fs};

@@ -1,12 +1,13 @@
-//! Keeps the host within the runner's reach. A container plugin may move the task into a container after this hook.
-//! What is written there vanishes with the container, and a socket made there may be invisible from outside.
+//! Keeps the host within the runner's reach. A container plugin may move the task into a container
+//! after this hook. What is written there vanishes with the container, and a socket made there may
+//! be invisible from outside.
 
 use crate::sys::Spank;
 use nix::fcntl::{OFlag, open};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use nix::sys::stat::Mode;
-use slurm_nsys_policy::handoff::{self, HostFolder};
-use slurm_nsys_policy::request::OutputPattern;
+use slurm_nsys_job::handoff::HostDirectory;
+use slurm_nsys_job::request::OutputPattern;
 use std::ffi::OsString;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
@@ -26,7 +27,7 @@ pub fn control_socket() -> Option<OwnedFd> {
 }
 
 /// The deepest folder on the way to the reports that exists now.
-pub fn open_folder(spank: Spank, output: &OutputPattern) -> Option<(OwnedFd, HostFolder)> {
+pub fn open_folder(spank: Spank, output: &OutputPattern) -> Option<(OwnedFd, HostDirectory)> {
     let fixed = output.fixed_part();
     let resolve = |path: &Path| match (path.strip_prefix("~"), spank.getenv("HOME")) {
         (Ok(rest), Some(home)) => Some(PathBuf::from(OsString::from_vec(home)).join(rest)),
@@ -40,8 +41,11 @@ pub fn open_folder(spank: Spank, output: &OutputPattern) -> Option<(OwnedFd, Hos
             Mode::empty(),
         )
         .ok()?;
-        let (depth, namespace) = (ancestor.components().count(), handoff::mount_namespace()?);
-        let folder = HostFolder {
+        let (depth, namespace) = (
+            ancestor.components().count(),
+            slurm_nsys_job::namespace::mount_namespace()?,
+        );
+        let folder = HostDirectory {
             fd: fd.as_raw_fd(),
             path,
             depth,

@@ -3,7 +3,7 @@
 use crate::sys::{self, Spank};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use slurm_nsys_policy::handoff::{self, Handoff};
+use slurm_nsys_job::handoff::{self, Handoff};
 use std::ffi::{CString, OsStr};
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -43,7 +43,7 @@ pub fn through_runner(
                 Use a heterogeneous step (srun A : B), or a script that chooses by SLURM_PROCID."
                 .into());
         }
-        handoff.program = Some(argv.into_iter().next().ok_or("the task has no program.")?);
+        handoff.spec.program = Some(argv.into_iter().next().ok_or("the task has no program.")?);
     }
     let path = libexec().join("task");
     let broken = |error: io::Error| {
@@ -56,7 +56,8 @@ pub fn through_runner(
     if runner.metadata().map_err(broken)?.permissions().mode() & 0o001 == 0 {
         return Err(broken(io::ErrorKind::PermissionDenied.into()));
     }
-    handoff.runner_fd = runner.as_raw_fd();
+    let runner_fd = runner.as_raw_fd();
+    handoff.descriptors.runner = Some(runner_fd);
     inherited.extend([
         runner.into(),
         write_handoff(handoff).map_err(broken)?.into(),
@@ -65,7 +66,7 @@ pub fn through_runner(
         fcntl(fd, FcntlArg::F_SETFD(FdFlag::empty())).map_err(|errno| broken(errno.into()))?;
     }
 
-    let name = CString::new(format!("/proc/self/fd/{}", handoff.runner_fd)).unwrap_or_default();
+    let name = CString::new(format!("/proc/self/fd/{runner_fd}")).unwrap_or_default();
     if !spank.put_in_front(name) {
         return Err("Slurm did not let the plugin change the task's command.".into());
     }

@@ -15,7 +15,7 @@ mod sys;
 mod task;
 mod view;
 
-use slurm_nsys_policy::options::{Opt, RawOptions, SPECS};
+use slurm_nsys_protocol::options::{Opt, RawOptions, SPECS};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use sys::{Context, Spank};
 

@@ -4,7 +4,8 @@
 use crate::launch::libexec;
 use crate::sys::Spank;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
-use slurm_nsys_policy::handoff::Handoff;
+use slurm_nsys_job::handoff::Handoff;
+use slurm_nsys_job::handoff::{Descriptors, Findings, Prepared, TaskSpec};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -26,12 +27,14 @@ const DEVICES: [&str; 6] = [
     "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
 ];
 
-/// Completes the handoff. The socket that holds the leases, if any, is for the runner to inherit.
-pub fn run(
-    spank: Spank,
-    handoff: &mut Handoff,
-    answers: Option<&File>,
-) -> io::Result<Option<UnixStream>> {
+pub struct Answer {
+    pub prepared: Prepared,
+    pub findings: Findings,
+    /// The socket that holds the leases, if there are any. The runner must inherit it.
+    pub lease: Option<UnixStream>,
+}
+
+pub fn run(spank: Spank, spec: &TaskSpec, answers: Option<&File>) -> io::Result<Answer> {
     let ((lease, helpers_end), (mut ours, theirs)) = (UnixStream::pair()?, UnixStream::pair()?);
     fcntl(&lease, FcntlArg::F_SETFD(FdFlag::empty()))?;
     answers
@@ -50,16 +53,21 @@ pub fn run(
         .stdout(OwnedFd::from(helpers_end))
         .stderr(Stdio::null())
         .spawn()?;
+    let descriptors = Descriptors {
+        lease: Some(lease.as_raw_fd()),
+        probe_cache: answers.map(AsRawFd::as_raw_fd),
+        ..Descriptors::default()
+    };
+    let question = Handoff {
+        spec: spec.clone(),
+        descriptors,
+        ..Handoff::default()
+    };
     let mut answer = Vec::new();
-    let talked = (ours.write_all(
-        &Handoff {
-            lease_fd: Some(lease.as_raw_fd()),
-            ..handoff.clone()
-        }
-        .encode(),
-    ))
-    .and_then(|()| ours.shutdown(Shutdown::Write))
-    .and_then(|()| ours.read_to_end(&mut answer));
+    let talked = ours
+        .write_all(&question.encode())
+        .and_then(|()| ours.shutdown(Shutdown::Write))
+        .and_then(|()| ours.read_to_end(&mut answer));
     // It may be stuck in the driver, so the wait for it is bounded too.
     let _ = child.kill();
     for _ in (0..1000).take_while(|_| matches!(child.try_wait(), Ok(None))) {
@@ -68,6 +76,15 @@ pub fn run(
     if talked? == 0 {
         return Err(io::Error::other("it gave no answer"));
     }
-    *handoff = Handoff::decode(&answer);
-    Ok(handoff.lease_fd.map(|_| lease))
+    let Handoff {
+        prepared,
+        findings,
+        descriptors,
+        ..
+    } = Handoff::decode(&answer);
+    Ok(Answer {
+        prepared,
+        findings,
+        lease: descriptors.lease.map(|_| lease),
+    })
 }

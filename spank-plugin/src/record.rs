@@ -2,9 +2,8 @@
 
 use crate::sys::{self, Item, Spank};
 use nix::fcntl::{Flock, FlockArg};
-use slurm_nsys_policy::handoff::StepId;
-use slurm_nsys_policy::options::RawOptions;
-use slurm_nsys_policy::step::{RECORD, RUN, Record, STEPS, StepCgroup};
+use slurm_nsys_protocol::options::RawOptions;
+use slurm_nsys_protocol::step::{RECORD, RUN, Record, STEPS, StepCgroup, StepId};
 use std::fs::{self, DirBuilder, File};
 use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};

@@ -1,4 +1,5 @@
-//! The memory files and the socket that a step's tasks on the node share. Root makes them, and never reads them.
+//! The memory files and the socket that a step's tasks on the node share. Root makes them, and
+//! never reads them.
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -13,7 +14,8 @@ pub static ANSWERS: SharedFile = SharedFile(OnceLock::new());
 
 /// Runners send descriptors of their directories through this, for the sweeper.
 ///
-/// slurmstepd must keep it until it exits. Closing it would close whatever the user has sent, and that could block.
+/// slurmstepd must keep it until it exits. Closing it would close whatever the user has sent, and
+/// that could block.
 pub static PINS: OnceLock<Pins> = OnceLock::new();
 
 pub struct Pins {

@@ -1,6 +1,7 @@
 //! After a task died of SIGKILL, starts the sweeper. Runners leave their trails in a memory file,
-//! which root passes on unread: only the sweeper opens the paths in it, once it is the user.
-//! The same goes for the socket that holds the runners' directories, which becomes the sweeper's stdout.
+//! which root passes on unread: only the sweeper opens the paths in it, once it is the user. The
+//! same goes for the socket that holds the runners' directories, which becomes the sweeper's
+//! stdout.
 
 use crate::launch::libexec;
 use crate::shared::{PINS, TRAILS};

@@ -4,7 +4,7 @@
 //! the functions, so the plugin links to no Slurm library.
 #![allow(unsafe_code)]
 
-use slurm_nsys_policy::options::{SPECS, Spec};
+use slurm_nsys_protocol::options::{SPECS, Spec};
 use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::panic::{UnwindSafe, catch_unwind};

@@ -4,19 +4,22 @@
 use crate::shared::{ANSWERS, PINS, TRAILS};
 use crate::sys::{self, Item, Spank};
 use crate::{host, launch, prepare, view};
+use slurm_nsys_job::handoff::Handoff;
+use slurm_nsys_job::handoff::TaskSpec;
+use slurm_nsys_job::notice::{Code, Notice};
+use slurm_nsys_job::request::Request;
 use slurm_nsys_policy::file::{self, Policy};
-use slurm_nsys_policy::gpu;
-use slurm_nsys_policy::handoff::{Handoff, StepId};
-use slurm_nsys_policy::options::{Opt, RawOptions, SPECS};
-use slurm_nsys_policy::request::Request;
-use slurm_nsys_policy::text::say;
+use slurm_nsys_protocol::gpu;
+use slurm_nsys_protocol::options::{Opt, RawOptions, SPECS};
+use slurm_nsys_protocol::step::StepId;
+use slurm_nsys_protocol::text::say;
 use std::os::fd::AsRawFd;
 
 const SLURMS_CONTAINER: &str = "Slurm's own --container cannot be profiled, as Slurm would look for the profiler in \
     the bundle. Start the container with Apptainer or pyxis, or run nsys from inside it.";
-const ALREADY_IN_CONTAINER: &str = "this task was in a container before Slurm called spank_nsys.so, so the node's \
-    policy and directories are out of reach. The likely cause is the order of plugstack.conf: ask your operators to \
-    list slurm-nsys on its first line, ahead of pyxis.";
+const ALREADY_IN_CONTAINER: &str = "this task was in a container before Slurm called spank_nsys.so, so the node's policy and \
+     directories are out of reach. The likely cause is the order of plugstack.conf: ask your \
+     operators to list slurm-nsys on its first line, ahead of pyxis.";
 
 /// A task's place in its step, numbered across all components as `SLURM_PROCID` is.
 struct Place {
@@ -104,10 +107,14 @@ pub fn prepare(spank: Spank, options: RawOptions) {
     match Request::parse(&options) {
         Ok(None) => {}
         Ok(Some(request)) => {
-            let handoff = Handoff {
+            let spec = TaskSpec {
                 options,
                 step,
                 rank: place.rank,
+                ..TaskSpec::default()
+            };
+            let handoff = Handoff {
+                spec,
                 ..Handoff::default()
             };
             profile_if_selected(spank, &request, &place, handoff);
@@ -143,7 +150,8 @@ fn profile_if_selected(spank: Spank, request: &Request, place: &Place, mut hando
         return;
     }
     if let Some(reason) = container_obstacle(spank) {
-        // The step's lowest rank cannot speak for a later component, which may be the only one with a container.
+        // The step's lowest rank cannot speak for a later component, which may be the only one with
+        // a container.
         let lowest = request.ranks.lowest();
         let speaker = if lowest < place.offset {
             selected[0]
@@ -159,21 +167,24 @@ fn profile_if_selected(spank: Spank, request: &Request, place: &Place, mut hando
     {
         let reason =
             format!("--nsys-ranks names rank {highest}, but this step has only ranks 0 to {last}.");
-        handoff.unmet.push(reason);
+        handoff
+            .findings
+            .unmet
+            .push(Notice::new(Code::RankOutOfRange, reason, ""));
     }
-    handoff.job = spank.number(Item::JobId).unwrap_or(0);
-    handoff.node_lead = selected[0];
-    handoff.profiled_here = selected.len() as u32;
-    handoff.unprofiled_here = (place.on_node.len() - selected.len()) as u32;
-    handoff.local_task = place
+    handoff.spec.job = spank.number(Item::JobId).unwrap_or(0);
+    handoff.spec.first_rank_on_node = selected[0];
+    handoff.spec.profiled_here = selected.len() as u32;
+    handoff.spec.unprofiled_here = (place.on_node.len() - selected.len()) as u32;
+    handoff.spec.local_task = place
         .on_node
         .iter()
         .position(|rank| *rank == place.rank)
         .unwrap_or(0) as u32;
-    handoff.position = request
+    handoff.spec.position = request
         .ranks
         .position(place.rank, spank.number(Item::NodeId).unwrap_or(0));
-    handoff.node = spank
+    handoff.spec.node = spank
         .getenv("SLURMD_NODENAME")
         .map_or("this node".into(), |name| {
             String::from_utf8_lossy(&name).into()
@@ -181,40 +192,53 @@ fn profile_if_selected(spank: Spank, request: &Request, place: &Place, mut hando
 
     let has_rules = add_policy(&mut handoff);
     let answers = ANSWERS.open();
-    handoff.answers_fd = answers.as_ref().map(AsRawFd::as_raw_fd);
+    handoff.descriptors.probe_cache = answers.as_ref().map(AsRawFd::as_raw_fd);
     let mut lease = None;
     if has_rules || gpu::has_driver() {
-        lease = prepare::run(spank, &mut handoff, answers.as_ref()).unwrap_or_else(|error| {
-            let node = &handoff.node;
-            handoff.unmet.push(format!(
-                "no GPU metrics and no leases on {node}: the probe failed: {error}. Tell your operators."
-            ));
-            None
-        });
+        match prepare::run(spank, &handoff.spec, answers.as_ref()) {
+            Ok(answer) => {
+                handoff.prepared = answer.prepared;
+                handoff.findings.unmet.extend(answer.findings.unmet);
+                handoff.findings.notes.extend(answer.findings.notes);
+                handoff.descriptors.lease = answer.lease.as_ref().map(AsRawFd::as_raw_fd);
+                lease = answer.lease;
+            }
+            Err(error) => {
+                let node = &handoff.spec.node;
+                let cause =
+                    format!("no GPU metrics and no leases on {node}: the probe failed: {error}.");
+                handoff.findings.unmet.push(Notice::new(
+                    Code::PrepareFailed,
+                    cause,
+                    "Tell your operators.",
+                ));
+            }
+        }
     }
     if let Some(most) = handoff
+        .prepared
         .reply
         .max_ranks
-        .filter(|most| handoff.position >= *most && !handoff.reply.denied)
+        .filter(|most| handoff.spec.position >= *most && !handoff.prepared.reply.denied)
     {
         let reason = format!(
             "the policy lets you profile {most} ranks of a step, so not rank {} and later ones. \
              Choose them with --nsys-ranks, or ask your operators about max_ranks.",
             place.rank
         );
-        return give_up(&reason, handoff.position == most, request.strict);
+        return give_up(&reason, handoff.spec.position == most, request.strict);
     }
     let trails = TRAILS.open();
-    handoff.trail_fd = trails.as_ref().map(AsRawFd::as_raw_fd);
+    handoff.descriptors.recovery = trails.as_ref().map(AsRawFd::as_raw_fd);
     let pins = PINS
         .get()
         .and_then(|pins| pins.runners_end.try_clone().ok());
-    handoff.pins_fd = pins.as_ref().map(AsRawFd::as_raw_fd);
-    handoff.sweeper_namespace = view::node_mount_namespace();
+    handoff.descriptors.pins = pins.as_ref().map(AsRawFd::as_raw_fd);
+    handoff.descriptors.sweeper_namespace = view::node_mount_namespace();
     let control = host::control_socket();
-    handoff.control_fd = control.as_ref().map(AsRawFd::as_raw_fd);
+    handoff.descriptors.control = control.as_ref().map(AsRawFd::as_raw_fd);
     let (folder, host_folder) = host::open_folder(spank, &request.output).unzip();
-    handoff.host_folder = host_folder;
+    handoff.descriptors.host_directory = host_folder;
     let inherited = [
         lease.map(Into::into),
         trails.map(Into::into),
@@ -229,7 +253,11 @@ fn profile_if_selected(spank: Spank, request: &Request, place: &Place, mut hando
         inherited.into_iter().flatten().collect(),
     ) {
         Ok(()) => {}
-        Err(reason) => give_up(&reason, place.rank == handoff.node_lead, request.strict),
+        Err(reason) => give_up(
+            &reason,
+            place.rank == handoff.spec.first_rank_on_node,
+            request.strict,
+        ),
     }
 }
 
@@ -250,14 +278,16 @@ fn add_policy(handoff: &mut Handoff) -> bool {
     let policy = file::read_installed()
         .and_then(|text| text.map(parse).transpose())
         .unwrap_or_else(|error| {
-            handoff.notes.push(format!(
-                "ignoring {}, so it grants nothing. Tell your operators: {error}",
-                file::PATH
-            ));
+            let cause = format!("ignoring {}, so it grants nothing.", file::PATH);
+            let fix = format!("Tell your operators: {error}");
+            handoff
+                .findings
+                .notes
+                .push(Notice::new(Code::PolicyIgnored, cause, fix));
             None
         });
     let (text, has_rules) = policy.unzip();
-    handoff.policy = text;
+    handoff.spec.policy = text;
     has_rules == Some(true)
 }
 

@@ -1,10 +1,9 @@
 //! Compares a task's view of the node with slurmstepd's.
 //!
-//! Slurm calls the plugins' `task_init` hooks in the order of `plugstack.conf`. If a container plugin comes first,
-//! our hook runs inside the container. There the policy is missing or seems not to be root's, the helper gains no
-//! privilege, and a report would be deleted with the container.
+//! Slurm calls the plugins' `task_init` hooks in the order of `plugstack.conf`. If a container
+//! plugin comes first, our hook runs inside the container. There the policy is missing or seems not
+//! to be root's, the helper gains no privilege, and a report would be deleted with the container.
 
-use slurm_nsys_policy::handoff;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::sync::OnceLock;
@@ -15,7 +14,8 @@ static OF_SLURMSTEPD: OnceLock<View> = OnceLock::new();
 struct View {
     /// The device and inode of the root directory.
     root: Option<(u64, u64)>,
-    /// It tells user namespaces apart also on gVisor, where a namespace's inode can change from look to look.
+    /// It tells user namespaces apart also on gVisor, where a namespace's inode can change from
+    /// look to look.
     uid_map: Option<Vec<u8>>,
     mount_namespace: Option<u64>,
 }
@@ -25,7 +25,7 @@ impl View {
         View {
             root: fs::metadata("/").ok().map(|root| (root.dev(), root.ino())),
             uid_map: fs::read("/proc/self/uid_map").ok(),
-            mount_namespace: handoff::mount_namespace(),
+            mount_namespace: slurm_nsys_job::namespace::mount_namespace(),
         }
     }
 }
@@ -37,7 +37,8 @@ pub fn remember() {
 
 /// Whether this task has another root directory or user namespace than slurmstepd.
 ///
-/// A mount namespace alone is no container: `job_container/tmpfs` and some plugins make one only for a private /tmp.
+/// A mount namespace alone is no container: `job_container/tmpfs` and some plugins make one only
+/// for a private /tmp.
 pub fn is_in_container() -> bool {
     let own = View::current();
     OF_SLURMSTEPD

@@ -10,8 +10,8 @@ use nix::unistd::Pid;
 use seccompiler::{
     SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
-use slurm_nsys_policy::perf::Allowed;
-use slurm_nsys_policy::request::ParanoidLevel;
+use slurm_nsys_protocol::perf::Allowed;
+use slurm_nsys_protocol::sample::ParanoidLevel;
 use std::os::fd::RawFd;
 
 const CALLS: &[i64] = &[
@@ -61,8 +61,9 @@ pub fn confine(parent: Pid, keep: [RawFd; 2], level: ParanoidLevel) -> Result<St
         .join(" and "))
 }
 
-/// By trial on the parent, which is as closed to us as the job's processes are. Debian's level 3 does
-/// not honour CAP_PERFMON. Kernels before 5.9 also want CAP_SYS_PTRACE, and so does a /proc that hides processes.
+/// By trial on the parent, which is as closed to us as the job's processes are. Debian's level 3
+/// does not honour CAP_PERFMON. Kernels before 5.9 also want CAP_SYS_PTRACE, and so does a /proc
+/// that hides processes.
 fn least_capabilities(parent: Pid, level: ParanoidLevel) -> Result<&'static [Capability]> {
     use Capability::*;
     let sets: [&[_]; 4] = [

@@ -1,4 +1,5 @@
-//! The perf broker: a confined child that opens perf events for one task. This is the holder's side.
+//! The perf broker: a confined child that opens perf events for one task. This is the holder's
+//! side.
 
 mod confine;
 mod serve;
@@ -8,7 +9,7 @@ use crate::{Result, because, sys};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, setsockopt, socketpair, sockopt};
 use nix::unistd::{Pid, getpid};
-use slurm_nsys_policy::request::ParanoidLevel;
+use slurm_nsys_protocol::sample::ParanoidLevel;
 use std::io::{BufRead, BufReader, Read};
 use std::net::Shutdown;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -96,7 +97,8 @@ impl Broker {
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        // It is never reaped here, so the pid is still its own. Nor is it awaited: the job can freeze it.
+        // It is never reaped here, so the pid is still its own. Nor is it awaited: the job can
+        // freeze it.
         let _ = kill(self.pid, Signal::SIGKILL);
     }
 }

@@ -1,7 +1,7 @@
 //! The logic of leases: the first holder changes the node, and the last one restores it.
 //!
-//! An entry is written before its change and removed after its undo, and each undo can be
-//! repeated. So wherever a helper is killed, the next one can finish. All of it runs under the lock.
+//! An entry is written before its change and removed after its undo, and each undo can be repeated.
+//! So wherever a helper is killed, the next one can finish. All of it runs under the lock.
 
 mod settle;
 mod take;
@@ -12,8 +12,8 @@ pub use settle::{is_settled, settle};
 pub use take::take;
 
 use crate::Result;
-use slurm_nsys_policy::lease::{Entry, Fact, Who};
-use slurm_nsys_policy::request::ParanoidLevel;
+use slurm_nsys_protocol::lease::{Entry, Fact, Who};
+use slurm_nsys_protocol::sample::ParanoidLevel;
 
 /// What came of a `dcgmi` call.
 pub enum Dcgm {

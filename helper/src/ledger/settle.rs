@@ -5,8 +5,8 @@ use super::{
     own_perf_entries,
 };
 use crate::Result;
-use slurm_nsys_policy::decision::Resources;
-use slurm_nsys_policy::lease::{Entry, Fact};
+use slurm_nsys_protocol::lease::{Entry, Fact};
+use slurm_nsys_protocol::resources::Resources;
 
 /// What these entries' holders need between them.
 fn needed(entries: &[Entry]) -> Resources {
@@ -62,7 +62,8 @@ pub fn settle(node: &mut impl Node, everything: bool) -> Result {
     let mut entries = node.entries()?;
     let needed = needed(&entries);
     entries.retain(|entry| is_due(entry, needed));
-    // Results go first, so that no later holder trusts a half-undone change. Then the reverse of `take`.
+    // Results go first, so that no later holder trusts a half-undone change. Then the reverse of
+    // `take`.
     entries.sort_by_key(|entry| match entry.fact {
         Fact::DcgmTried { .. } | Fact::PersistencedTried { .. } | Fact::Holder { .. } => 0,
         Fact::PerfLowered { .. } => 1,

@@ -2,11 +2,12 @@
 
 use super::{Dcgm, Node, earlier_level, log_entry, move_perf_level, own_perf_entries};
 use crate::Result;
-use slurm_nsys_policy::decision::{Grant, Resources};
+use slurm_nsys_policy::decision::Grant;
 use slurm_nsys_policy::file::Policy;
-use slurm_nsys_policy::lease::{Entry, Fact};
-use slurm_nsys_policy::reply::Reply;
-use slurm_nsys_policy::request::ParanoidLevel;
+use slurm_nsys_protocol::lease::{Entry, Fact};
+use slurm_nsys_protocol::reply::Reply;
+use slurm_nsys_protocol::resources::Resources;
+use slurm_nsys_protocol::sample::ParanoidLevel;
 
 /// The most bytes in a file's name, and so in an entry.
 const MAX_NAME: usize = 255;
@@ -71,7 +72,8 @@ impl<N: Node> Taker<'_, N> {
         }
     }
 
-    /// Writes the entry, unless an undo that is still due has left the same one. Tells if it is new.
+    /// Writes the entry, unless an undo that is still due has left the same one. Tells if it is
+    /// new.
     fn note(&mut self, fact: Fact) -> Result<(Entry, bool)> {
         if let Some(entry) = self
             .node

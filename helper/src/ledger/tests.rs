@@ -1,9 +1,11 @@
-//! Seeded random runs against a model of a node, in which any call can fail or be the helper's last.
+//! Seeded random runs against a model of a node, in which any call can fail or be the helper's
+//! last.
 
 use super::*;
-use slurm_nsys_policy::decision::{JobFacts, Resources, Subject, decide};
+use slurm_nsys_policy::decision::{JobFacts, Subject, decide};
 use slurm_nsys_policy::file::Policy;
-use slurm_nsys_policy::reply::Reply;
+use slurm_nsys_protocol::reply::Reply;
+use slurm_nsys_protocol::resources::Resources;
 use std::collections::BTreeSet;
 
 const POLICY: &str = "version = 1

@@ -93,7 +93,8 @@ pub fn set_unit_running(unit: &str, running: bool) -> Result {
     if !running {
         systemctl("stop", &[], unit)?;
     }
-    // Before a start, this lifts systemd's limit on starts. After a stop, it leaves no failure of ours behind.
+    // Before a start, this lifts systemd's limit on starts. After a stop, it leaves no failure of
+    // ours behind.
     let _ = systemctl("reset-failed", &[], unit);
     if running {
         systemctl("start", &[], unit).map(drop)

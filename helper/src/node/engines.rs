@@ -1,9 +1,10 @@
-//! Finds processes with a DCGM engine of their own, which `dcgmi` cannot pause. They are only named.
+//! Finds processes with a DCGM engine of their own, which `dcgmi` cannot pause. They are only
+//! named.
 
 use crate::privilege::FIND_ENGINES;
 use crate::{audit, child};
-use slurm_nsys_policy::lease::Who;
-use slurm_nsys_policy::text::clean;
+use slurm_nsys_protocol::lease::Who;
+use slurm_nsys_protocol::text::clean;
 use std::fs;
 use std::time::Duration;
 

@@ -5,8 +5,9 @@ use crate::{Result, child};
 use caps::Capability;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
-use slurm_nsys_policy::file::{ComputeCapability, Policy};
+use slurm_nsys_policy::file::Policy;
 use slurm_nsys_policy::trust;
+use slurm_nsys_protocol::gpu::ComputeCapability;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 

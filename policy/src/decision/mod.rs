@@ -6,41 +6,10 @@ mod tests;
 
 pub use select::{Facts, JobFacts, Selected, Subject, select};
 
-use crate::duration::Seconds;
 use crate::file::{DcgmPause, Policy, Rule};
-use crate::request::ParanoidLevel;
-
-/// The changes to the node that a task has a use for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Resources {
-    pub persistence: bool,
-    pub dcgm: bool,
-    /// For the whole node.
-    pub perf: Option<ParanoidLevel>,
-    /// Inside the job's cgroup, through the broker.
-    pub job_perf: Option<ParanoidLevel>,
-}
-
-impl Resources {
-    pub fn names(&self) -> Vec<String> {
-        let flags = [(self.persistence, "persistenced"), (self.dcgm, "dcgm")];
-        let flags = flags
-            .into_iter()
-            .filter(|(set, _)| *set)
-            .map(|(_, name)| name.into());
-        let levels = [
-            ("perf_node_level", self.perf),
-            ("perf_job_level", self.job_perf),
-        ];
-        flags
-            .chain(
-                levels
-                    .into_iter()
-                    .filter_map(|(name, level)| Some(format!("{name}:{}", level?))),
-            )
-            .collect()
-    }
-}
+use slurm_nsys_protocol::duration::Seconds;
+use slurm_nsys_protocol::resources::Resources;
+use slurm_nsys_protocol::sample::ParanoidLevel;
 
 /// Leave to change the node. Only [`decide`] makes one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

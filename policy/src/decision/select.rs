@@ -1,8 +1,8 @@
 //! Finds the rule that decides.
 
 use crate::file::{Policy, Rule};
-use crate::text::quote;
 use nix::unistd::{Group, User, getgid, getgroups, getuid};
+use slurm_nsys_protocol::text::quote;
 
 /// Who asks, and where.
 #[derive(Clone, Debug)]

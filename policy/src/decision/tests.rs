@@ -66,7 +66,8 @@ fn decision(rules: &[&str], site: &Site, wanted: Resources) -> Decision {
 
 #[test]
 fn the_first_rule_whose_selectors_all_match_decides() {
-    let all = "users = ['bob', 'ann']; groups = ['10']; nodes = ['gpu[01-04]']; accounts = ['PHYS']; partitions = ['gpu']";
+    let all = "users = ['bob', 'ann']; groups = ['10']; nodes = ['gpu[01-04]']; accounts = ['PHYS']; \
+         partitions = ['gpu']";
     let misses = [
         "users = []",
         "groups = ['root']",
@@ -93,7 +94,8 @@ fn no_default_grants_anything() {
         &[][..],
         &[""],
         &[
-            "allow = false; persistenced = true; dcgm_pause = 'always'; perf_node_level = 0; perf_job_level = 1",
+            "allow = false; persistenced = true; dcgm_pause = 'always'; perf_node_level = 0; \
+             perf_job_level = 1",
         ],
     ] {
         let decision = decision(rules, &site(true), ALL);

@@ -6,10 +6,10 @@ mod values;
 
 pub use nodes::NodePattern;
 pub use schema::{Dcgm, Defaults, Install, Nvml, Persistenced, Policy, Rule, Slurm};
-pub use values::{AbsolutePath, ComputeCapability, DcgmHost, DcgmPause, Level, Unit};
+pub use values::{AbsolutePath, DcgmHost, DcgmPause, Level, Unit};
 
-use crate::text::{clean, unknown};
 use crate::trust::{self, Flaw, Untrusted};
+use slurm_nsys_protocol::text::{clean, unknown};
 use std::io::Read;
 use std::path::Path;
 
@@ -120,7 +120,8 @@ fn explain(message: &str) -> String {
             "there is no version. Start the file with: version = 1".into()
         }
         _ if message.contains("map, expected a sequence") => {
-            "this table may repeat, so write its name in double brackets, as [[rule]] or [[nsys]]."
+            "this table may repeat, so write its name in double brackets, as [[rule]] or \
+             [[nsys]]."
                 .into()
         }
         _ => clean(message, 600),

@@ -1,8 +1,8 @@
 //! Patterns of node names: Slurm's host lists, with `*` and `?` as in a shell.
 //! Names are matched, never expanded, so a list may be as wide as it likes.
 
-use crate::text::quote;
 use serde::Deserialize;
+use slurm_nsys_protocol::text::quote;
 
 /// Slurm's limit on a host's name.
 const MAX_NAME: usize = 255;

@@ -1,10 +1,12 @@
 //! The keys of the policy file. Every default grants nothing.
 
 use super::nodes::NodePattern;
-use super::values::{AbsolutePath, ComputeCapability, DcgmHost, DcgmPause, Level, Unit, Version};
-use crate::duration::Seconds;
-use crate::request::Trace;
+use super::values::{AbsolutePath, DcgmHost, DcgmPause, Level, Unit, Version};
 use serde::Deserialize;
+use slurm_nsys_protocol::api::Trace;
+use slurm_nsys_protocol::duration::Seconds;
+use slurm_nsys_protocol::gpu::ComputeCapability;
+use std::path::{Path, PathBuf};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -87,4 +89,50 @@ pub struct Rule {
     pub perf_job_level: Option<Level<1>>,
     pub perf_node_level: Option<Level<0>>,
     pub max_lease: Option<Seconds>,
+}
+
+const NVML_FOLDERS: [&str; 4] = [
+    "/usr/lib/x86_64-linux-gnu",
+    "/usr/lib/aarch64-linux-gnu",
+    "/usr/lib64",
+    "/usr/lib/wsl/lib",
+];
+
+impl Policy {
+    pub fn nvml_library(&self) -> Option<PathBuf> {
+        let mut usual = NVML_FOLDERS
+            .iter()
+            .map(|folder| Path::new(folder).join("libnvidia-ml.so.1"));
+        self.nvml
+            .library
+            .as_ref()
+            .map(|library| library.path().into())
+            .or_else(|| usual.find(|path| path.exists()))
+    }
+
+    pub fn dcgmi(&self) -> &Path {
+        self.dcgm
+            .dcgmi
+            .as_ref()
+            .map_or(Path::new("/usr/bin/dcgmi"), |dcgmi| dcgmi.path())
+    }
+
+    /// Whether there is anything to pause or stop.
+    pub fn has_dcgm(&self) -> bool {
+        self.dcgmi().exists() || !self.dcgm.stop_units.is_empty()
+    }
+
+    pub fn persistenced_unit(&self) -> &str {
+        self.persistenced
+            .unit
+            .as_ref()
+            .map_or("nvidia-persistenced.service", |unit| unit.name())
+    }
+
+    pub fn squeue(&self) -> &Path {
+        self.slurm
+            .squeue
+            .as_ref()
+            .map_or(Path::new("/usr/bin/squeue"), |squeue| squeue.path())
+    }
 }

@@ -1,8 +1,8 @@
 //! Values of the policy file that are checked as they are read.
 
-use crate::request::ParanoidLevel;
-use crate::text::{quote, unknown};
 use serde::Deserialize;
+use slurm_nsys_protocol::sample::ParanoidLevel;
+use slurm_nsys_protocol::text::{quote, unknown};
 use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
@@ -43,26 +43,6 @@ impl TryFrom<String> for AbsolutePath {
             "{} is not an absolute path. Start it with /.",
             quote(&text)
         ))
-    }
-}
-
-/// A GPU generation, such as 7.5.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(try_from = "String")]
-pub struct ComputeCapability(pub u32, pub u32);
-
-impl TryFrom<String> for ComputeCapability {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let (major, minor) = text.trim().split_once('.').unwrap_or((text.trim(), "0"));
-        match (major.parse(), minor.parse()) {
-            (Ok(major), Ok(minor)) => Ok(ComputeCapability(major, minor)),
-            _ => Err(format!(
-                "{} is not a compute capability. Write it as \"7.5\".",
-                quote(&text)
-            )),
-        }
     }
 }
 

@@ -1,7 +1,7 @@
-//! Preloaded into nsys, and never into the program. It shows nsys the granted perf level, and
-//! has the helper's broker open its perf events. With or without a broker, it closes a race in
-//! the start of nsys's sampler, notes nsys's files in /tmp, and spares nsys kernel symbols that have
-//! no addresses. It has no privilege, and nothing trusts it.
+//! Preloaded into nsys, and never into the program. It shows nsys the granted perf level, and has
+//! the helper's broker open its perf events. With or without a broker, it closes a race in the
+//! start of nsys's sampler, notes nsys's files in /tmp, and spares nsys kernel symbols that have no
+//! addresses. It has no privilege, and nothing trusts it.
 
 mod symbols;
 mod sys;
@@ -13,7 +13,7 @@ use nix::sys::socket::{
 };
 use nix::sys::time::TimeVal;
 use nix::unistd::{getpid, gettid};
-use slurm_nsys_policy::perf::{Request, preload};
+use slurm_nsys_protocol::perf::{Request, preload};
 use std::ffi::CString;
 use std::io::IoSlice;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
@@ -120,7 +120,8 @@ fn note_if_settings(path: &[u8]) -> Option<()> {
     std::fs::File::create_new(mark).ok().map(drop)
 }
 
-/// A socket with a timeout is not restarted after a signal. The count keeps a timer from renewing it for ever.
+/// A socket with a timeout is not restarted after a signal. The count keeps a timer from renewing
+/// it for ever.
 fn retry<T>(mut call: impl FnMut() -> Result<T, Errno>) -> Result<T, Errno> {
     (0..100)
         .map(|_| call())

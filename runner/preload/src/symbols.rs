@@ -1,5 +1,6 @@
-//! The kernel's symbols. After each capture nsys reads, sorts and compresses them all, even where the
-//! kernel shows it zeros for their addresses. That is half of the time that a small report takes.
+//! The kernel's symbols. After each capture nsys reads, sorts and compresses them all, even where
+//! the kernel shows it zeros for their addresses. That is half of the time that a small report
+//! takes.
 
 use std::io::{BufRead, BufReader};
 

@@ -5,8 +5,8 @@ use crate::{Broker, symbols};
 use libc::{FILE, c_char, c_int, c_long, c_void, pthread_attr_t, pthread_t};
 use nix::errno::Errno;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
-use slurm_nsys_policy::perf::{ATTR_SIZE, Request};
-use slurm_nsys_policy::request::ParanoidLevel;
+use slurm_nsys_protocol::perf::{ATTR_SIZE, Request};
+use slurm_nsys_protocol::sample::ParanoidLevel;
 use std::ffi::CStr;
 use std::io::IoSliceMut;
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
@@ -148,8 +148,9 @@ struct Held {
     is_released: AtomicBool,
 }
 
-/// The sampler thread of nsys 2023.4 and 2026.1 follows a pointer that its creator sets only after this call. So a
-/// new thread waits until the call is over. It polls: to wake it would be a chance to preempt the creator.
+/// The sampler thread of nsys 2023.4 and 2026.1 follows a pointer that its creator sets only after
+/// this call. So a new thread waits until the call is over. It polls: to wake it would be a chance
+/// to preempt the creator.
 ///
 /// # Safety
 /// As for libc's.
@@ -166,7 +167,8 @@ pub unsafe extern "C" fn pthread_create(
         argument,
         is_released: AtomicBool::new(false),
     }));
-    // SAFETY: that is the function's type. `held` is ours until it is released, or if no thread was made.
+    // SAFETY: that is the function's type. `held` is ours until it is released, or if no thread was
+    // made.
     unsafe {
         let real = std::mem::transmute::<*mut c_void, CreateThread>(next(c"pthread_create", &NEXT));
         let error = real(thread, attributes, run_once_released, held.cast());
@@ -182,7 +184,8 @@ pub unsafe extern "C" fn pthread_create(
 /// The pointer is from a `Box<Held>`, and no other thread runs it.
 unsafe extern "C-unwind" fn run_once_released(held: *mut c_void) -> *mut c_void {
     let held = held.cast::<Held>();
-    // SAFETY: the creator's last use of it is the release. Nothing is left to drop when the routine runs.
+    // SAFETY: the creator's last use of it is the release. Nothing is left to drop when the routine
+    // runs.
     unsafe {
         while !(*held).is_released.load(Ordering::Acquire) {
             std::thread::sleep(Duration::from_micros(100));
@@ -194,7 +197,8 @@ unsafe extern "C-unwind" fn run_once_released(held: *mut c_void) -> *mut c_void 
     }
 }
 
-/// The broker's `errno`, and the event if there was room for it. `flags` are those of `perf_event_open`.
+/// The broker's `errno`, and the event if there was room for it. `flags` are those of
+/// `perf_event_open`.
 pub fn receive_answer(socket: &OwnedFd, flags: u64) -> Result<(i32, Option<OwnedFd>), Errno> {
     let (mut code, mut space) = ([0; 4], nix::cmsg_space!(RawFd));
     let flags = if flags & FD_CLOEXEC == 0 {

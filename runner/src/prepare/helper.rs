@@ -1,60 +1,77 @@
 //! Calls the setuid helper.
 
-use slurm_nsys_policy::decision::Resources;
-use slurm_nsys_policy::fields::Reader;
-use slurm_nsys_policy::handoff::Handoff;
-use slurm_nsys_policy::reply::{END, Reply};
+use slurm_nsys_job::handoff::TaskSpec;
+use slurm_nsys_protocol::fields::Reader;
+use slurm_nsys_protocol::reply::{END, Reply};
+use slurm_nsys_protocol::resources::Resources;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::time::Duration;
 
-/// If it takes longer, the socket is closed, and the helper undoes what it gets to do.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// If the helper takes longer, the socket is closed, and the helper undoes whatever it has changed.
+const TIMEOUT: Duration = Duration::from_secs(120);
 
-const NOT_INSTALLED: &str = "the helper is not installed";
-const NO_ANSWER: &str = "the helper gave no answer";
-
-/// A reply's error, as a reason for the user.
-pub fn reason(error: &str) -> String {
-    let is_a_refusal = error != NOT_INSTALLED && !error.starts_with(NO_ANSWER);
-    if is_a_refusal {
-        format!("the helper refused: {error}")
-    } else {
-        error.into()
-    }
+/// The helper refused the call, or did not answer it.
+#[derive(Default)]
+pub struct Failure {
+    /// A clause for the user.
+    pub reason: String,
+    /// The helper may have got as far as these two parts of its decision.
+    pub denied: bool,
+    pub max_ranks: Option<u32>,
 }
 
+/// Asks for the leases. `gpus` are the UUIDs of the task's GPUs.
 pub fn acquire(
-    handoff: &Handoff,
+    spec: &TaskSpec,
+    gpus: &[String],
     wanted: Resources,
     helpers_end: OwnedFd,
     lease: &UnixStream,
-) -> Reply {
-    call(handoff, wanted, helpers_end, lease).unwrap_or_else(|error| {
-        Reply::failed(match error.kind() {
-            io::ErrorKind::NotFound => NOT_INSTALLED.into(),
-            io::ErrorKind::WouldBlock => format!("{NO_ANSWER} in time"),
-            io::ErrorKind::UnexpectedEof => format!("{NO_ANSWER} before it ended"),
-            _ => format!("{NO_ANSWER}: {error}"),
-        })
+) -> Result<Reply, Failure> {
+    let reason = match call(spec, gpus, wanted, helpers_end, lease) {
+        Ok(Reply {
+            error: Some(error),
+            denied,
+            max_ranks,
+            ..
+        }) => {
+            return Err(Failure {
+                reason: format!("the helper refused: {error}"),
+                denied,
+                max_ranks,
+            });
+        }
+        Ok(reply) => return Ok(reply),
+        Err(error) => match error.kind() {
+            io::ErrorKind::NotFound => "the helper is not installed".into(),
+            io::ErrorKind::WouldBlock => "the helper gave no answer in time".into(),
+            io::ErrorKind::UnexpectedEof => "the helper gave no answer before it ended".into(),
+            _ => format!("the helper gave no answer: {error}"),
+        },
+    };
+    Err(Failure {
+        reason,
+        ..Failure::default()
     })
 }
 
 fn call(
-    handoff: &Handoff,
+    spec: &TaskSpec,
+    gpus: &[String],
     wanted: Resources,
     helpers_end: OwnedFd,
     mut lease: &UnixStream,
 ) -> io::Result<Reply> {
-    lease.set_read_timeout(Some(PATIENCE))?;
+    lease.set_read_timeout(Some(TIMEOUT))?;
     let claims = [(wanted.persistence, "persistence"), (wanted.dcgm, "dcgm")];
     let mut first_process = Command::new(std::env::current_exe()?.with_file_name("helper"))
         .args([
             "acquire",
-            &handoff.local_task.to_string(),
-            &handoff.position.to_string(),
+            &spec.local_task.to_string(),
+            &spec.position.to_string(),
         ])
         .args(
             claims
@@ -62,11 +79,11 @@ fn call(
                 .filter(|(is_wanted, _)| *is_wanted)
                 .map(|(_, word)| word),
         )
-        .args(&handoff.gpus)
+        .args(gpus)
         .stdin(helpers_end)
         .spawn()?;
     let (mut bytes, mut byte) = (Vec::new(), [0]);
-    // Byte by byte, since what follows the end is for the runner.
+    // The reply is read byte by byte, because what follows its end is for the runner.
     while !bytes.ends_with(&[&[0], END].concat()) {
         lease.read_exact(&mut byte)?;
         bytes.extend(byte);

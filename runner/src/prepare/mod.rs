@@ -1,28 +1,30 @@
-//! What must happen on the host before the runner starts: finds the task's GPUs, and asks the
-//! helper for what the request needs. It runs as the user.
+//! The `prepare` program does what must happen on the host before the runner starts. It finds the
+//! task's GPUs, and asks the helper for the leases that the request needs. It runs as the user.
 //!
-//! stdin is a socket on which the plugin sends the handoff and gets it back. stdout is the
+//! stdin is a socket on which the plugin sends a handoff and reads the answer. stdout is the
 //! helper's end of the lease socket.
 
-mod allocation;
-mod counters;
-pub mod gpus;
 mod helper;
-pub mod survey;
-pub mod visible;
+mod survey;
 
-use crate::answers::Answers;
-use crate::diagnosis::Diagnosis;
 use crate::sys;
 use anyhow::{Context, Result};
-use slurm_nsys_policy::decision::{Resources, Subject, decide};
+use slurm_nsys_job::handoff::Handoff;
+use slurm_nsys_job::handoff::{Findings, Prepared, TaskSpec};
+use slurm_nsys_job::notice::Code;
+use slurm_nsys_job::notice::Notice;
+use slurm_nsys_job::request::Request;
+use slurm_nsys_node::gpu::counters;
+use slurm_nsys_node::gpu::notices::without_persistence;
+use slurm_nsys_node::probe_cache::ProbeCache;
+use slurm_nsys_policy::decision::{Subject, decide};
 use slurm_nsys_policy::file::Policy;
-use slurm_nsys_policy::gpu::HOPPER;
-use slurm_nsys_policy::handoff::Handoff;
-use slurm_nsys_policy::reply::Reply;
-use slurm_nsys_policy::request::Request;
+use slurm_nsys_protocol::gpu::HOPPER;
+use slurm_nsys_protocol::reply::Reply;
+use slurm_nsys_protocol::resources::Resources;
 use std::io::{Read, Write};
 use std::os::fd::AsFd;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::{fs, io};
 
@@ -39,48 +41,75 @@ pub fn main() -> Result<()> {
         .read_to_end(&mut bytes)
         .context("this program is started by Slurm")?;
     let mut handoff = Handoff::decode(&bytes);
-    let lease = UnixStream::from(sys::adopt(handoff.lease_fd.context("no socket")?)?);
-    let answers = Answers::new(handoff.answers_fd.map(sys::adopt).transpose()?);
-    let request = Request::parse(&handoff.options)?.context("no request")?;
-    let policy = handoff
+    let descriptors = &mut handoff.descriptors;
+    let lease = UnixStream::from(sys::adopt(descriptors.lease.context("no socket")?)?);
+    let cache = ProbeCache::new(descriptors.probe_cache.map(sys::adopt).transpose()?);
+
+    handoff.prepared = prepare(
+        &handoff.spec,
+        &cache,
+        helpers_end,
+        &lease,
+        &mut handoff.findings,
+    )?;
+    if handoff.prepared.reply.leases.is_empty() {
+        descriptors.lease = None;
+    }
+    // The answer repeats the question, because the plugin of an earlier release keeps only the
+    // answer.
+    Ok(plugin.write_all(&handoff.encode())?)
+}
+
+fn prepare(
+    spec: &TaskSpec,
+    cache: &ProbeCache,
+    helpers_end: OwnedFd,
+    lease: &UnixStream,
+    findings: &mut Findings,
+) -> Result<Prepared> {
+    let request = Request::parse(&spec.options)?.context("no request")?;
+    let policy = spec
         .policy
         .as_deref()
         .map(Policy::parse)
         .transpose()?
         .unwrap_or_default();
 
-    let gpus = survey::run(&policy, &request, &answers, &mut handoff);
+    let survey = survey::run(&policy, &request, cache, spec, findings);
     let may_clash_with_dcgm =
-        !handoff.metrics_gpus.is_empty() && gpus.iter().any(|gpu| gpu.capability < HOPPER);
+        !survey.metrics_gpus.is_empty() && survey.gpus.iter().any(|gpu| gpu.capability < HOPPER);
     let wanted = Resources {
-        persistence: gpus.iter().any(|gpu| !gpu.persistent) && survey::grants_persistence(&policy),
+        persistence: survey.gpus.iter().any(|gpu| !gpu.persistent)
+            && survey::grants_persistence(&policy),
         dcgm: may_clash_with_dcgm && !counters::are_closed(),
         perf: request.sample.needs(),
         job_perf: request.sample.needs(),
     };
-    let reply = match policy.rules.is_empty() {
-        true => decide_alone(&policy, wanted, None)?,
-        false => match helper::acquire(&handoff, wanted, helpers_end, &lease) {
-            Reply {
-                error: Some(error),
-                denied,
-                max_ranks,
-                ..
-            } => {
-                let own = decide_alone(&policy, wanted, Some(error))?;
+    let gpus: Vec<String> = survey.gpus.into_iter().map(|gpu| gpu.uuid).collect();
+
+    let reply = if policy.rules.is_empty() {
+        decide_alone(&policy, wanted, None)?
+    } else {
+        match helper::acquire(spec, &gpus, wanted, helpers_end, lease) {
+            Ok(reply) => reply,
+            Err(failure) => {
+                let own = decide_alone(&policy, wanted, Some(failure.reason))?;
                 Reply {
-                    denied: denied || own.denied,
-                    max_ranks: max_ranks.or(own.max_ranks),
+                    denied: failure.denied || own.denied,
+                    max_ranks: failure.max_ranks.or(own.max_ranks),
                     ..own
                 }
             }
-            reply => reply,
-        },
+        }
     };
-    explain(&reply, &mut handoff);
-    handoff.lease_fd = handoff.lease_fd.filter(|_| !reply.leases.is_empty());
-    handoff.reply = reply;
-    Ok(plugin.write_all(&handoff.encode())?)
+    explain(&reply, &spec.node, findings);
+    Ok(Prepared {
+        reply,
+        gpus,
+        metrics_gpus: survey.metrics_gpus,
+        capability: survey.oldest,
+        driver_cuda: survey.driver_cuda,
+    })
 }
 
 /// Without the helper nothing is granted, but `allow` and `max_ranks` hold as far as we can tell.
@@ -95,7 +124,7 @@ fn decide_alone(
         &Err("the helper did not ask".into()),
         wanted,
     );
-    let reason = |own: Option<String>| helpers_error.as_deref().map(helper::reason).or(own);
+    let reason = |own: Option<String>| helpers_error.clone().or(own);
     Ok(Reply {
         denied: decision.denied,
         max_ranks: decision.max_ranks,
@@ -106,32 +135,16 @@ fn decide_alone(
     })
 }
 
-pub fn without_persistence(node: &str, reason: &str) -> Diagnosis {
-    Diagnosis::new(
-        format!("persistence mode is off on {node}, and {reason}. CUDA will start slowly."),
-        "Ask your operators about persistenced.",
-    )
-}
-
-pub fn without_dcgm_pause(node: &str, reason: &str) -> Diagnosis {
-    Diagnosis::new(
-        format!("GPU metrics may fail on {node}: {reason}."),
-        "Ask your operators about dcgm_pause.",
-    )
-}
-
 /// The runner explains the perf level and DCGM, once it has seen what nsys can do.
-fn explain(reply: &Reply, handoff: &mut Handoff) {
-    let node = &handoff.node;
-    let persistence = reply
-        .no_persistence
-        .iter()
-        .map(|reason| without_persistence(node, reason));
-    handoff.unmet.extend(persistence.map(String::from));
-    handoff.notes.extend(
-        reply
-            .notes
-            .iter()
-            .map(|note| format!("on {node}, {note}. Tell your operators.")),
-    );
+fn explain(reply: &Reply, node: &str, findings: &mut Findings) {
+    if let Some(reason) = &reply.no_persistence {
+        findings.unmet.push(without_persistence(node, reason));
+    }
+    for note in &reply.notes {
+        findings.notes.push(Notice::new(
+            Code::HelperNote,
+            format!("on {node}, {note}."),
+            "Tell your operators.",
+        ));
+    }
 }

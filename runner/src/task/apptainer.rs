@@ -1,8 +1,10 @@
-//! Lets a program inside Apptainer reach nsys, whose libraries and scratch folder lie outside the image.
+//! Lets a program inside Apptainer reach nsys, whose libraries and scratch folder lie outside the
+//! image.
 
-use super::environment::{PRELOAD, Variables, get};
-use crate::nsys::install::on_path;
-use slurm_nsys_policy::injection::Change;
+use super::environment::get;
+use slurm_nsys_job::injection::Change;
+use slurm_nsys_node::nsys::environment::{PRELOAD, Variables};
+use slurm_nsys_node::paths::on_path;
 use std::ffi::{OsStr, OsString};
 use std::io::Read;
 use std::path::PathBuf;
@@ -11,8 +13,9 @@ use std::path::PathBuf;
 const MAX_SCRIPT: u64 = 64 << 10;
 
 /// Flags of `exec` and `run` whose value may be the next word.
-const TAKE_A_VALUE: &str = "-B --bind --mount --env --env-file -H --home --pwd --cwd -o --overlay -S --scratch -W --workdir \
-    --app --hostname --network --network-args --dns --no-mount --security --fusemount --memory --cpus --device";
+const TAKE_A_VALUE: &str = "-B --bind --mount --env --env-file -H --home --pwd --cwd -o --overlay -S --scratch -W \
+     --workdir --app --hostname --network --network-args --dns --no-mount --security --fusemount \
+     --memory --cpus --device";
 
 /// The starts of containers, as far as the command or its script shows them.
 pub struct Apptainer {
@@ -88,7 +91,9 @@ impl Apptainer {
     /// A writable image cannot take new mount points, and Apptainer would refuse to start.
     pub fn obstacle(&self) -> Option<String> {
         self.has(&["--writable"], &['w']).then(|| {
-            "nothing is traced inside Apptainer: with --writable, nsys cannot be mounted. Use --writable-tmpfs.".into()
+            "nothing is traced inside Apptainer: with --writable, nsys cannot be mounted. Use \
+             --writable-tmpfs."
+                .into()
         })
     }
 

@@ -1,6 +1,5 @@
 //! Messages between the runner and the shim.
 
-use super::environment::Variables;
 use super::program::Program;
 use super::state::ProcessState;
 use crate::sys::{self, Ended};
@@ -8,6 +7,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use slurm_nsys_node::nsys::environment::Variables;
 use std::ffi::OsString;
 use std::io::{self, IoSlice, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};

@@ -8,11 +8,11 @@ use super::results::{self, End};
 use super::room::Room;
 use super::trouble;
 use super::waiter::{Reason, Waiter};
-use crate::control::{self, Answer, Order};
-use crate::manifest::Exit;
-use crate::report_file::is_whole_report;
-use slurm_nsys_policy::duration::Seconds;
-use slurm_nsys_policy::request::{Capture, MAX_RANGES, Request};
+use slurm_nsys_job::manifest::Exit;
+use slurm_nsys_job::request::{Capture, MAX_RANGES, Request};
+use slurm_nsys_node::control::{self, Answer, ControlCommand};
+use slurm_nsys_node::nsys::report_file::is_whole_report;
+use slurm_nsys_protocol::duration::Seconds;
 use std::fs;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -213,23 +213,30 @@ impl<'a> Collector<'a> {
         exit == Some(Exit::Code(0))
     }
 
-    /// The new reports, or a problem. `None` if the order ends collection, and is answered after that.
-    fn obey(&mut self, order: Order, is_early: bool) -> Option<Result<Vec<String>, String>> {
+    /// The new reports, or a problem. `None` if the order ends collection, and is answered after
+    /// that.
+    fn obey(
+        &mut self,
+        order: ControlCommand,
+        is_early: bool,
+    ) -> Option<Result<Vec<String>, String>> {
         let waiter = &mut self.waiter;
         let refusal = |what: &str, waiter: &Waiter| {
             format!("nsys did not {what}{}.", waiter.profiler.last_words())
         };
         Some(match (order, self.request.capture == Capture::Manual) {
             _ if self.stop_tries == STOP_TRIES => Err(refusal("stop", waiter)),
-            (Order::Start, false) => {
+            (ControlCommand::Start, false) => {
                 Err("only a step with --nsys-capture=manual can be started.".into())
             }
-            (Order::Stop, false) if is_early => Err("its window has not opened yet.".into()),
-            (Order::Stop, false) => {
+            (ControlCommand::Stop, false) if is_early => {
+                Err("its window has not opened yet.".into())
+            }
+            (ControlCommand::Stop, false) => {
                 waiter.end_for(Reason::Ordered);
                 return None;
             }
-            (Order::Start, true) => {
+            (ControlCommand::Start, true) => {
                 waiter.profiler.unsaved.set(true);
                 self.is_open = self.is_open || waiter.succeeds(waiter.profiler.start());
                 waiter.profiler.unsaved.set(self.is_open);
@@ -240,10 +247,10 @@ impl<'a> Collector<'a> {
                     Err(refusal("start", waiter))
                 }
             }
-            (Order::Stop, true) if !self.is_open => {
+            (ControlCommand::Stop, true) if !self.is_open => {
                 Err("it is not collecting. Run slurm-nsys start first.".into())
             }
-            (Order::Stop, true) => {
+            (ControlCommand::Stop, true) => {
                 self.is_open = !self.close_window();
                 if self.waiter.program.is_some() {
                     return None;
@@ -290,7 +297,7 @@ impl<'a> Collector<'a> {
                 let too_late = Err("its capture has ended for good.".into());
                 self.answer(
                     &peer,
-                    if order == Order::Stop {
+                    if order == ControlCommand::Stop {
                         self.results_after(0)
                     } else {
                         too_late
@@ -319,7 +326,8 @@ impl<'a> Collector<'a> {
         }
     }
 
-    /// nsys can hang halfway through a conversion that succeeds at a second try. Tells whether one did.
+    /// nsys can hang halfway through a conversion that succeeds at a second try. Tells whether one
+    /// did.
     fn convert_again(&mut self) -> bool {
         let waiter = &mut self.waiter;
         let Some((raw, report)) = results::half_converted(self.request, &waiter.profiler.scratch)

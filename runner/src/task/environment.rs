@@ -1,46 +1,9 @@
 //! The environment of nsys, and that of the program under it.
 
-use crate::nsys::install::DEFAULT_PATH;
-use slurm_nsys_policy::injection::Change;
-use std::collections::BTreeMap;
+use slurm_nsys_job::injection::Change;
+pub use slurm_nsys_node::nsys::environment::get;
+use slurm_nsys_node::nsys::environment::{PRELOAD, Variables};
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
-
-pub type Variables = Vec<(OsString, OsString)>;
-
-pub const PRELOAD: &str = "LD_PRELOAD";
-
-/// The settings of nsys's `config.ini`, with semicolons between them.
-const DIRECTIVES: &str = "NSYS_CONFIG_DIRECTIVES";
-/// nsys otherwise spends most of the time after a large capture on squeezing a file that it deletes
-/// once it is converted. The report is the same.
-const FAST_COMPRESSION: &str = "UseLZ4HighCompression=false";
-
-pub fn get<'a>(variables: &'a Variables, name: &OsStr) -> Option<&'a OsString> {
-    variables
-        .iter()
-        .find(|(own, _)| own == name)
-        .map(|(_, value)| value)
-}
-
-/// The user's environment, with private scratch and without the user's preloads.
-pub fn for_nsys(user: &Variables, scratch: &Path) -> Variables {
-    let mut variables: BTreeMap<OsString, OsString> = user.iter().cloned().collect();
-    variables.remove(OsStr::new(PRELOAD));
-    variables.insert("TMPDIR".into(), scratch.into());
-    variables
-        .entry("HOME".into())
-        .or_insert_with(|| scratch.into());
-    variables
-        .entry("PATH".into())
-        .or_insert_with(|| DEFAULT_PATH.into());
-    let directives = variables.entry(DIRECTIVES.into()).or_default();
-    if !directives.to_string_lossy().contains("LZ4") {
-        let separator = if directives.is_empty() { "" } else { ";" };
-        *directives = [OsStr::new(FAST_COMPRESSION), directives].join(OsStr::new(separator));
-    }
-    variables.into_iter().collect()
-}
 
 /// Takes the library that nsys was `given` out of what it passes on.
 pub fn without_our_preload(given: &Variables, mut seen: Variables) -> Variables {
@@ -109,23 +72,8 @@ pub fn for_program(user: &Variables, changes: &[Change]) -> Vec<OsString> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_users_own_directives_stay_and_may_choose_the_compression() {
-        let given = |own: &str| {
-            let variables = for_nsys(
-                &vec![(DIRECTIVES.into(), own.into())],
-                Path::new("/scratch"),
-            );
-            get(&variables, DIRECTIVES.as_ref()).cloned().unwrap()
-        };
-        let expected = [
-            FAST_COMPRESSION,
-            "UseLZ4HighCompression=false;A=1",
-            "A=1;UseLZ4=false",
-        ];
-        assert_eq!(["", "A=1", "A=1;UseLZ4=false"].map(given), expected);
-    }
+    use slurm_nsys_node::nsys::environment::for_nsys;
+    use std::path::Path;
 
     #[test]
     fn the_program_gets_the_users_variables_and_those_of_nsys_but_none_of_ours() {

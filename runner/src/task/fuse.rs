@@ -4,7 +4,7 @@
 //! agent. So the program is given those libraries through links in scratch, and when
 //! collection is over the links are turned to empty libraries.
 
-use slurm_nsys_policy::injection::Change;
+use slurm_nsys_job::injection::Change;
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;

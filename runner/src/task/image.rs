@@ -1,12 +1,13 @@
 //! Checks that nsys's importer can run in a container's image.
 //!
-//! nsys reports only "an unknown error" for an importer that lacks a library, and only after the program has ended.
+//! nsys reports only "an unknown error" for an importer that lacks a library, and only after the
+//! program has ended.
 
 use super::channel::readable;
 use super::job::Job;
 use super::profiler::Profiler;
 use crate::sys;
-use slurm_nsys_policy::text::clean;
+use slurm_nsys_protocol::text::clean;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::path::Path;
@@ -28,8 +29,9 @@ pub fn importer_warning(job: &Job, profiler: &Profiler) -> Option<String> {
         .ok()?;
     let (library, _) = errors.split_once(LOADER_ERROR)?.1.split_once(':')?;
     Some(format!(
-        "nsys's importer cannot load {} in this container, so captures will stay raw (.qdstrm). Add that library to \
-         the image, or run slurm-nsys convert on the report directory afterwards, outside the container.",
+        "nsys's importer cannot load {} in this container, so captures will stay raw (.qdstrm). \
+         Add that library to the image, or run slurm-nsys convert on the report directory \
+         afterwards, outside the container.",
         clean(library, 100)
     ))
 }

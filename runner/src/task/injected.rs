@@ -1,15 +1,16 @@
 //! All that is added to the program's environment: by nsys, and by us for nsys's sake.
 
 use super::apptainer::Apptainer;
-use super::environment::{self, Variables};
 use super::fuse::Fuse;
 use super::job::Job;
 use super::profiler::Profiler;
 use super::record::Record;
-use super::stand_in;
-use slurm_nsys_policy::injection;
-use slurm_nsys_policy::perf::preload::SETTINGS;
-use slurm_nsys_policy::request::{Api, Capture, Request};
+use super::{environment, stand_in};
+use slurm_nsys_job::injection;
+use slurm_nsys_job::request::{Capture, Request};
+use slurm_nsys_node::nsys::environment::Variables;
+use slurm_nsys_protocol::api::Api;
+use slurm_nsys_protocol::perf::preload::SETTINGS;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::{env, fs, io};

@@ -5,10 +5,10 @@ use super::pins::Pins;
 use super::program::Program;
 use super::state::ProcessState;
 use super::sweeper::Trails;
-use crate::answers::Answers;
 use crate::sys;
-use slurm_nsys_policy::handoff::{self, Handoff};
-use slurm_nsys_policy::request::JobNames;
+use slurm_nsys_job::handoff::{self, Handoff};
+use slurm_nsys_job::request::JobNames;
+use slurm_nsys_node::probe_cache::ProbeCache;
 use std::ffi::OsString;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
@@ -25,7 +25,7 @@ pub struct Job {
     pub trails: Option<Trails>,
     /// The plugin's socket for start and stop commands, until the runner listens on it.
     pub control: Option<OwnedFd>,
-    pub answers: Answers,
+    pub answers: ProbeCache,
     /// Kept only if the task has entered a container since the plugin opened it.
     pub host_folder: Option<OwnedFd>,
 }
@@ -80,28 +80,41 @@ impl Job {
                 .position(|fd| Some(fd.as_raw_fd()) == number)?;
             Some(descriptors.remove(at))
         };
-        drop(take(Some(handoff.runner_fd)));
-        let lease = Lease(take(handoff.lease_fd).map(Into::into));
-        let (control, answers) = (take(handoff.control_fd), take(handoff.answers_fd));
+        drop(take(handoff.descriptors.runner));
+        let lease = Lease(take(handoff.descriptors.lease).map(Into::into));
+        let (control, answers) = (
+            take(handoff.descriptors.control),
+            take(handoff.descriptors.probe_cache),
+        );
         // In the sweeper's own mount namespace, paths are enough.
-        let pins = take(handoff.pins_fd)
-            .filter(|_| handoff.sweeper_namespace != handoff::mount_namespace());
+        let pins = take(handoff.descriptors.pins).filter(|_| {
+            handoff.descriptors.sweeper_namespace != slurm_nsys_job::namespace::mount_namespace()
+        });
         let pins = pins.map(|socket| {
-            let answers = Answers::new(answers.as_ref().and_then(|file| file.try_clone().ok()));
+            let answers = ProbeCache::new(answers.as_ref().and_then(|file| file.try_clone().ok()));
             Pins { socket, answers }
         });
-        let trails = take(handoff.trail_fd).map(|file| Trails {
+        let trails = take(handoff.descriptors.recovery).map(|file| Trails {
             file: file.into(),
             pins,
         });
-        let answers = Answers::new(answers);
-        let host_folder = handoff.host_folder.as_ref().and_then(|folder| {
-            take(Some(folder.fd))
-                .filter(|_| handoff::mount_namespace().is_some_and(|own| own != folder.namespace))
-        });
-        let node = handoff.node.clone();
-        let first = handoff.program.clone().map(OsString::from_vec);
-        let broadcast = format!("slurm_bcast_{}.{}_{node}", handoff.job, handoff.step.0);
+        let answers = ProbeCache::new(answers);
+        let host_folder = handoff
+            .descriptors
+            .host_directory
+            .as_ref()
+            .and_then(|folder| {
+                take(Some(folder.fd)).filter(|_| {
+                    slurm_nsys_job::namespace::mount_namespace()
+                        .is_some_and(|own| own != folder.namespace)
+                })
+            });
+        let node = handoff.spec.node.clone();
+        let first = handoff.spec.program.clone().map(OsString::from_vec);
+        let broadcast = format!(
+            "slurm_bcast_{}.{}_{node}",
+            handoff.spec.job, handoff.spec.step.0
+        );
         let program = Program::resolve(first.into_iter().chain(arguments).collect(), &broadcast);
         Job {
             handoff,
@@ -123,12 +136,12 @@ impl Job {
 
     /// The id that the user knows: in a heterogeneous job, the first component's.
     pub fn id(&self) -> u32 {
-        number("SLURM_JOB_ID").unwrap_or(self.handoff.job)
+        number("SLURM_JOB_ID").unwrap_or(self.handoff.spec.job)
     }
 
     /// Those of the step, or 0 if unknown. With `--preserve-env`, SLURM_NTASKS counts the job's.
     pub fn tasks(&self) -> u32 {
-        if self.handoff.step.is_numbered() {
+        if self.handoff.spec.step.is_numbered() {
             number("SLURM_STEP_NUM_TASKS").unwrap_or(0)
         } else {
             1
@@ -144,7 +157,7 @@ impl Job {
         let digits = |number: u32| number.to_string().into_bytes();
         JobNames {
             job: digits(self.id()),
-            step: self.handoff.step.to_string().into(),
+            step: self.handoff.spec.step.to_string().into(),
             name: text("SLURM_JOB_NAME").unwrap_or_default(),
             user: text("SLURM_JOB_USER").unwrap_or_else(|| digits(nix::unistd::getuid().as_raw())),
             array_job: digits(number("SLURM_ARRAY_JOB_ID").unwrap_or(self.id())),

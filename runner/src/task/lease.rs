@@ -1,6 +1,6 @@
 //! The runner's end of the helper's socket. If the runner dies, it closes by itself.
 
-use slurm_nsys_policy::reply::EXPIRED;
+use slurm_nsys_protocol::reply::EXPIRED;
 use std::io::{self, Read};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;

@@ -6,11 +6,11 @@
 use super::channel::readable;
 use super::job::Job;
 use super::supervisor::Event;
-use crate::control::{self, Limit, Question};
-use crate::nsys::install::on_path;
 use crate::sys;
+use slurm_nsys_node::control::{self, Limit, Question};
+use slurm_nsys_node::paths::on_path;
 use slurm_nsys_policy::file::Policy;
-use slurm_nsys_policy::handoff::StepId;
+use slurm_nsys_protocol::step::StepId;
 use std::io::Read;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
@@ -27,7 +27,7 @@ const FIRST_LOOK: u64 = 10;
 const RETRIES: [u64; 2] = [35, 120];
 /// For how long one answer serves all ranks that are about to stop.
 const FRESH: u64 = 10;
-/// Answers count from the moment of the query, and so differ by this much for one limit.
+/// ProbeCache count from the moment of the query, and so differ by this much for one limit.
 const JITTER: u64 = 5;
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -76,8 +76,8 @@ impl Slurm {
                 .as_ref()
                 .map(|squeue| squeue.path().into()),
             conf: policy.slurm.conf.as_ref().map(|conf| conf.path().into()),
-            job: in_array.unwrap_or(job.handoff.job.to_string()),
-            step: job.handoff.step,
+            job: in_array.unwrap_or(job.handoff.spec.job.to_string()),
+            step: job.handoff.spec.step,
             known: [None; 2],
         }
     }
@@ -151,8 +151,8 @@ impl Timer {
             .map_or(DEFAULT_MARGIN, |margin| margin.0.into());
         Timer {
             node: job.node.clone(),
-            job: job.handoff.job,
-            step: job.handoff.step,
+            job: job.handoff.spec.job,
+            step: job.handoff.spec.step,
             margin,
         }
     }

@@ -2,7 +2,7 @@
 
 use super::limit::Slurm;
 use super::supervisor::Event;
-use crate::control::{self, Question};
+use slurm_nsys_node::control::{self, Question};
 use std::os::unix::net::UnixListener;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
@@ -20,7 +20,7 @@ pub fn serve(socket: &UnixListener, mut slurm: Slurm, events: &Sender<Event>) {
             peer.set_write_timeout(Some(PATIENCE)),
         );
         match control::receive(&peer) {
-            Ok(Question::Order(order)) => drop(events.send(Event::Order(order, peer))),
+            Ok(Question::Command(order)) => drop(events.send(Event::Command(order, peer))),
             // If Slurm does not tell, the line stays unanswered.
             Ok(Question::End { limit, fresh }) => drop(
                 slurm

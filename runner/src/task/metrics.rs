@@ -3,23 +3,24 @@
 use super::job::Job;
 use super::profiler::Profiler;
 use super::record::Record;
-use crate::control::claim;
-use crate::nsys::help::Help;
-use crate::nsys::metrics::{
+use slurm_nsys_job::request::{GpuMetrics, flag_of};
+use slurm_nsys_node::control::claim;
+use slurm_nsys_node::gpu::notices::without_dcgm_pause;
+use slurm_nsys_node::gpu::nvml::devices_in_reach;
+use slurm_nsys_node::nsys::help::Help;
+use slurm_nsys_node::nsys::metrics::{
     Refusal, devices_flag, none_in_this_nsys, number_of, obstacle, refusal_of, split_flags,
 };
-use crate::nsys::plan::Plan;
-use crate::prepare::gpus::devices_in_reach;
-use crate::prepare::without_dcgm_pause;
-use slurm_nsys_policy::request::{GpuMetrics, flag_of};
+use slurm_nsys_node::nsys::plan::Plan;
 
 const FREQUENCY: &str = "--gpu-metrics-frequency";
 
 pub fn add(wanted: GpuMetrics, job: &Job, help: &Help, profiler: &mut Profiler, plan: &mut Plan) {
-    // nsys refuses the user's own metrics flags, such as --gpu-metrics-set, unless it is given a GPU.
+    // nsys refuses the user's own metrics flags, such as --gpu-metrics-set, unless it is given a
+    // GPU.
     let (own_flags, other_flags) = split_flags(&plan.flags);
     plan.flags = other_flags;
-    if job.handoff.metrics_gpus.is_empty() {
+    if job.handoff.prepared.metrics_gpus.is_empty() {
         return;
     }
     let Some(flag) = devices_flag(help) else {
@@ -29,7 +30,10 @@ pub fn add(wanted: GpuMetrics, job: &Job, help: &Help, profiler: &mut Profiler, 
             none_in_this_nsys()
         ));
     };
-    let (step, mut numbers) = (format!("{}.{}", job.id(), job.handoff.step), Vec::new());
+    let (step, mut numbers) = (
+        format!("{}.{}", job.id(), job.handoff.spec.step),
+        Vec::new(),
+    );
     // A GPU takes one collector, and the first rank to ask becomes it.
     for (pci, number) in offered_gpus(flag, job, profiler, &mut plan.unmet) {
         if let Some(claim) = claim(&job.node, &step, pci) {
@@ -57,14 +61,15 @@ pub fn add(wanted: GpuMetrics, job: &Job, help: &Help, profiler: &mut Profiler, 
         .extend(own_flags.into_iter().chain(devices).chain(frequency));
 }
 
-/// Asks nsys which of the task's GPUs it can sample. Gives their addresses and nsys's numbers for them.
+/// Asks nsys which of the task's GPUs it can sample. Gives their addresses and nsys's numbers for
+/// them.
 fn offered_gpus<'a>(
     flag: &str,
     job: &'a Job,
     profiler: &Profiler,
     unmet: &mut Vec<String>,
 ) -> Vec<(&'a str, u32)> {
-    let (node, reply) = (&job.node, &job.handoff.reply);
+    let (node, reply) = (&job.node, &job.handoff.prepared.reply);
     let view = (
         devices_in_reach(),
         std::env::var_os("CUDA_VISIBLE_DEVICES"),
@@ -80,7 +85,7 @@ fn offered_gpus<'a>(
         }
     };
     let (mut offered, mut refused) = (Vec::new(), Vec::new());
-    for pci in &job.handoff.metrics_gpus {
+    for pci in &job.handoff.prepared.metrics_gpus {
         match number_of(&listing, pci) {
             Some(number) => offered.push((pci.as_str(), number)),
             None => refused.push(pci.as_str()),
@@ -111,7 +116,8 @@ fn offered_gpus<'a>(
 }
 
 /// Takes all metrics flags away from an nsys that has failed to start: a trace without metrics is
-/// better than none. Gives the warning to print if nsys then starts, which shows that they were the cause.
+/// better than none. Gives the warning to print if nsys then starts, which shows that they were the
+/// cause.
 pub fn give_up(profiler: &mut Profiler, record: &mut Record) -> Option<String> {
     let (metrics_flags, other_flags) = split_flags(&profiler.flags);
     let granted = record

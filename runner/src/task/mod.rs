@@ -36,11 +36,11 @@ mod trouble;
 mod waiter;
 mod watchdog;
 
-use slurm_nsys_policy::text::say;
+use slurm_nsys_node::control::RELAY_FLAG;
+use slurm_nsys_protocol::text::say;
 use std::ffi::OsString;
 
 const SHIM_FLAG: &str = "--slurm-nsys-shim";
-pub const RELAY_FLAG: &str = "--slurm-nsys-relay";
 
 pub fn main(name: OsString, arguments: Vec<OsString>) -> i32 {
     let state = state::ProcessState::capture_and_block_signals();

@@ -1,10 +1,11 @@
-//! perf inside the job's cgroup: connects nsys to the helper's broker, and sees whether that took effect.
+//! perf inside the job's cgroup: connects nsys to the helper's broker, and sees whether that took
+//! effect.
 
-use super::environment::Variables;
 use nix::sys::socket::{setsockopt, sockopt};
 use nix::sys::time::TimeVal;
-use slurm_nsys_policy::perf::{MAX_REQUESTS, preload};
-use slurm_nsys_policy::request::ParanoidLevel;
+use slurm_nsys_node::nsys::environment::Variables;
+use slurm_nsys_protocol::perf::{MAX_REQUESTS, preload};
+use slurm_nsys_protocol::sample::ParanoidLevel;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -30,8 +31,8 @@ impl Broker {
         let library = super::preload::library();
         if !library.is_file() {
             return Err(format!(
-                "nsys cannot reach the perf broker without {}. In a container, mount that file's folder; \
-                 elsewhere tell your operators",
+                "nsys cannot reach the perf broker without {}. In a container, mount that \
+                 file's folder; elsewhere tell your operators",
                 library.display()
             ));
         }
@@ -51,7 +52,8 @@ impl Broker {
         ])
     }
 
-    /// nsys tries perf out before it starts anything. So by then it has either reached the broker, or never will.
+    /// nsys tries perf out before it starts anything. So by then it has either reached the broker,
+    /// or never will.
     pub fn trouble_at_start(scratch: &Path, node: &str) -> Option<String> {
         let why = match [preload::REACHED, preload::LOST]
             .map(|mark| folder(scratch).join(mark).exists())
@@ -73,7 +75,8 @@ impl Broker {
             .map(|mark| folder(scratch).join(mark).exists())
         {
             [_, true] => format!(
-                "nsys got no answer from the perf broker, which may have ended or served its {MAX_REQUESTS} requests"
+                "nsys got no answer from the perf broker, which may have ended or served its \
+                 {MAX_REQUESTS} requests"
             ),
             [false, _] => "the perf broker opened no event on the program".into(),
             _ => return None,

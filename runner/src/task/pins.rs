@@ -1,10 +1,11 @@
-//! Keeps a task's directories within the sweeper's reach when the task has a mount namespace of its own.
+//! Keeps a task's directories within the sweeper's reach when the task has a mount namespace of its
+//! own.
 //!
-//! The sweeper runs on the host after the step's last process has gone. By then a container's /tmp has no path, and
-//! the kernel would have freed it. So the runner pins the directory: it sends a descriptor of it into a socket that
-//! slurmstepd holds. A descriptor that waits in a socket keeps its file system alive, and the sweeper can fetch it.
+//! The sweeper runs on the host after the step's last process has gone. By then a container's /tmp
+//! has no path, and the kernel would have freed it. So the runner pins the directory: it sends a
+//! descriptor of it into a socket that slurmstepd holds. A descriptor that waits in a socket keeps
+//! its file system alive, and the sweeper can fetch it.
 
-use crate::answers::Answers;
 use nix::fcntl::{OFlag, open};
 use nix::sys::socket::{
     ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg, setsockopt,
@@ -12,6 +13,7 @@ use nix::sys::socket::{
 use nix::sys::stat::Mode;
 use nix::{setsockopt_impl, sockopt_impl};
 use serde::{Deserialize, Serialize};
+use slurm_nsys_node::probe_cache::ProbeCache;
 use std::collections::BTreeMap;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
@@ -19,7 +21,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-/// The sweeper fetches no more than this, which leaves it room under the usual limit of 1,024 open files.
+/// The sweeper fetches no more than this, which leaves it room under the usual limit of 1,024 open
+/// files.
 const MAX_PINS: usize = 512;
 /// How long a rank waits for another that is pinning the same directory.
 const OTHER_RANK_TIMEOUT: Duration = Duration::from_secs(1);
@@ -51,13 +54,14 @@ impl DirectoryId {
 /// The runner's end of the socket.
 pub struct Pins {
     pub socket: OwnedFd,
-    pub answers: Answers,
+    pub answers: ProbeCache,
 }
 
 impl Pins {
     /// Pins a directory until the step ends.
     ///
-    /// Only one rank of the node sends each directory, since waiting descriptors count against a limit of the user's.
+    /// Only one rank of the node sends each directory, since waiting descriptors count against a
+    /// limit of the user's.
     pub fn pin(&self, directory: &Path) -> io::Result<DirectoryId> {
         let id = DirectoryId::of(directory)?;
         self.answers.once(("pin", id), OTHER_RANK_TIMEOUT, || {
@@ -92,7 +96,8 @@ impl Pins {
 pub struct Pinned(BTreeMap<DirectoryId, PathBuf>);
 
 impl Pinned {
-    /// Copies the descriptors that wait in the socket. They also stay there, for the next sweeper if this one is killed.
+    /// Copies the descriptors that wait in the socket. They also stay there, for the next sweeper
+    /// if this one is killed.
     ///
     /// Anything but a socket gives none: a plugin of an earlier release passes /dev/null.
     pub fn fetch(socket: &impl AsFd) -> Pinned {
@@ -108,7 +113,8 @@ impl Pinned {
         )
     }
 
-    /// Returns a path through the pin, if the directory was pinned and the runner's `path` does not lead to it here.
+    /// Returns a path through the pin, if the directory was pinned and the runner's `path` does not
+    /// lead to it here.
     pub fn detour(&self, id: Option<DirectoryId>, path: &Path) -> Option<&Path> {
         let id = id.filter(|id| DirectoryId::of(path).ok() != Some(*id))?;
         self.0.get(&id).map(PathBuf::as_path)
@@ -142,7 +148,7 @@ mod tests {
     fn each_directory_is_sent_once_and_every_sweeper_finds_it_without_its_path() {
         let (top, (runners_end, sweepers_end)) =
             (tempfile::tempdir().unwrap(), UnixDatagram::pair().unwrap());
-        let answers = Answers::new(Some(tempfile::tempfile().unwrap().into()));
+        let answers = ProbeCache::new(Some(tempfile::tempfile().unwrap().into()));
         let pins = Pins {
             socket: runners_end.into(),
             answers,

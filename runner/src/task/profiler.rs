@@ -1,23 +1,22 @@
 //! Runs nsys in its scratch folder, and waits for it without ever hanging.
 
 use super::channel::readable;
-use super::environment::{self, Variables};
 use super::fuse::Fuse;
 use super::job::Job;
 use super::perf::Broker;
-use super::preload;
-use super::results;
 use super::scratch::Scratch;
 use super::supervisor::forward::Unsaved;
 use super::watchdog::{START_TICKS, Watchdog};
-use crate::manifest::Exit;
-use crate::nsys::help::Help;
-use crate::nsys::{fit, install};
+use super::{preload, results};
 use crate::sys;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
-use slurm_nsys_policy::text::clean;
+use slurm_nsys_job::manifest::Exit;
+use slurm_nsys_node::nsys::environment::Variables;
+use slurm_nsys_node::nsys::help::Help;
+use slurm_nsys_node::nsys::{compat, install};
+use slurm_nsys_protocol::text::clean;
 use std::fs::{self, File};
 use std::hash::Hash;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -61,7 +60,7 @@ pub enum Wait {
 
 impl Profiler {
     pub fn new(path: PathBuf, scratch: Scratch, user: &Variables) -> Profiler {
-        let environment = environment::for_nsys(user, scratch.path());
+        let environment = slurm_nsys_node::nsys::environment::for_nsys(user, scratch.path());
         Profiler {
             path,
             scratch,
@@ -79,7 +78,7 @@ impl Profiler {
     /// Starts over in a new scratch folder, with nothing left of the earlier nsys.
     pub fn renew(&mut self, user: &Variables) -> io::Result<()> {
         self.scratch = self.scratch.another()?;
-        self.environment = environment::for_nsys(user, self.scratch.path());
+        self.environment = slurm_nsys_node::nsys::environment::for_nsys(user, self.scratch.path());
         self.broker
             .take()
             .map_or(Ok(()), |broker| self.connect(broker))
@@ -148,7 +147,8 @@ impl Profiler {
         )
     }
 
-    /// A path of our own binary. A container lacks the real one, and nsys will not run a descriptor's.
+    /// A path of our own binary. A container lacks the real one, and nsys will not run a
+    /// descriptor's.
     pub fn runner_path(&self) -> io::Result<PathBuf> {
         let copy = self.scratch.path().join("task");
         match std::env::current_exe() {
@@ -170,7 +170,7 @@ impl Profiler {
 
     /// The sampler of nsys 2022.4 can miss the order to stop.
     pub fn may_hang_when_sampling(&self) -> bool {
-        fit::is_before(&self.version, 2023, 0) && self.samples()
+        compat::is_before(&self.version, 2023, 0) && self.samples()
     }
 
     /// Starts `nsys start`. From its second time on, it would fall back to nsys's defaults.
@@ -303,7 +303,8 @@ impl Profiler {
         }
     }
 
-    /// The same, but only one of the node's ranks asks, of those that have this nsys and agree in `also`.
+    /// The same, but only one of the node's ranks asks, of those that have this nsys and agree in
+    /// `also`.
     pub fn ask_once(
         &self,
         arguments: &[&str],
@@ -325,9 +326,9 @@ impl Profiler {
 
     /// Learns the install's version, and gives the flags that it has.
     pub fn probe(&mut self, job: &Job) -> Result<Help, String> {
-        self.version = fit::version_in(&self.ask_once(&["--version"], (), job)?);
+        self.version = compat::version_in(&self.ask_once(&["--version"], (), job)?);
         let help = Help::parse(&self.ask_once(&["profile", "--help"], (), job)?);
-        fit::lacks_a_flag(&self.path, &help, &job.node).map_or(Ok(help), |why| Err(why.into()))
+        compat::lacks_a_flag(&self.path, &help, &job.node).map_or(Ok(help), |why| Err(why.into()))
     }
 
     pub fn log(&self) -> String {

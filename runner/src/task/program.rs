@@ -4,7 +4,7 @@
 use crate::sys;
 use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
-use slurm_nsys_policy::text::say;
+use slurm_nsys_protocol::text::say;
 use std::env;
 use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;

@@ -5,12 +5,12 @@
 
 use super::job::Job;
 use super::reports::Reports;
-use super::results::{RAW, REPORT};
-use super::scratch::has_ending;
-use crate::manifest::{FORMAT_VERSION, Manifest, Outcome};
-use crate::nsys::install::absolute;
-use slurm_nsys_policy::options::Opt;
-use slurm_nsys_policy::text::say;
+use slurm_nsys_job::manifest::{FORMAT_VERSION, Manifest, Outcome};
+use slurm_nsys_node::files::has_ending;
+use slurm_nsys_node::nsys::report_file::{RAW, REPORT};
+use slurm_nsys_node::paths::absolute;
+use slurm_nsys_protocol::options::Opt;
+use slurm_nsys_protocol::text::say;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixDatagram;
@@ -38,8 +38,8 @@ impl ScratchPlace {
         match self {
             ScratchPlace::Node => format!("Fetch {file} and any file beside it from this node."),
             ScratchPlace::Container => format!(
-                "{file} is in the container, and is lost with it unless the node's directory is mounted there. \
-                 Choose another directory with --nsys-output."
+                "{file} is in the container, and is lost with it unless the node's directory is \
+                 mounted there. Choose another directory with --nsys-output."
             ),
             ScratchPlace::Gone => {
                 "The capture was in a directory that only the task could reach. Choose another \
@@ -77,29 +77,30 @@ fn tells(lead: &Manifest, warning: &str, node: &str) -> bool {
 
 impl Record {
     pub fn new(job: &Job, step_lead: u32) -> Record {
-        let rank = job.handoff.rank;
-        let mut leads = vec![step_lead, job.handoff.node_lead];
+        let rank = job.handoff.spec.rank;
+        let mut leads = vec![step_lead, job.handoff.spec.first_rank_on_node];
         leads.retain(|lead| *lead != rank);
         leads.dedup();
         let manifest = Manifest {
             format_version: FORMAT_VERSION,
             job: job.id(),
-            step: job.handoff.step.to_string(),
+            step: job.handoff.spec.step.to_string(),
             restart: job.restart(),
             rank,
             tasks: job.tasks(),
             selected: job
                 .handoff
+                .spec
                 .options
                 .get(Opt::Ranks)
                 .map(|text| String::from_utf8_lossy(text).into()),
-            max_ranks: job.handoff.reply.max_ranks,
+            max_ranks: job.handoff.prepared.reply.max_ranks,
             node: job.node.clone(),
             program: job.program.path().display().to_string(),
-            gpus: job.handoff.gpus.clone(),
+            gpus: job.handoff.prepared.gpus.clone(),
             ..Manifest::default()
         };
-        let is_node_lead = job.handoff.node_lead == rank;
+        let is_node_lead = job.handoff.spec.first_rank_on_node == rank;
         let scratch_place = if job.is_in_container() {
             ScratchPlace::Container
         } else {
@@ -157,7 +158,8 @@ impl Record {
     pub fn open_folder(&mut self, job: &Job, wanted: &Path) -> Result<(), String> {
         let on_host = job
             .handoff
-            .host_folder
+            .descriptors
+            .host_directory
             .as_ref()
             .filter(|_| job.is_in_container())
             .and_then(|above| {
@@ -176,17 +178,23 @@ impl Record {
             });
         let (folder, node) = (absolute(wanted), &job.node);
         let is_own = on_host.is_none();
-        self.reports = Some(on_host.map_or_else(|| Reports::claim(&folder, &self.manifest), Ok).map_err(|error| {
-            format!(
-                "cannot write reports to {} on {node}: {error}. Choose another folder with --nsys-output.",
-                folder.display()
-            )
-        })?);
+        self.reports = Some(
+            on_host
+                .map_or_else(|| Reports::claim(&folder, &self.manifest), Ok)
+                .map_err(|error| {
+                    format!(
+                        "cannot write reports to {} on {node}: {error}. Choose another folder \
+                         with --nsys-output.",
+                        folder.display()
+                    )
+                })?,
+        );
         let device = |path: &Path| path.metadata().map(|file| file.dev()).ok();
         if is_own && job.is_in_container() && device(&folder) == device("/".as_ref()) {
             let folder = folder.display();
             self.warn_once(format!(
-                "{folder} may vanish with the container. Give --nsys-output a folder of the host."
+                "{folder} may vanish with the container. Give --nsys-output a folder of the \
+                 host."
             ));
         }
         Ok(())
@@ -214,7 +222,7 @@ impl Record {
             },
         ) = (DefaultHasher::new(), &self.manifest);
         line.hash(&mut hash);
-        if let Some(claim) = crate::control::claim(
+        if let Some(claim) = slurm_nsys_node::control::claim(
             node,
             &format!("{job}.{step}"),
             &format!("{:x}", hash.finish()),

@@ -1,7 +1,7 @@
 //! What `slurm-nsys start` and `stop` run on each node of the job: passes the order to the
 //! runners there, and prints their answers as lines of JSON.
 
-use crate::control::{self, Answer, Order, Question};
+use slurm_nsys_node::control::{self, Answer, ControlCommand, Question};
 use std::io::Write;
 use std::time::Duration;
 
@@ -11,16 +11,16 @@ const PATIENCE: Duration = Duration::from_secs(2 * 3600);
 /// The words are the order, the job, and maybe the step.
 pub fn run(words: &[&str]) -> Option<()> {
     let order = if *words.first()? == "start" {
-        Order::Start
+        ControlCommand::Start
     } else {
-        Order::Stop
+        ControlCommand::Stop
     };
     let (job, step) = (words.get(1)?.parse().ok()?, words.get(2).copied());
     let node = std::env::var("SLURMD_NODENAME").ok()?;
     super::state::make_room_for_nsys();
     // All get the order before any is awaited, so that they work at the same time.
     let asked = control::runners(&node, job, step)
-        .filter(|runner| control::send(runner, &Question::Order(order)).is_ok());
+        .filter(|runner| control::send(runner, &Question::Command(order)).is_ok());
     for runner in asked.collect::<Vec<_>>() {
         let answer = runner
             .set_read_timeout(Some(PATIENCE))

@@ -1,9 +1,9 @@
 //! The report folder. A rank claims its file names by creating its manifest, and nothing
 //! that exists is ever replaced.
 
-use super::scratch::has_ending;
-use crate::manifest::Manifest;
 use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
+use slurm_nsys_job::manifest::Manifest;
+use slurm_nsys_node::files::has_ending;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
@@ -108,7 +108,8 @@ impl Reports {
         copies.for_each(|name| drop(fs::remove_file(self.folder.join(name))));
     }
 
-    /// This rank's files among the folder's `names` that were saved at that [`Self::last_change`] or later.
+    /// This rank's files among the folder's `names` that were saved at that [`Self::last_change`]
+    /// or later.
     pub fn saved_since(&self, time: (i64, i64), names: &[String]) -> Vec<String> {
         let start = format!("{}.", self.stem);
         let is_new = |name: &str| {

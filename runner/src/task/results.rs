@@ -3,21 +3,21 @@
 use super::perf::Broker;
 use super::profiler::Profiler;
 use super::record::Record;
-use super::scratch::{Scratch, files_in, has_ending, raw_captures};
+use super::scratch::{Scratch, raw_captures};
 use super::supervisor::forward::EarlySignal;
 use super::trouble;
 use super::waiter::Reason;
-use crate::manifest::{Exit, Outcome};
-use crate::report_file::check_raw;
-use slurm_nsys_policy::request::{MAX_RANGES, Request};
+use slurm_nsys_job::manifest::{Exit, Outcome};
+use slurm_nsys_job::request::{MAX_RANGES, Request};
+use slurm_nsys_node::files::{files_in, has_ending};
+use slurm_nsys_node::nsys::report_file::check_raw;
+use slurm_nsys_node::nsys::report_file::{RAW, REPORT};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// What nsys's results are called in scratch.
 pub const NAME: &str = "report";
-pub const REPORT: &[&str] = &["nsys-rep", "qdrep"];
-pub const RAW: &[&str] = &["qdstrm"];
 
 /// How collection ended.
 #[derive(Clone, Copy)]
@@ -47,7 +47,8 @@ pub fn unconverted(profiler: &Profiler) -> Vec<PathBuf> {
     }
 }
 
-/// The task's only capture and the path of its report, if nsys finished the capture but not its conversion.
+/// The task's only capture and the path of its report, if nsys finished the capture but not its
+/// conversion.
 pub fn half_converted(request: &Request, scratch: &Scratch) -> Option<(PathBuf, PathBuf)> {
     let [raw] = raw_captures(scratch.path()).try_into().ok()?;
     let report = scratch.results().join(NAME).with_extension(REPORT[0]);
@@ -76,7 +77,8 @@ fn split_name(file: &Path) -> (String, String) {
 
 /// Each capture has its own number, but the first has none. Tells whether all files were saved.
 ///
-/// Without `renumber`, results keep the numbers that nsys gave for the user's own `--capture-range`.
+/// Without `renumber`, results keep the numbers that nsys gave for the user's own
+/// `--capture-range`.
 pub fn publish(mut files: Vec<PathBuf>, record: &mut Record, renumber: bool) -> bool {
     // The raw captures that nsys has not named are the latest, and keep their order.
     files.sort_by_cached_key(|file| match split_name(file).0 {

@@ -1,13 +1,16 @@
-//! Watches the room in scratch. nsys maps its files, so on a full disk the program would die of SIGBUS.
+//! Watches the room in scratch. nsys maps its files, so on a full disk the program would die of
+//! SIGBUS.
 
-use super::scratch::{Scratch, free_bytes};
+use super::scratch::Scratch;
+use slurm_nsys_node::files::free_bytes;
 use std::time::{Duration, Instant};
 
 /// Kept free whatever else is expected.
 const RESERVE: u64 = 16 << 20;
 /// How long nsys may take to stop collecting, in seconds.
 const LAG: f64 = 2.0;
-/// The most that is expected to be written in a second. It sets how often a tight disk is looked at.
+/// The most that is expected to be written in a second. It sets how often a tight disk is looked
+/// at.
 const TOP_SPEED: f64 = 1e9;
 /// The most that nsys is expected to claim at once.
 const LEAP: u64 = 1 << 30;

@@ -2,26 +2,23 @@
 //! runner ends as the program did.
 
 use super::collect::Collector;
-use super::environment;
-use super::image;
 use super::job::Job;
 use super::limit::{Slurm, Timer};
-use super::listener;
 use super::profiler::Profiler;
 use super::record::Record;
 use super::room::Room;
 use super::startup::{self, Running};
-use super::state;
 use super::supervisor::{Event, Supervisor};
 use super::waiter::Waiter;
-use crate::control;
-use crate::manifest::{Exit, Outcome};
-use crate::nsys::install::is_executable;
+use super::{environment, image, listener, state};
 use crate::sys;
 use nix::sys::prctl;
+use slurm_nsys_job::manifest::{Exit, Outcome};
+use slurm_nsys_job::request::Request;
+use slurm_nsys_node::control;
+use slurm_nsys_node::paths::is_executable;
 use slurm_nsys_policy::file::Policy;
-use slurm_nsys_policy::request::Request;
-use slurm_nsys_policy::text::say;
+use slurm_nsys_protocol::text::say;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixListener;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -31,7 +28,7 @@ use std::{io, thread};
 
 pub fn run(mut job: Job) -> i32 {
     let _ = prctl::set_name(c"slurm-nsys-task");
-    let request = match Request::parse(&job.handoff.options) {
+    let request = match Request::parse(&job.handoff.spec.options) {
         // A program that cannot run fails at once, as it would have.
         Ok(Some(request)) if is_executable(job.program.path()) => request,
         Err(error) => {
@@ -45,6 +42,7 @@ pub fn run(mut job: Job) -> i32 {
     let mut record = Record::new(&job, request.ranks.lowest());
     let policy = job
         .handoff
+        .spec
         .policy
         .as_deref()
         .and_then(|text| Policy::parse(text).ok())
@@ -53,9 +51,9 @@ pub fn run(mut job: Job) -> i32 {
     let sockets = control::listen(
         job.control.take(),
         &job.node,
-        job.handoff.job,
+        job.handoff.spec.job,
         &record.manifest.step,
-        job.handoff.rank,
+        job.handoff.spec.rank,
     );
     let started = catch_unwind(AssertUnwindSafe(|| {
         start(&job, &request, &policy, &mut record)
@@ -79,7 +77,7 @@ pub fn run(mut job: Job) -> i32 {
     }
     let (waiter, room) = (
         Waiter::new(profiler, record, events, nsys),
-        Room::new(job.handoff.profiled_here),
+        Room::new(job.handoff.spec.profiled_here),
     );
     let mut collector = Collector::new(&request, waiter, job.lease, room);
     if catch_unwind(AssertUnwindSafe(|| collector.follow())).is_err() {

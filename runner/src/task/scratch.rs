@@ -1,12 +1,14 @@
 //! The private folder in which nsys works, and the processes that work in it.
 
-use crate::diagnosis::Diagnosis;
-use nix::unistd::{Pid, geteuid, getpid};
+use nix::unistd::{Pid, geteuid};
+use slurm_nsys_node::files::{changed, directories_in, files_in, has_ending, measure};
+use slurm_nsys_node::procfs::descendants;
+use slurm_nsys_node::scratch::{check_base, first_that_works};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-use std::{env, fs, io, thread};
+use std::{fs, io, thread};
 use tempfile::TempDir;
 
 const PREFIX: &str = "slurm-nsys-";
@@ -14,59 +16,6 @@ const PREFIX: &str = "slurm-nsys-";
 pub const RESULTS: &str = "results";
 /// Holds a folder for each batch of results that is being saved, or could not be.
 const SAVING: &str = "saving";
-const LEAST_ROOM: u64 = 64 << 20;
-
-/// Takes the first of the site's folder, TMPDIR and /tmp that works, and notes those that do not.
-pub fn first_that_works<T>(
-    site: Option<&Path>,
-    node: &str,
-    notes: &mut Vec<String>,
-    attempt: impl Fn(&Path) -> io::Result<T>,
-) -> Result<T, Diagnosis> {
-    let own = env::var_os("TMPDIR")
-        .filter(|path| !path.is_empty())
-        .map(PathBuf::from);
-    for base in site
-        .map(Path::to_owned)
-        .into_iter()
-        .chain(own)
-        .chain(["/tmp".into()])
-    {
-        match attempt(&base) {
-            Ok(scratch) => return Ok(scratch),
-            Err(error) if error.kind() == io::ErrorKind::StorageFull => notes.push(format!(
-                "cannot use {} on {node} for scratch: it has less than {} MiB free.",
-                base.display(),
-                LEAST_ROOM >> 20
-            )),
-            Err(error) => notes.push(format!(
-                "cannot use {} on {node} for scratch: {}.",
-                base.display(),
-                error.kind()
-            )),
-        }
-    }
-    Err(Diagnosis::new(
-        format!("nsys has no scratch folder on {node}."),
-        "Set TMPDIR to one that you can write, and that has room.",
-    ))
-}
-
-/// Its path without links, if that and its room are fit for nsys.
-pub fn check_base(base: &Path) -> io::Result<PathBuf> {
-    let base = base.canonicalize()?;
-    // nsys expands % in its output's path, and the others have a meaning in LD_PRELOAD.
-    if base
-        .to_str()
-        .is_none_or(|text| text.contains(['%', ':', ' ', '$']))
-    {
-        return Err(io::ErrorKind::InvalidFilename.into());
-    }
-    if free_bytes(&base) < LEAST_ROOM {
-        return Err(io::ErrorKind::StorageFull.into());
-    }
-    Ok(base)
-}
 
 /// Dropping it ends what is left of nsys and removes the folder.
 pub struct Scratch {
@@ -178,58 +127,12 @@ impl Drop for Scratch {
     }
 }
 
-/// Unknown counts as plenty.
-pub fn free_bytes(folder: &Path) -> u64 {
-    let known = nix::sys::statvfs::statvfs(folder)
-        .ok()
-        .filter(|disk| disk.blocks() > 0);
-    known.map_or(u64::MAX, |disk| {
-        disk.blocks_available().saturating_mul(disk.fragment_size())
-    })
-}
-
-/// The sum over all files below the folder.
-pub fn measure(folder: &Path, of: fn(&fs::Metadata) -> u64) -> u64 {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let size = |entry: fs::DirEntry| {
-        let file = entry.metadata().ok()?;
-        Some(if file.is_dir() {
-            measure(&entry.path(), of)
-        } else {
-            of(&file)
-        })
-    };
-    entries.filter_map(size).sum()
-}
-
-fn entries(folder: &Path, is_wanted: fn(&fs::FileType) -> bool) -> Vec<PathBuf> {
-    let all = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut paths: Vec<_> = all
-        .filter(|entry| entry.file_type().is_ok_and(|kind| is_wanted(&kind)))
-        .map(|entry| entry.path())
-        .collect();
-    paths.sort();
-    paths
-}
-
-pub fn changed(file: &Path) -> Option<std::time::SystemTime> {
-    file.metadata().and_then(|file| file.modified()).ok()
-}
-
-pub fn files_in(folder: &Path) -> Vec<PathBuf> {
-    entries(folder, fs::FileType::is_file)
-}
-
-pub fn has_ending(path: &Path, endings: &[&str]) -> bool {
-    path.extension()
-        .is_some_and(|own| endings.iter().any(|ending| own == *ending))
-}
-
 /// Those that nsys has not converted, oldest first.
 pub fn raw_captures(scratch: &Path) -> Vec<PathBuf> {
     let mut files = files_in(scratch);
     files.retain(|file| {
-        has_ending(file, super::results::RAW) && file.metadata().is_ok_and(|file| file.len() > 0)
+        has_ending(file, slurm_nsys_node::nsys::report_file::RAW)
+            && file.metadata().is_ok_and(|file| file.len() > 0)
     });
     files.sort_by_cached_key(|file| changed(file));
     files
@@ -237,7 +140,7 @@ pub fn raw_captures(scratch: &Path) -> Vec<PathBuf> {
 
 /// The results that were set aside and are still there, by batch.
 pub fn unsaved(scratch: &Path) -> Vec<Vec<PathBuf>> {
-    let mut batches: Vec<_> = entries(&scratch.join(SAVING), fs::FileType::is_dir)
+    let mut batches: Vec<_> = directories_in(&scratch.join(SAVING))
         .iter()
         .map(|batch| files_in(batch))
         .collect();
@@ -248,42 +151,12 @@ pub fn unsaved(scratch: &Path) -> Vec<Vec<PathBuf>> {
     batches
 }
 
-/// Whether it is a scratch folder of this user. Once one is removed, anybody can put something at its path.
+/// Whether it is a scratch folder of this user. Once one is removed, anybody can put something at
+/// its path.
 pub fn is_ours(path: &Path) -> bool {
     path.file_name()
         .is_some_and(|name| name.as_bytes().starts_with(PREFIX.as_bytes()))
         && path
             .symlink_metadata()
             .is_ok_and(|file| file.is_dir() && file.uid() == geteuid().as_raw())
-}
-
-/// The numbered entries of a folder of /proc.
-pub fn pids_in(folder: &str) -> Vec<Pid> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw))
-        .collect()
-}
-
-/// The runner is a subreaper, so these include daemons. On a kernel that lists no children,
-/// every process.
-fn descendants() -> Vec<Pid> {
-    if !Path::new("/proc/thread-self/children").exists() {
-        return pids_in("/proc");
-    }
-    let mut found = vec![getpid()];
-    let mut next = 0;
-    while let Some(pid) = found.get(next).copied() {
-        for thread in pids_in(&format!("/proc/{pid}/task")) {
-            let children = fs::read_to_string(format!("/proc/{pid}/task/{thread}/children"))
-                .unwrap_or_default();
-            found.extend(
-                children
-                    .split_whitespace()
-                    .filter_map(|child| child.parse().ok().map(Pid::from_raw)),
-            );
-        }
-        next += 1;
-    }
-    found.split_off(1)
 }

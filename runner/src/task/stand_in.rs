@@ -1,7 +1,7 @@
 //! What CUDA.jl runs as nsys. Most of its releases call `nsys start`, and throw if that is refused,
 //! as it is under `nsys profile`. So that one call is absorbed, and the others reach the real nsys.
 
-use slurm_nsys_policy::injection;
+use slurm_nsys_job::injection;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
@@ -38,6 +38,6 @@ pub fn run(name: &OsStr, arguments: &[OsString], restore: impl FnOnce()) -> Opti
         };
     }
     restore();
-    slurm_nsys_policy::text::say(&format!("cannot run nsys for Julia: {}", nsys.exec()));
+    slurm_nsys_protocol::text::say(&format!("cannot run nsys for Julia: {}", nsys.exec()));
     Some(1)
 }

@@ -1,23 +1,16 @@
 //! Gets from the request to a program that runs under nsys. Any error here means that the
 //! program has not run, and never will under this nsys.
 
-use super::SHIM_FLAG;
 use super::apptainer::Apptainer;
 use super::channel::{Channel, Go, Hello, Started};
-use super::injected;
 use super::job::Job;
-use super::metrics;
 use super::perf::Broker;
 use super::profiler::{Profiler, Wait};
 use super::record::Record;
 use super::scratch::Scratch;
 use super::supervisor::forward::Unsaved;
 use super::sweeper::Trail;
-use crate::diagnosis::Diagnosis;
-use crate::manifest;
-use crate::nsys::help::Help;
-use crate::nsys::plan::{self, Node};
-use crate::nsys::{fit, install, julia, libcuda, mpi, secrets};
+use super::{SHIM_FLAG, injected, metrics};
 use crate::sys;
 use nix::fcntl::{OFlag, open};
 use nix::sys::signal::{SigSet, Signal};
@@ -25,8 +18,15 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::stat::Mode;
 use nix::sys::termios::tcgetsid;
 use nix::unistd::{Pid, getpid};
+use slurm_nsys_job::manifest;
+use slurm_nsys_job::notice::Notice;
+use slurm_nsys_job::request::{Capture, Request};
+use slurm_nsys_node::nsys::help::Help;
+use slurm_nsys_node::nsys::plan::{self, Node};
+use slurm_nsys_node::nsys::{compat, install, julia, libcuda, mpi, secrets};
 use slurm_nsys_policy::file::Policy;
-use slurm_nsys_policy::request::{Api, Capture, ParanoidLevel, Request, Sample};
+use slurm_nsys_protocol::api::Api;
+use slurm_nsys_protocol::sample::{ParanoidLevel, Sample};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
@@ -56,13 +56,14 @@ pub fn prepare(
     record: &mut Record,
 ) -> Result<Profiler, String> {
     job.handoff
+        .findings
         .notes
         .iter()
-        .for_each(|note| record.warn_once(note.clone()));
+        .for_each(|note| record.warn_once(note.to_string()));
     record.open_folder(job, &request.output.expand(&job.names()))?;
     record.save();
     leave_trail(job, request, record, None);
-    if job.handoff.reply.denied {
+    if job.handoff.prepared.reply.denied {
         return Err(format!(
             "the policy does not allow you to profile on {}. Ask your operators.",
             job.node
@@ -71,7 +72,7 @@ pub fn prepare(
     let path = install::choose(
         &request.install,
         &policy.installs,
-        job.handoff.capability,
+        job.handoff.prepared.capability,
         &job.node,
     )
     .map_err(|reason| {
@@ -92,8 +93,13 @@ pub fn prepare(
 
     leave_trail(job, request, record, Some(&profiler));
     let help = profiler.probe(job);
-    let misfit = fit::too_old(&profiler.version, &job.node)
-        .or_else(|| fit::too_new(&profiler.version, job.handoff.capability, &job.node));
+    let misfit = compat::too_old(&profiler.version, &job.node).or_else(|| {
+        compat::too_new(
+            &profiler.version,
+            job.handoff.prepared.capability,
+            &job.node,
+        )
+    });
     misfit
         .into_iter()
         .for_each(|warning| record.warn_once(warning.into()));
@@ -101,14 +107,18 @@ pub fn prepare(
     if request.capture == Capture::Manual {
         profiler.start_help = Help::parse(&profiler.ask_once(&["start", "--help"], (), job)?);
     }
-    let job_perf = job.handoff.reply.job_perf.map(|level| {
+    let job_perf = job.handoff.prepared.reply.job_perf.map(|level| {
         let broker = Broker::new(level, job.lease.receive_broker())?;
         profiler
             .connect(broker)
             .map(|()| level)
             .map_err(|error| format!("scratch failed: {error}. Free some room"))
     });
-    let node = Node::probe(&job.node, job.handoff.reply.no_perf.clone(), job_perf);
+    let node = Node::probe(
+        &job.node,
+        job.handoff.prepared.reply.no_perf.clone(),
+        job_perf,
+    );
     let mut plan = plan::decide(request, &policy.defaults.trace, &help, &node, || {
         mpi::linked_by(job.program.path())
     });
@@ -116,10 +126,19 @@ pub fn prepare(
         .gpu_metrics
         .into_iter()
         .for_each(|wanted| metrics::add(wanted, job, &help, &mut profiler, &mut plan));
-    plan.granted.leases = job.handoff.reply.leases.clone();
+    plan.granted.leases = job.handoff.prepared.reply.leases.clone();
     plan.unmet
         .extend(Apptainer::find(job.program.words()).and_then(|container| container.obstacle()));
-    let unmet = [&job.handoff.unmet[..], &plan.unmet].concat();
+    let unmet = [
+        job.handoff
+            .findings
+            .unmet
+            .iter()
+            .map(ToString::to_string)
+            .collect(),
+        plan.unmet,
+    ]
+    .concat::<String>();
     if request.strict && !unmet.is_empty() {
         return Err(unmet.join(" "));
     }
@@ -128,8 +147,8 @@ pub fn prepare(
         .then(|| secrets::warning(env::vars_os()))
         .flatten();
     let daemon = mpi::is_launcher_daemon(job.program.path()).then(|| {
-        "mpirun starts one daemon for each node, so there is one report for each node, with all its ranks. \
-         For one report for each rank, start the program with srun."
+        "mpirun starts one daemon for each node, so there is one report for each node, with all \
+         its ranks. For one report for each rank, start the program with srun."
             .to_owned()
     });
     let project = julia::project_of(job.program.words());
@@ -158,17 +177,15 @@ pub fn prepare(
     Ok(profiler)
 }
 
-/// Compares nsys with the node's driver, and with any newer `libcuda` that the program brings along.
-fn older_than_cuda(
-    job: &Job,
-    profiler: &Profiler,
-    julia_project: Option<&Path>,
-) -> Option<Diagnosis> {
-    let (own, version) = (fit::newest_cuda(&profiler.path)?, &profiler.version);
+/// Compares nsys with the node's driver, and with any newer `libcuda` that the program brings
+/// along.
+fn older_than_cuda(job: &Job, profiler: &Profiler, julia_project: Option<&Path>) -> Option<Notice> {
+    let (own, version) = (compat::newest_cuda(&profiler.path)?, &profiler.version);
     let driver = job
         .handoff
+        .prepared
         .driver_cuda
-        .and_then(|driver| fit::older_than_driver(own, version, driver, &job.node));
+        .and_then(|driver| compat::older_than_driver(own, version, driver, &job.node));
     driver.or_else(|| libcuda::newer_than_nsys(own, version, julia_project))
 }
 

@@ -1,7 +1,7 @@
 //! Files that nsys keeps outside its TMPDIR, and forgets if it is killed.
 
-use super::scratch::files_in;
-use slurm_nsys_policy::perf::preload::SETTINGS;
+use slurm_nsys_node::files::files_in;
+use slurm_nsys_protocol::perf::preload::SETTINGS;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};

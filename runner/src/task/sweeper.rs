@@ -1,19 +1,21 @@
-//! Tidies up after runners that were killed. The plugin starts it once a step has ended, with
-//! the runners' trails on stdin and their pinned directories on stdout, and kills it when its time is up.
+//! Tidies up after runners that were killed. The plugin starts it once a step has ended, with the
+//! runners' trails on stdin and their pinned directories on stdout, and kills it when its time is
+//! up.
 
 use super::pins::{DirectoryId, Pinned, Pins};
 use super::profiler::Profiler;
 use super::record::{Record, ScratchPlace};
 use super::reports::Reports;
-use super::results::{self, REPORT};
-use super::scratch::{self, changed, files_in, has_ending, raw_captures};
-use super::strays;
+use super::scratch::{self, raw_captures};
 use super::trouble::about_raw_captures;
-use crate::manifest::{Exit, Manifest, Outcome};
+use super::{results, strays};
 use anyhow::{Result, ensure};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::unistd::{Gid, Uid, setgroups, setresgid, setresuid, setuid};
 use serde::{Deserialize, Serialize};
+use slurm_nsys_job::manifest::{Exit, Manifest, Outcome};
+use slurm_nsys_node::files::{changed, files_in, has_ending};
+use slurm_nsys_node::nsys::report_file::REPORT;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -161,7 +163,8 @@ fn become_user(ids: &[u32]) -> Result<()> {
     Ok(())
 }
 
-/// The names in each report folder. All nodes share it, so it is listed once, and only after a kill.
+/// The names in each report folder. All nodes share it, so it is listed once, and only after a
+/// kill.
 type Listings = BTreeMap<OsString, Vec<String>>;
 
 fn tidy(trail: &Trail, record: &mut Record, has_scratch: bool, listings: &mut Listings) {
@@ -180,7 +183,8 @@ fn tidy(trail: &Trail, record: &mut Record, has_scratch: bool, listings: &mut Li
             .collect()
     });
     reports.remove_copies(names);
-    // A runner saves a file, lists it, and removes it from scratch. The kill can fall between any two.
+    // A runner saves a file, lists it, and removes it from scratch. The kill can fall between any
+    // two.
     if let Some(since) = trail.since.filter(|_| is_running) {
         record.adopt(reports.saved_since(since, names));
     }
@@ -267,8 +271,9 @@ fn sweep(trail: &Trail, mut record: Option<Record>, pinned: &Pinned, listings: &
             record.manifest.warnings.push(line);
         }
         record.manifest.outcome = results::outcome(&record);
-        let line = "the task was killed by SIGKILL. The usual causes are scancel JOB.STEP, a double Ctrl-C, and the end \
-            of KillWait. To get a report, use scancel JOB, scancel --signal=TERM or slurm-nsys stop.";
+        let line = "the task was killed by SIGKILL. The usual causes are scancel JOB.STEP, a double \
+             Ctrl-C, and the end of KillWait. To get a report, use scancel JOB, scancel \
+             --signal=TERM or slurm-nsys stop.";
         record
             .manifest
             .warnings
@@ -296,7 +301,8 @@ fn has_same_content(one: &Path, other: &Path) -> io::Result<bool> {
     }
 }
 
-/// The results and the raw captures. A report that may have been in the making is renamed to say so.
+/// The results and the raw captures. A report that may have been in the making is renamed to say
+/// so.
 fn remaining_files(scratch: &Path) -> Vec<PathBuf> {
     let results = scratch.join(scratch::RESULTS);
     let oldest_raw = [scratch, &results]
@@ -344,7 +350,8 @@ mod tests {
         );
     }
 
-    /// Sweeps up after a runner that had listed these files, and had made those. Gives what is then listed, and there.
+    /// Sweeps up after a runner that had listed these files, and had made those. Gives what is then
+    /// listed, and there.
     fn swept(listed: &[&str], made: &[(&str, &str)]) -> (Vec<String>, Vec<String>) {
         // Not in memory, where the sweeper copies nothing.
         let top = tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap();

@@ -2,21 +2,23 @@
 
 use super::profiler::Profiler;
 use super::record::Record;
-use super::results::{End, RAW};
-use super::scratch::{Scratch, has_ending};
+use super::results::End;
+use super::scratch::Scratch;
 use super::supervisor::forward::{EarlySignal, MAX_HOLD};
 use super::waiter::Reason;
-use crate::control::Limit;
-use crate::manifest::{Exit, TO_CONVERT};
-use crate::report_file;
 use nix::sys::signal::Signal;
-use slurm_nsys_policy::request::{Capture, MAX_RANGES, Request};
-use slurm_nsys_policy::text::quote;
+use slurm_nsys_job::manifest::Exit;
+use slurm_nsys_job::request::{Capture, MAX_RANGES, Request};
+use slurm_nsys_node::control::Limit;
+use slurm_nsys_node::files::has_ending;
+use slurm_nsys_node::nsys::report_file::{self, RAW};
+use slurm_nsys_protocol::text::quote;
 
 pub fn leases_ended(node: &str) -> String {
     format!(
-        "the leases on {node} ended before the capture did, so samples or metrics may be missing. The policy's \
-         max_lease, a suspension or an operator can end them. Capture less with --nsys-capture, or ask your operators."
+        "the leases on {node} ended before the capture did, so samples or metrics may be \
+         missing. The policy's max_lease, a suspension or an operator can end them. Capture less \
+         with --nsys-capture, or ask your operators."
     )
 }
 
@@ -31,7 +33,8 @@ pub fn ended_early(reason: Reason, node: &str, scratch: &Scratch) -> Option<Stri
             format!("after {MAX_RANGES} ranges, which is the limit. Choose a rarer range")
         }
         Reason::ScratchIsFull => format!(
-            "as {} on {node} is nearly full. Capture less with --nsys-capture, or set TMPDIR to a larger folder",
+            "as {} on {node} is nearly full. Capture less with --nsys-capture, or set TMPDIR to \
+             a larger folder",
             scratch.path().parent()?.display()
         ),
     };
@@ -45,11 +48,12 @@ fn name_of(signal: i32) -> String {
         .map_or_else(|_| format!("signal {signal}"), |signal| signal.to_string())
 }
 
-/// Picks a signal that ended the program, or may yet end it, before nsys had saved the program's events.
-/// `exit` is `None` while the program runs.
+/// Picks a signal that ended the program, or may yet end it, before nsys had saved the program's
+/// events. `exit` is `None` while the program runs.
 pub fn costly_signal(sent: &[EarlySignal], exit: Option<Exit>) -> Option<EarlySignal> {
     let is_costly = |sent: &EarlySignal| match *sent {
-        // After SIGTERM even a clean exit proves nothing: a script's handler may have killed the traced process.
+        // After SIGTERM even a clean exit proves nothing: a script's handler may have killed the
+        // traced process.
         EarlySignal::Overdue(_) | EarlySignal::Handled(libc::SIGTERM) => true,
         // A shell reports a child's death by a signal as 128 and its number.
         EarlySignal::Handled(signal) => {
@@ -68,20 +72,22 @@ pub fn events_may_be_missing(signal: EarlySignal, node: &str) -> String {
             )
         }
         EarlySignal::Overdue(signal) => format!(
-            "{} was held back for {} s, and nsys had not finished saving the program's buffers by then",
+            "{} was held back for {} s, and nsys had not finished saving the program's buffers \
+             by then",
             name_of(signal),
             MAX_HOLD.as_secs()
         ),
     };
     format!(
-        "the last events on {node}, such as CUDA kernels, may be missing: {why}. To keep them, run slurm-nsys stop \
-         before you send the signal."
+        "the last events on {node}, such as CUDA kernels, may be missing: {why}. To keep them, \
+         run slurm-nsys stop before you send the signal."
     )
 }
 
 /// Explains a capture that has no window in it. `None` if a window did open, or should have.
 ///
-/// We see only that nsys opened none. Whether the program made the call that opens one is not known.
+/// We see only that nsys opened none. Whether the program made the call that opens one is not
+/// known.
 pub fn never_opened(request: &Request, record: &Record, end: End) -> Option<String> {
     let traces_cuda = record
         .manifest
@@ -108,7 +114,8 @@ pub fn never_opened(request: &Request, record: &Record, end: End) -> Option<Stri
                 .filter(|ran_for| ran_for.as_secs() <= from.0.into())?;
             let ended = failure.map_or("ended".into(), |exit| exit.to_string());
             format!(
-                "the program {ended} first, and the window was to open at {} s. Start --nsys-capture earlier",
+                "the program {ended} first, and the window was to open at {} s. Start \
+                 --nsys-capture earlier",
                 from.0
             )
         }
@@ -116,14 +123,17 @@ pub fn never_opened(request: &Request, record: &Record, end: End) -> Option<Stri
             "it takes CUDA tracing, and there was none. Run on a GPU node".into()
         }
         Capture::CudaApi => format!(
-            "nsys reported no call of cudaProfilerStart {until}. {}, or CUDA tracing may have failed. Profile with \
-             --nsys-capture=all, and slurm-nsys summary shows nsys's own warnings",
+            "nsys reported no call of cudaProfilerStart {until}. {}, or CUDA tracing may have \
+             failed. Profile with --nsys-capture=all, and slurm-nsys summary shows nsys's own \
+             warnings",
             guess(
-                "The program may lack that call (in PyTorch torch.cuda.profiler.start(), in Julia CUDA.@profile)"
+                "The program may lack that call (in PyTorch torch.cuda.profiler.start(), in \
+                 Julia CUDA.@profile)"
             )
         ),
         Capture::Nvtx(name) => format!(
-            "nsys reported no NVTX range named {} {until}. {}. Look for the range in a report of --nsys-capture=all",
+            "nsys reported no NVTX range named {} {until}. {}. Look for the range in a report \
+             of --nsys-capture=all",
             quote(name),
             guess(
                 "Its spelling or letter case may differ, or its process may not have been traced"
@@ -164,14 +174,16 @@ pub fn about_raw_captures(record: &Record) -> String {
         let folder = reports.shown.to_string_lossy();
         let folder = shlex::try_quote(&folder).unwrap_or_default();
         text += &format!(
-            "{TO_CONVERT} slurm-nsys convert {folder} where a whole install of this nsys is."
+            " To convert the raw capture, run slurm-nsys convert {folder} where a whole install \
+             of this nsys is."
         );
     }
     text
 }
 
 /// A conversion writes into its capture, so one that was cut off may have cost events.
-pub const CONVERTED_AGAIN: &str = "the report may be incomplete: nsys hung after the program ended, and was killed. Its capture was converted again.";
+pub const CONVERTED_AGAIN: &str = "the report may be incomplete: nsys hung after the program ended, and was killed. Its \
+     capture was converted again.";
 
 pub fn failed(
     profiler: &Profiler,
@@ -202,9 +214,10 @@ pub fn failed(
         line += " This release does that at times when it samples: pass --nsys-sample=none.";
     }
     if profiler.log().contains("Unrecognized GPU UUID") {
-        line += " 'Unrecognized GPU UUID' probably means that the trace names a GPU that is missing from nsys's own list. It \
-            has been seen on nodes that mix MIG and whole GPUs. No cure is known; naming GPUs by UUID in \
-            CUDA_VISIBLE_DEVICES, or a later nsys, may be worth a try.";
+        line += " 'Unrecognized GPU UUID' probably means that the trace names a GPU that is missing \
+             from nsys's own list. It has been seen on nodes that mix MIG and whole GPUs. No \
+             cure is known; naming GPUs by UUID in CUDA_VISIBLE_DEVICES, or a later nsys, may be \
+             worth a try.";
     }
     if end.ran_for.is_none() {
         line += " The program runs on.";

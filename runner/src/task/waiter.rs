@@ -3,15 +3,15 @@
 use super::channel::Channel;
 use super::profiler::Profiler;
 use super::record::Record;
-use super::scratch::files_in;
 use super::supervisor::Event;
 use super::supervisor::forward::{EarlySignal, HOLD_POLL, MAX_HOLD};
 use super::watchdog::{FINISH_TICKS, Watchdog};
-use crate::control::{self, Limit, Order};
-use crate::manifest::Exit;
 use crate::sys::Ended;
 use nix::unistd::Pid;
-use slurm_nsys_policy::text::say;
+use slurm_nsys_job::manifest::Exit;
+use slurm_nsys_node::control::{self, ControlCommand, Limit};
+use slurm_nsys_node::files::files_in;
+use slurm_nsys_protocol::text::say;
 use std::collections::VecDeque;
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::sync::mpsc::Receiver;
@@ -20,7 +20,8 @@ use std::time::{Duration, Instant, SystemTime};
 /// In seconds: a node tells of its progress when the clock shows a multiple of this.
 const PROGRESS_EVERY: u64 = 30;
 const PROGRESS_AFTER: Duration = Duration::from_secs(5);
-/// How long a command may take to reach nsys's agent. It is less than the watchdog allows a sleeping nsys.
+/// How long a command may take to reach nsys's agent. It is less than the watchdog allows a
+/// sleeping nsys.
 const COMMAND_ARRIVES: Duration = Duration::from_secs(10);
 
 /// Why collection ends before the program does.
@@ -47,9 +48,10 @@ pub struct Waiter {
     /// `nsys start`, `nsys stop` or the importer.
     command: Option<(Pid, Option<Exit>)>,
     command_started: Instant,
-    /// After the program's end. Closing it lets the shim exit, and that makes nsys write its report.
+    /// After the program's end. Closing it lets the shim exit, and that makes nsys write its
+    /// report.
     shim: Option<Channel>,
-    pub orders: VecDeque<(Order, UnixStream)>,
+    pub orders: VecDeque<(ControlCommand, UnixStream)>,
     /// The first that came.
     pub reason: Option<Reason>,
     /// The signals that may have cost events, each once.
@@ -123,7 +125,7 @@ impl Waiter {
                 self.command = Some((pid, Some(exit)))
             }
             Event::Exited(..) => {}
-            Event::Order(order, peer) => self.orders.push_back((order, peer)),
+            Event::Command(order, peer) => self.orders.push_back((order, peer)),
             Event::StopForSignal(signal) => self.end_for(Reason::Signal(signal)),
             Event::SentEarly(signal) if self.early_signals.contains(&signal) => {}
             Event::SentEarly(signal) => self.early_signals.push(signal),
@@ -137,8 +139,8 @@ impl Waiter {
 
     /// Runs `nsys stop`, and gives its end as `await_command` does.
     ///
-    /// The command also converts the capture, which can take minutes. A signal that is held back need
-    /// not wait for that: once nsys has created a result, it has all of the program's events.
+    /// The command also converts the capture, which can take minutes. A signal that is held back
+    /// need not wait for that: once nsys has created a result, it has all of the program's events.
     pub fn stop(&mut self) -> Option<Exit> {
         let results = |profiler: &Profiler| files_in(&profiler.scratch.results()).len();
         let earlier = results(&self.profiler);
@@ -153,7 +155,8 @@ impl Waiter {
         exit
     }
 
-    /// How the command ended, with 127 for one that could not start. `None` if it hangs; it then runs on.
+    /// How the command ended, with 127 for one that could not start. `None` if it hangs; it then
+    /// runs on.
     fn await_command(
         &mut self,
         started: std::io::Result<Pid>,
@@ -191,7 +194,8 @@ impl Waiter {
         exit == Some(Exit::Code(0))
     }
 
-    /// `nsys stop` can wait for a traced process to end, such as srun, and only then write its report.
+    /// `nsys stop` can wait for a traced process to end, such as srun, and only then write its
+    /// report.
     pub fn await_late_command(&mut self) {
         while matches!(self.command, Some((_, None))) && self.program.is_some() && !self.has_hung {
             self.wait(Duration::from_millis(500));

@@ -1,15 +1,19 @@
 //! Tells a hung nsys from a slow one. A large capture takes many minutes to convert, so
 //! this goes by progress, not by the clock.
 
-use super::scratch::{Scratch, measure, pids_in};
+use super::scratch::Scratch;
+use slurm_nsys_node::files::measure;
+use slurm_nsys_node::procfs::pids_in;
 use std::fs;
 use std::time::{Duration, Instant};
 
 const TICK: Duration = Duration::from_secs(1);
-/// Ticks without progress after which nsys has hung: if it sleeps, and if it runs or waits for a disk.
+/// Ticks without progress after which nsys has hung: if it sleeps, and if it runs or waits for a
+/// disk.
 const IDLE_TICKS: u32 = 15;
 const BUSY_TICKS: u32 = 60;
-/// A reading that finds nsys busy serves for this many ticks. A crowded node then pays less for being watched.
+/// A reading that finds nsys busy serves for this many ticks. A crowded node then pays less for
+/// being watched.
 const BUSY_STRIDE: u32 = 4;
 /// Ticks in which it may make progress before it must be done.
 pub const START_TICKS: u32 = 120;
@@ -45,7 +49,8 @@ impl Watchdog {
         }
     }
 
-    /// While nsys collects, its files grow by themselves. So growth counts only if nsys is busy more often than not.
+    /// While nsys collects, its files grow by themselves. So growth counts only if nsys is busy
+    /// more often than not.
     pub fn beside_the_program() -> Watchdog {
         Watchdog {
             files_grow_anyway: true,

@@ -72,7 +72,7 @@ pub fn last_lines(results: &Path, name: &str) -> String {
         .map(str::trim)
         .filter(|line| !line.is_empty())
         .collect();
-    slurm_nsys_policy::text::clean(&lines[lines.len().saturating_sub(2)..].join(" "), 400)
+    slurm_nsys_protocol::text::clean(&lines[lines.len().saturating_sub(2)..].join(" "), 400)
 }
 
 impl Training {

@@ -4,7 +4,7 @@ use crate::journal::{self, Journal, ROUNDS, SELFTESTS, Training, WAYS};
 use crate::{archive, machine};
 use anyhow::{Context, Result};
 use serde_json::Value;
-use slurm_nsys_policy::text::clean;
+use slurm_nsys_protocol::text::clean;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Output};

@@ -8,9 +8,11 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use slurm_nsys_job::handoff::TaskSpec;
+use slurm_nsys_job::handoff::{Handoff, MEMFD_NAME};
 use slurm_nsys_policy::file;
-use slurm_nsys_policy::handoff::{Handoff, MEMFD_NAME, StepId};
-use slurm_nsys_policy::options::{RawOptions, SPECS};
+use slurm_nsys_protocol::options::{RawOptions, SPECS};
+use slurm_nsys_protocol::step::StepId;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::net::Shutdown;
@@ -58,21 +60,19 @@ pub fn srun(kit: &Path, words: &[String]) -> Result<ExitCode> {
 
     let libexec = kit.join("usr/libexec/slurm-nsys");
     let policy = file::read_installed().ok().flatten();
-    let task = Handoff {
+    let spec = TaskSpec {
+        profiled_here: 1,
         options,
         policy,
         job: JOB,
         step: StepId(step),
         node: NODE.into(),
-        ..Handoff::default()
+        ..TaskSpec::default()
     };
     let runner = File::open(libexec.join("task"))?;
     fcntl(&runner, FcntlArg::F_SETFD(FdFlag::empty()))?;
-    let handoff = Handoff {
-        runner_fd: runner.as_raw_fd(),
-        profiled_here: 1,
-        ..prepare(&libexec, task)?
-    };
+    let mut handoff = prepare(&libexec, spec)?;
+    handoff.descriptors.runner = Some(runner.as_raw_fd());
     let mut memory_file = File::from(memfd_create(MEMFD_NAME, MFdFlags::empty())?);
     memory_file.write_all(&handoff.encode())?;
     Err(Command::new(libexec.join("task"))
@@ -83,16 +83,15 @@ pub fn srun(kit: &Path, words: &[String]) -> Result<ExitCode> {
 }
 
 /// Lets `prepare` add the task's GPUs. The kit has no helper, so there is never a lease to hold.
-fn prepare(libexec: &Path, task: Handoff) -> Result<Handoff> {
+fn prepare(libexec: &Path, spec: TaskSpec) -> Result<Handoff> {
     let ((lease, helpers_end), (mut ours, theirs)) = (UnixStream::pair()?, UnixStream::pair()?);
     fcntl(&lease, FcntlArg::F_SETFD(FdFlag::empty()))?;
-    ours.write_all(
-        &Handoff {
-            lease_fd: Some(lease.as_raw_fd()),
-            ..task
-        }
-        .encode(),
-    )?;
+    let mut question = Handoff {
+        spec,
+        ..Handoff::default()
+    };
+    question.descriptors.lease = Some(lease.as_raw_fd());
+    ours.write_all(&question.encode())?;
     ours.shutdown(Shutdown::Write)?;
     let mut prepare = Command::new(libexec.join("prepare"));
     let status = prepare

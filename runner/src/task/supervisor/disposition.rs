@@ -1,7 +1,7 @@
 //! Finds out from `/proc` whether a signal would kill a process.
 
-use crate::task::scratch::pids_in;
 use nix::unistd::Pid;
+use slurm_nsys_node::procfs::pids_in;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -14,7 +14,8 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(10);
 enum Disposition {
     /// The process catches the signal, ignores it, or waits for it in `sigwait`.
     Handled,
-    /// No thread can receive the signal now. A process that reads it from a signalfd looks like this.
+    /// No thread can receive the signal now. A process that reads it from a signalfd looks like
+    /// this.
     Blocked,
     Default,
 }
@@ -30,7 +31,8 @@ pub fn kills_by_default(signal: i32) -> bool {
 
 /// Whether the process would die of the signal without running any more of its own code.
 ///
-/// The answer is immediate for a process that handles the signal, and takes up to 100 ms for others.
+/// The answer is immediate for a process that handles the signal, and takes up to 100 ms for
+/// others.
 pub fn would_kill(process: Pid, signal: i32) -> bool {
     if !kills_by_default(signal) {
         return false;
@@ -77,8 +79,9 @@ fn disposition(process: Pid, signal: i32) -> Disposition {
         if !is_alive || is_in("SigBlk:") {
             continue;
         }
-        // The kernel unblocks the signals that a thread waits for, as Julia's signal thread does. Either
-        // file may be of no use: `syscall` needs the right to trace, and `wchan` needs the kernel's symbols.
+        // The kernel unblocks the signals that a thread waits for, as Julia's signal thread does.
+        // Either file may be of no use: `syscall` needs the right to trace, and `wchan` needs the
+        // kernel's symbols.
         let is_waiting = read("syscall").starts_with(&format!("{} ", libc::SYS_rt_sigtimedwait))
             || read("wchan").contains("sigtimedwait");
         if is_waiting && !julia_dies_of(process, signal) {
@@ -89,8 +92,8 @@ fn disposition(process: Pid, signal: i32) -> Disposition {
     found
 }
 
-/// Julia's runtime takes these two signals only to print its stacks and die of them. It runs no exit
-/// handler of a C library on the way, and a Julia program cannot catch them.
+/// Julia's runtime takes these two signals only to print its stacks and die of them. It runs no
+/// exit handler of a C library on the way, and a Julia program cannot catch them.
 fn julia_dies_of(process: Pid, signal: i32) -> bool {
     let libraries = || {
         String::from_utf8_lossy(&fs::read(format!("/proc/{process}/maps")).unwrap_or_default())

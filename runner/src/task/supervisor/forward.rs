@@ -1,9 +1,9 @@
 //! Forwards signals to the program, and holds back one that would kill it while nsys collects.
 //!
 //! A traced process keeps its latest events, such as CUDA kernels, in its own memory. They reach
-//! nsys at a normal exit or at `nsys stop`, and are lost if a signal kills the process first. So the
-//! collector gets a few seconds to run `nsys stop`. The limit is enforced here, in the supervisor's
-//! thread, because nsys can hang and the collector can be stuck on a disk.
+//! nsys at a normal exit or at `nsys stop`, and are lost if a signal kills the process first. So
+//! the collector gets a few seconds to run `nsys stop`. The limit is enforced here, in the
+//! supervisor's thread, because nsys can hang and the collector can be stuck on a disk.
 
 use super::Event;
 use super::disposition::{kills_by_default, would_kill};
@@ -23,7 +23,8 @@ pub const HOLD_POLL: Duration = Duration::from_millis(20);
 /// Otherwise a later SIGTERM could overtake a SIGQUIT, and change the exit status.
 const HEAD_START: Duration = Duration::from_secs(1);
 
-/// Whether the program may have events that nsys has not saved. The collector keeps this up to date.
+/// Whether the program may have events that nsys has not saved. The collector keeps this up to
+/// date.
 #[derive(Clone, Default)]
 pub struct Unsaved(Arc<AtomicBool>);
 
@@ -74,7 +75,8 @@ impl<'a> Forwarder<'a> {
         self.queue.push_back(signal);
     }
 
-    /// Whether [`send_what_is_due`](Self::send_what_is_due) must be called again after [`HOLD_POLL`].
+    /// Whether [`send_what_is_due`](Self::send_what_is_due) must be called again after
+    /// [`HOLD_POLL`].
     pub fn is_waiting(&self) -> bool {
         !matches!(self.state, State::Open)
     }

@@ -6,13 +6,13 @@ pub mod forward;
 
 use super::channel::{Channel, Finished, readable};
 use super::startup::Running;
-use crate::control::{Limit, Order};
-use crate::manifest::Exit;
 use crate::sys::{self, Ended};
 use forward::{EarlySignal, Forwarder, HOLD_POLL};
 use nix::sys::signal::{SigSet, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use nix::unistd::{Pid, getpid};
+use slurm_nsys_job::manifest::Exit;
+use slurm_nsys_node::control::{ControlCommand, Limit};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -26,14 +26,15 @@ const ORPHAN_POLL: Duration = Duration::from_millis(200);
 pub enum Event {
     /// Any child but the program.
     Exited(Pid, Exit),
-    /// `None` if the shim was killed, and nsys took the status. A shim that lives waits for its channel to close.
+    /// `None` if the shim was killed, and nsys took the status. A shim that lives waits for its
+    /// channel to close.
     ProgramEnded(Option<Ended>, Option<Channel>),
     /// Collection must end, because this signal is SIGTERM or is being held back from the program.
     StopForSignal(i32),
     SentEarly(EarlySignal),
     TimeIsUp(Limit),
     /// With the socket for its answer.
-    Order(Order, UnixStream),
+    Command(ControlCommand, UnixStream),
 }
 
 pub struct Supervisor {

@@ -1,0 +1,226 @@
+//! `slurm-nsys start` and `stop`. Slurm carries the order to the job's nodes, as a short step of
+//! the job.
+
+use anyhow::{Context, Result, bail, ensure};
+use slurm_nsys_node::control::{Answer, ControlCommand, RELAY_FLAG};
+use slurm_nsys_protocol::text::clean;
+use std::collections::BTreeMap;
+use std::env;
+use std::process::{Command, ExitCode, Stdio};
+
+#[derive(Clone)]
+pub struct Target {
+    job: String,
+    step: Option<String>,
+}
+
+impl std::str::FromStr for Target {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Target, String> {
+        let (job, step) = text
+            .trim()
+            .split_once('.')
+            .map_or((text.trim(), None), |(job, step)| (job, Some(step)));
+        let is_job = job
+            .splitn(2, ['_', '+'])
+            .all(|part| part.parse::<u32>().is_ok() && !part.starts_with('+'));
+        let step = step.map(|step| {
+            step.parse::<u32>()
+                .map_or(step.to_ascii_lowercase(), |number| number.to_string())
+        });
+        if !is_job
+            || step
+                .as_ref()
+                .is_some_and(|step| step != "batch" && step.parse::<u32>().is_err())
+        {
+            return Err(
+                "write a job or a step as squeue shows it, such as 123, 123.0, 123_4 or \
+                 123.batch"
+                    .into(),
+            );
+        }
+        Ok(Target {
+            job: job.into(),
+            step,
+        })
+    }
+}
+
+/// Free of the options that a surrounding job, or the user's shell, has left in the environment.
+fn slurm(name: &str) -> Command {
+    let mut command = Command::new(name);
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        let is_an_option = ["SLURM_", "_SLURM_", "SRUN_", "SQUEUE_"]
+            .iter()
+            .any(|start| text.starts_with(start));
+        if is_an_option && !["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"].contains(&&*text) {
+            command.env_remove(&name);
+        }
+    }
+    // Inside a profiled program: `nsys stop` would wait for a traced srun, which waits for it.
+    command.env_remove("LD_PRELOAD").stdin(Stdio::null());
+    command
+}
+
+fn complaint(output: &std::process::Output) -> String {
+    clean(String::from_utf8_lossy(&output.stderr).trim(), 600)
+}
+
+/// An array and a heterogeneous job have several.
+struct Part {
+    id: String,
+    /// For srun: which allocation, and one task on each of its nodes.
+    options: Vec<String>,
+}
+
+impl Part {
+    fn new(id: &str, name: &str, nodes: &str) -> Part {
+        let mut options = match name.split_once('+') {
+            Some((leader, group)) => {
+                vec![format!("--jobid={leader}"), format!("--het-group={group}")]
+            }
+            None => vec![format!("--jobid={id}")],
+        };
+        options.extend([format!("--nodes={nodes}"), format!("--ntasks={nodes}")]);
+        Part {
+            id: id.into(),
+            options,
+        }
+    }
+}
+
+fn running_parts(job: &str) -> Result<Vec<Part>> {
+    let squeue = slurm("squeue")
+        .args([
+            "--all",
+            "--noheader",
+            "--format=%A %i %U %T %D",
+            "--jobs",
+            job,
+        ])
+        .output();
+    let squeue = squeue.context("cannot run squeue. Put Slurm's commands on PATH")?;
+    ensure!(
+        squeue.status.success(),
+        "cannot find job {job} ({}). squeue --me lists yours.",
+        complaint(&squeue)
+    );
+    let (mut parts, mut state) = (Vec::new(), "over".to_owned());
+    for line in String::from_utf8_lossy(&squeue.stdout).lines() {
+        let [id, name, uid, own_state, nodes] = line.split(' ').collect::<Vec<_>>()[..] else {
+            continue;
+        };
+        ensure!(
+            uid == nix::unistd::getuid().to_string(),
+            "job {job} is not yours. Only its owner can start or stop its capture."
+        );
+        state = own_state.to_lowercase();
+        parts.extend((state == "running").then(|| Part::new(id, name, nodes)));
+    }
+    ensure!(!parts.is_empty(), "job {job} is {state}, not running.");
+    Ok(parts)
+}
+
+pub fn run(order: ControlCommand, target: &Target) -> Result<ExitCode> {
+    let (relay, word) = (
+        super::libexec()?.join("task"),
+        if order == ControlCommand::Start {
+            "start"
+        } else {
+            "stop"
+        },
+    );
+    let mut steps = Vec::new();
+    for Part { id, options } in running_parts(&target.job)? {
+        let mut srun = slurm("srun");
+        srun.args(options);
+        srun.args([
+            "--overlap",
+            "--ntasks-per-node=1",
+            "--cpus-per-task=1",
+            "--cpu-bind=none",
+            "--gres=none",
+            "--mpi=none",
+        ]);
+        srun.args([
+            "--export=NONE",
+            "--chdir=/",
+            "--immediate=60",
+            "--wait=0",
+            "--quiet",
+            "--job-name=slurm-nsys",
+        ]);
+        srun.arg(&relay)
+            .args([RELAY_FLAG, word, &id])
+            .args(&target.step);
+        steps.push(
+            srun.stdout(Stdio::piped())
+                .stderr(Stdio::piped())
+                .spawn()
+                .context("cannot run srun")?,
+        );
+    }
+    let (mut answers, mut problems) = (Vec::<Answer>::new(), Vec::new());
+    for step in steps {
+        let output = step.wait_with_output()?;
+        answers.extend(
+            output
+                .stdout
+                .split(|byte| *byte == b'\n')
+                .filter_map(|line| serde_json::from_slice(line).ok()),
+        );
+        problems.extend(
+            (!output.status.success())
+                .then(|| format!("not all nodes were reached: {}", complaint(&output))),
+        );
+    }
+    if answers.is_empty() && problems.is_empty() {
+        let step = target
+            .step
+            .as_ref()
+            .map_or(String::new(), |step| format!(".{step}"));
+        bail!(
+            "no rank of {}{step} is being profiled now. squeue --steps lists the steps; they \
+             need --nsys.",
+            target.job
+        );
+    }
+    answers.sort_by(|a, b| (&a.step, a.rank).cmp(&(&b.step, b.rank)));
+    answers
+        .iter()
+        .flat_map(|answer| &answer.reports)
+        .for_each(|path| println!("{}", clean(path, 4096)));
+    let started = answers
+        .iter()
+        .filter(|answer| answer.problem.is_none())
+        .count();
+    if order == ControlCommand::Start && started > 0 {
+        println!("Collecting on {}.", ranks(started));
+    }
+    problems.extend(each_once(&answers));
+    problems
+        .iter()
+        .for_each(|problem| eprintln!("slurm-nsys: {}", clean(problem, 1000)));
+    Ok(ExitCode::from(u8::from(!problems.is_empty())))
+}
+
+fn ranks(count: usize) -> String {
+    format!("{count} rank{}", if count == 1 { "" } else { "s" })
+}
+
+fn each_once(answers: &[Answer]) -> Vec<String> {
+    let mut counts = BTreeMap::<_, usize>::new();
+    for answer in answers {
+        answer
+            .problem
+            .iter()
+            .for_each(|problem| *counts.entry((&answer.step, problem)).or_default() += 1);
+    }
+    let line = |((step, problem), count): ((&String, _), _)| match step.as_str() {
+        "" => format!("{}: {problem}", ranks(count)),
+        step => format!("step {step}, {}: {problem}", ranks(count)),
+    };
+    counts.into_iter().map(line).collect()
+}

@@ -1,0 +1,126 @@
+//! `slurm-nsys status` and `restore`.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use slurm_nsys_node::leases::{Change, Holder, Leases};
+use slurm_nsys_protocol::lease::{self, Entry};
+use slurm_nsys_protocol::text::clean;
+use std::process::{Command, ExitCode};
+
+const NO_LEASES: &str = "No leases, and nothing is changed.";
+
+fn require_root() -> Result<()> {
+    ensure!(
+        nix::unistd::getuid().is_root(),
+        "only root can see or undo the node's leases. Use sudo."
+    );
+    Ok(())
+}
+
+fn with_owner(entry: &Entry, mut fields: Value) -> Value {
+    let who = &entry.who;
+    let owner = [
+        ("user", json!(who.user)),
+        ("uid", json!(who.uid)),
+        ("job", json!(who.job)),
+        ("step", json!(who.step)),
+        ("task", json!(who.task)),
+    ];
+    owner
+        .into_iter()
+        .for_each(|(key, value)| fields[key] = value);
+    fields
+}
+
+/// Exits 1 if something is waiting to be undone.
+pub fn status(as_json: bool) -> Result<ExitCode> {
+    require_root()?;
+    let leases = Leases::read().with_context(|| format!("cannot read {}", lease::FOLDER))?;
+    let (is_due, unknown) = (leases.is_undo_due(), &leases.unknown);
+    let (mut holders, mut changes, mut lines) = (Vec::new(), Vec::new(), Vec::new());
+    for Holder {
+        entry,
+        resources,
+        is_live,
+        seconds_left: left,
+    } in &leases.holders
+    {
+        holders.push(with_owner(
+            entry,
+            json!({"resources": resources, "live": is_live, "seconds_left": left}),
+        ));
+        let state = if *is_live {
+            left.map(|left| format!(", {left} s left"))
+                .unwrap_or_default()
+        } else {
+            ", ended".into()
+        };
+        lines.push(format!(
+            "holder  {}: {}{state}",
+            entry.who,
+            resources.join(" ")
+        ));
+    }
+    for Change {
+        entry,
+        resource,
+        what,
+        is_undo_due,
+    } in &leases.changes
+    {
+        changes.push(with_owner(
+            entry,
+            json!({"resource": resource, "change": what, "undo_due": is_undo_due}),
+        ));
+        lines.push(format!(
+            "change  {what} (for {}){}",
+            entry.who,
+            if *is_undo_due { ", undo is due" } else { "" }
+        ));
+    }
+    if as_json {
+        println!(
+            "{:#}",
+            json!({"format_version": 1, "holders": holders, "changes": changes, "unknown": unknown})
+        );
+    } else {
+        lines.extend(unknown.iter().map(|name| {
+            format!(
+                "unknown {}/{name}: not an entry of this release",
+                lease::FOLDER
+            )
+        }));
+        lines.extend(is_due.then(|| "Undo it all with: slurm-nsys restore".into()));
+        lines.extend(lines.is_empty().then(|| NO_LEASES.into()));
+        lines
+            .iter()
+            .for_each(|line| println!("{}", clean(line, 1000)));
+    }
+    Ok(ExitCode::from(u8::from(is_due || !unknown.is_empty())))
+}
+
+pub fn restore() -> Result<ExitCode> {
+    require_root()?;
+    let helper = super::libexec()?.join("helper");
+    if !helper.exists() {
+        let leases = Leases::read().with_context(|| format!("cannot read {}", lease::FOLDER))?;
+        let is_clean =
+            leases.holders.is_empty() && leases.changes.is_empty() && leases.unknown.is_empty();
+        ensure!(
+            is_clean,
+            "the node has leases, but {} is missing. Install slurm-nsys-helper.",
+            helper.display()
+        );
+        println!("{NO_LEASES}");
+        return Ok(ExitCode::SUCCESS);
+    }
+    let undone = Command::new(&helper)
+        .arg("restore")
+        .status()
+        .with_context(|| format!("cannot run {}", helper.display()))?;
+    if !undone.success() {
+        return Ok(ExitCode::FAILURE);
+    }
+    println!("The node is restored.");
+    Ok(ExitCode::SUCCESS)
+}

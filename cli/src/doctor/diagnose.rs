@@ -1,0 +1,140 @@
+//! Turns the probes' answers into findings. Nothing here touches the node.
+
+use super::examine::Facts;
+use super::finding::{self, Check, Finding, State};
+use super::grants::{self, Standing};
+use super::probe::Answer;
+use super::report::Report;
+use super::{Context, gpus, installation, metrics, nsys, perf, plugin, slurm};
+use slurm_nsys_policy::file::{DcgmPause, Policy};
+use slurm_nsys_protocol::sample::Sample;
+use slurm_nsys_protocol::text;
+
+/// The findings from an answer, or one that says why there are none.
+fn given<T, F: IntoIterator<Item = Finding>>(
+    check: Check,
+    answer: &Answer<T>,
+    judge: impl FnOnce(&T) -> F,
+) -> Vec<Finding> {
+    answer.as_ref().map_or_else(
+        |why| vec![check.unanswered(why)],
+        |facts| judge(facts).into_iter().collect(),
+    )
+}
+
+fn of_the_site(context: &Context, facts: &Facts) -> Vec<Finding> {
+    let needs_helper = context.needs_helper();
+    let mut all = Vec::new();
+    match &facts.conf {
+        Ok(conf) => {
+            all.extend(given(Check::PluginListed, &facts.plugin, |plugin| {
+                plugin::findings(plugin, &facts.release, &context.prefix)
+            }));
+            all.extend(slurm::findings(
+                conf,
+                needs_helper,
+                context.policy.defaults.scratch.is_some(),
+            ));
+        }
+        Err(why) => all.push(slurm::without_conf(why)),
+    }
+    if facts.runs_jobs {
+        all.extend(given(Check::Programs, &facts.installation, |found| {
+            installation::findings(found, needs_helper)
+        }));
+        all.extend(needs_helper.then(|| installation::timer(&facts.timer)));
+        // A policy that grants nothing now may have done so a minute ago.
+        let leases = given(Check::Leases, &facts.leases, |finding| [finding.clone()]);
+        all.extend(
+            leases
+                .into_iter()
+                .filter(|finding| needs_helper || finding.needs_attention()),
+        );
+    }
+    all.extend(given(
+        Check::PolicyFile,
+        &facts.policy_warnings,
+        |warnings| grants::file_findings(&context.policy_file, warnings),
+    ));
+    if !context.policy.rules.is_empty() {
+        all.extend(given(Check::PolicyGrant, &facts.standing, |standing| {
+            [standing.finding()]
+        }));
+    }
+    all
+}
+
+fn of_a_job(context: &Context, facts: &Facts, standing: &Standing) -> Vec<Finding> {
+    let (node, nsys) = (context.caller.node.as_str(), facts.nsys.as_ref().ok());
+    let gpus = facts.survey.as_ref().ok().and_then(gpus::Survey::gpus);
+    let mut all = given(Check::NsysFound, &facts.nsys, |nsys| {
+        nsys::findings(nsys, context, gpus, facts.runs_jobs)
+    });
+    if facts.runs_jobs {
+        all.extend(given(Check::Scratch, &facts.scratch, |finding| {
+            [finding.clone()]
+        }));
+    }
+    let able = nsys
+        .and_then(nsys::Nsys::widest_sample)
+        .unwrap_or(Sample::System);
+    all.push(
+        perf::Perf {
+            node,
+            level: facts.level,
+            able,
+            standing,
+        }
+        .finding(facts.runs_jobs),
+    );
+    all.push(gpus::driver(&facts.survey, node, facts.runs_jobs));
+    if let Some(gpus) = gpus {
+        all.extend(gpus::visible(gpus, node));
+        all.extend(gpus::persistence(
+            gpus,
+            standing,
+            context.on_offer.persistenced,
+            node,
+        ));
+    }
+    // Where NVML is too slow, what needs no NVML is still worth telling.
+    if gpus.is_some() || facts.survey.is_err() {
+        let metrics = metrics::Metrics {
+            node,
+            restricts_counters: facts.restricts_counters,
+            engines: &facts.engines,
+            listing: nsys.and_then(|nsys| nsys.install()?.metrics.as_ref()),
+            standing,
+            stop_units: &context.policy.dcgm.stop_units,
+            is_promised: context.on_offer.dcgm_pause != DcgmPause::Never,
+        };
+        all.extend(gpus.map_or_else(|| metrics.for_unknown_gpus(), |gpus| metrics.findings(gpus)));
+    }
+    all.extend(given(Check::Julia, &facts.julia, Clone::clone));
+    all.extend(given(Check::Sudo, &facts.sudo, Clone::clone));
+    all
+}
+
+pub fn diagnose(context: &Context, facts: &Facts) -> Report {
+    let (caller, mut findings) = (&context.caller, of_the_site(context, facts));
+    let mut standing = facts
+        .standing
+        .clone()
+        .unwrap_or_else(|_| Standing::new(&Policy::default(), caller, None));
+    let stops_helper =
+        |finding: &Finding| [Check::Helper, Check::SlurmTracking].contains(&finding.id);
+    standing.is_void = findings
+        .iter()
+        .any(|finding| finding.state == State::Problem && stops_helper(finding));
+    findings.extend(of_a_job(context, facts, &standing));
+    finding::sort(&mut findings);
+    Report {
+        format_version: 1,
+        node: text::clean(&caller.node, 255),
+        compute_node: facts.runs_jobs,
+        uid: caller.subject.uid,
+        job: caller.job,
+        state: findings.first().map_or(State::Ok, |worst| worst.state),
+        findings,
+    }
+}

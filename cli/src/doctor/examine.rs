@@ -1,0 +1,128 @@
+//! Starts all probes at once, and collects their answers.
+
+use super::finding::Finding;
+use super::grants::Standing;
+use super::probe::Answer;
+use super::{
+    Context, engines, files, gpus, installation, julia, leases, nsys, plugin, scratch, slurm,
+    slurm_conf, sudo,
+};
+use slurm_nsys_protocol::gpu;
+use slurm_nsys_protocol::sample::ParanoidLevel;
+
+pub struct Facts {
+    pub runs_jobs: bool,
+    pub conf: Answer<slurm_conf::Conf>,
+    pub release: Answer<slurm::Release>,
+    pub plugin: Answer<plugin::Plugin>,
+    pub installation: Answer<installation::Installation>,
+    pub timer: Answer<Option<String>>,
+    pub policy_warnings: Answer<Vec<String>>,
+    pub standing: Answer<Standing>,
+    pub nsys: Answer<nsys::Nsys>,
+    pub survey: Answer<gpus::Survey>,
+    pub engines: Answer<engines::Engines>,
+    pub restricts_counters: bool,
+    pub level: Option<ParanoidLevel>,
+    /// These need nothing of the others, so their probes judge them too.
+    pub leases: Answer<Finding>,
+    pub scratch: Answer<Finding>,
+    pub julia: Answer<Option<Finding>>,
+    pub sudo: Answer<Option<Finding>>,
+}
+
+fn flat<T>(answer: Answer<Answer<T>>) -> Answer<T> {
+    answer?
+}
+
+pub fn examine(context: &'static Context) -> Facts {
+    let Context {
+        caller,
+        clock,
+        policy,
+        ..
+    } = context;
+    let survey = clock.probe("NVML", || gpus::gather(context));
+    let gpus = survey.clone();
+    let oldest_gpu = move || Ok(flat(gpus.get_early())?.gpus().and_then(gpus::Gpus::oldest));
+    let nsys = clock.probe("nsys's file system", || nsys::gather(context, oldest_gpu));
+    let conf = clock.probe("the file system of slurm.conf", || slurm::conf(context));
+    let release = clock.probe("squeue", || slurm::release(context));
+    let input = conf.clone();
+    let plugin = clock.probe("the plugin's file system", move || {
+        Ok(plugin::gather(&flat(input.get())?))
+    });
+    let input = plugin.clone();
+    let installation = clock.probe("the helper's file system", move || {
+        let libexec = flat(input.get_early())
+            .ok()
+            .and_then(|plugin| plugin.libexec);
+        installation::gather(
+            context,
+            libexec.unwrap_or_else(|| context.prefix.join("libexec/slurm-nsys")),
+        )
+    });
+    let input = release.clone();
+    let standing = clock.probe("the look-up of the policy's users and groups", move || {
+        Standing::new(
+            policy,
+            caller,
+            caller
+                .job
+                .map(|id| slurm::job(context, id, flat(input.get())?)),
+        )
+    });
+    let warnings = clock.probe("the look-up of the policy's names", || {
+        crate::commands::policy::warnings(policy)
+    });
+    let timer = clock.probe("systemctl", || {
+        if context.needs_helper() {
+            installation::ask_for_timer(context)
+        } else {
+            Ok(None)
+        }
+    });
+    let engines = clock.probe("/proc", || match gpu::has_driver() {
+        true => engines::gather(policy.dcgmi().exists()),
+        false => engines::Engines::default(),
+    });
+    let leases = clock.probe("/run", leases::check);
+    let scratch = clock.probe("the scratch folder", || scratch::check(context));
+    // Root's folder and variables may be a user's, whose project is no matter of the node's health.
+    let julia = clock.probe("the Julia project's file system", || {
+        if caller.is_root { None } else { julia::check() }
+    });
+    let sudo = clock.probe("/proc", || sudo::check(caller));
+
+    let conf = flat(conf.get());
+    // A dynamic node is in no file, but it has a slurmd. So may a login node, which has no GPU.
+    let is_slurmd =
+        |pid| files::name_if_roots(pid, &files::of_process(pid, "status")) == Some("slurmd");
+    let has_slurmd = || {
+        slurm_nsys_node::procfs::pids_in("/proc")
+            .into_iter()
+            .any(is_slurmd)
+    };
+    let is_listed = conf
+        .as_ref()
+        .is_ok_and(|conf| conf.sends_jobs_to(&caller.subject.host));
+    Facts {
+        runs_jobs: caller.is_in_step || is_listed || (gpu::has_driver() && has_slurmd()),
+        conf,
+        release: flat(release.get()),
+        plugin: flat(plugin.get()),
+        installation: installation.get(),
+        timer: flat(timer.get()),
+        policy_warnings: warnings.get(),
+        standing: standing.get(),
+        nsys: flat(nsys.get()),
+        survey: flat(survey.get()),
+        engines: engines.get(),
+        restricts_counters: gpu::driver_restricts_counters(),
+        level: ParanoidLevel::read(),
+        leases: leases.get(),
+        scratch: scratch.get(),
+        julia: julia.get(),
+        sudo: sudo.get(),
+    }
+}

@@ -1,0 +1,6 @@
+//! The `slurm-nsys` command.
+
+pub mod commands;
+pub mod doctor;
+pub mod selftest;
+pub mod workload;

@@ -1,0 +1,112 @@
+//! When to collect.
+
+use slurm_nsys_protocol::duration::Seconds;
+use slurm_nsys_protocol::text::quote;
+use std::str::FromStr;
+
+/// How many ranges one rank captures.
+pub const MAX_RANGES: u32 = 100;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Capture {
+    #[default]
+    All,
+    /// From `cudaProfilerStart` to `cudaProfilerStop`.
+    CudaApi,
+    /// The ranges of this name, or `NAME@DOMAIN`.
+    Nvtx(String),
+    /// Counted from the program's start. `to` is later than `from`.
+    Time { from: Seconds, to: Option<Seconds> },
+    /// From `slurm-nsys start` to `stop`.
+    Manual,
+}
+
+impl Capture {
+    /// Whether the program opens the windows.
+    pub fn is_by_range(&self) -> bool {
+        matches!(self, Capture::CudaApi | Capture::Nvtx(_))
+    }
+
+    pub fn can_repeat(&self) -> bool {
+        self.is_by_range() || *self == Capture::Manual
+    }
+}
+
+impl FromStr for Capture {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (kind, detail) = text
+            .split_once(':')
+            .map_or((text, None), |(kind, detail)| (kind, Some(detail.trim())));
+        let window = match (kind.trim().to_ascii_lowercase().as_str(), detail) {
+            ("all", None) => return Ok(Capture::All),
+            ("cuda-api" | "cudaprofilerapi", None) => return Ok(Capture::CudaApi),
+            ("manual", None) => return Ok(Capture::Manual),
+            ("nvtx", None | Some("")) => {
+                return Err("the range has no name. Write nvtx:NAME, such as nvtx:epoch.".into());
+            }
+            ("nvtx", Some(name)) if name.contains(char::is_control) => {
+                return Err(format!(
+                    "the name {} holds a control character. Retype it.",
+                    quote(name)
+                ));
+            }
+            ("nvtx", Some(name)) => return Ok(Capture::Nvtx(name.into())),
+            ("time", Some(window)) => window.split_once('-'),
+            _ => None,
+        };
+        let (from, to) = window.ok_or_else(|| {
+            format!(
+                "{} is not a capture. Write all, cuda-api, nvtx:NAME, manual, or time:FROM-[TO] \
+                 such as time:30-2m.",
+                quote(text)
+            )
+        })?;
+        let from = from.parse()?;
+        let to = Some(to.trim()).filter(|to| !to.is_empty());
+        let to = to.map(str::parse).transpose()?;
+        if to.is_some_and(|to| to <= from) {
+            return Err(format!(
+                "the window {} is empty. TO is its end, not its length, so make it later than \
+                 FROM.",
+                quote(text)
+            ));
+        }
+        Ok(Capture::Time { from, to })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn windows_may_be_open_ended() {
+        let window = |from, to: Option<u32>| Capture::Time {
+            from: Seconds(from),
+            to: to.map(Seconds),
+        };
+        assert_eq!("TIME: 30 - 2m".parse(), Ok(window(30, Some(120))));
+        assert_eq!("time:5m-".parse(), Ok(window(300, None)));
+        assert_eq!("All".parse(), Ok(Capture::All));
+    }
+
+    #[test]
+    fn a_ranges_name_keeps_its_letter_case_and_its_colons() {
+        assert_eq!(
+            "NVTX: Model::Step 1".parse(),
+            Ok(Capture::Nvtx("Model::Step 1".into()))
+        );
+    }
+
+    #[test]
+    fn empty_and_malformed_windows_are_refused() {
+        for text in [
+            "", "time:5", "time:-5", "time:5-5", "time:9-2", "time:a-b", "tim:1-2", "nvtx",
+            "nvtx: ", "manual:1",
+        ] {
+            assert!(text.parse::<Capture>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! GPU hardware metrics.
+
+use slurm_nsys_protocol::text::quote;
+use std::str::FromStr;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GpuMetrics {
+    /// `None` leaves it to nsys.
+    pub hertz: Option<u32>,
+}
+
+impl FromStr for GpuMetrics {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text
+            .trim()
+            .to_ascii_lowercase()
+            .trim_end_matches("hz")
+            .trim_end()
+            .parse()
+        {
+            _ if text.trim().is_empty() => Ok(GpuMetrics { hertz: None }),
+            Ok(hertz @ 10..=200_000) => Ok(GpuMetrics { hertz: Some(hertz) }),
+            _ => Err(format!(
+                "{} is not a frequency that nsys takes. Give 10 to 200000, in Hz.",
+                quote(text)
+            )),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_frequency_is_optional_and_bounded() {
+        let hertz = |text: &str| text.parse::<GpuMetrics>().map(|metrics| metrics.hertz).ok();
+        assert_eq!(
+            ["", "10", "500 Hz", "9", "200001", "hz"].map(hertz),
+            [
+                Some(None),
+                Some(Some(10)),
+                Some(Some(500)),
+                None,
+                None,
+                None
+            ]
+        );
+    }
+}

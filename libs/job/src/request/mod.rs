@@ -1,0 +1,135 @@
+//! What the user asked for, parsed and checked.
+
+mod capture;
+mod extra_args;
+mod metrics;
+mod output;
+mod ranks;
+
+pub use capture::{Capture, MAX_RANGES};
+pub use extra_args::{ExtraArgs, flag_of};
+pub use metrics::GpuMetrics;
+pub use output::{JobNames, OutputPattern};
+pub use ranks::Ranks;
+
+use slurm_nsys_protocol::api::Trace;
+use slurm_nsys_protocol::options::{MAX_VALUE, Opt, RawOptions};
+use slurm_nsys_protocol::sample::Sample;
+
+/// Which nsys to run.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Use {
+    #[default]
+    FirstThatFits,
+    Name(String),
+    Path(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Request {
+    /// `None` leaves the APIs to the policy.
+    pub trace: Option<Trace>,
+    pub ranks: Ranks,
+    pub output: OutputPattern,
+    pub capture: Capture,
+    pub sample: Sample,
+    pub gpu_metrics: Option<GpuMetrics>,
+    pub install: Use,
+    pub extra: ExtraArgs,
+    pub batch: bool,
+    pub strict: bool,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("--{}: {reason}", opt.name())]
+pub struct BadOption {
+    pub opt: Opt,
+    pub reason: String,
+}
+
+impl Request {
+    /// `None` if no option was given, or `--nsys=off` cancels them.
+    pub fn parse(options: &RawOptions) -> Result<Option<Request>, BadOption> {
+        if options.is_empty() || options.is_off() {
+            return Ok(None);
+        }
+        let mut request = Request::default();
+        for (opt, value) in options.iter() {
+            request
+                .set(opt, value)
+                .map_err(|reason| BadOption { opt, reason })?;
+        }
+        Ok(Some(request))
+    }
+
+    fn set(&mut self, opt: Opt, value: &[u8]) -> Result<(), String> {
+        if value.len() > MAX_VALUE {
+            return Err(format!(
+                "the value is too long. Keep it to {MAX_VALUE} bytes."
+            ));
+        }
+        let text = str::from_utf8(value)
+            .map_err(|_| "the value is not UTF-8 text. Retype it in a UTF-8 locale.")?;
+        match opt {
+            Opt::Nsys if text.trim().is_empty() => self.trace = None,
+            Opt::Nsys => self.trace = Some(text.parse()?),
+            Opt::Ranks => self.ranks = text.parse()?,
+            Opt::Output => self.output = text.parse()?,
+            Opt::Capture => self.capture = text.parse()?,
+            Opt::Sample => self.sample = text.parse()?,
+            Opt::GpuMetrics => self.gpu_metrics = Some(text.parse()?),
+            Opt::Use if text.trim().is_empty() => {
+                return Err(
+                    "the value is empty. Give an install's name, or the path of nsys.".into(),
+                );
+            }
+            Opt::Use if text.contains('/') => self.install = Use::Path(text.into()),
+            Opt::Use => self.install = Use::Name(text.trim().into()),
+            Opt::Args => self.extra = text.parse()?,
+            Opt::Batch => self.batch = true,
+            Opt::Strict => self.strict = true,
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(given: &[(Opt, &[u8])]) -> Result<Option<Request>, BadOption> {
+        let mut options = RawOptions::new();
+        for (opt, value) in given {
+            options.set(*opt, value);
+        }
+        Request::parse(&options)
+    }
+
+    #[test]
+    fn any_option_implies_profiling() {
+        assert_eq!(parse(&[]), Ok(None));
+        assert!(parse(&[(Opt::Strict, b"")]).unwrap().unwrap().strict);
+    }
+
+    #[test]
+    fn off_cancels_even_a_bad_inherited_value() {
+        assert_eq!(
+            parse(&[(Opt::Ranks, b"x"), (Opt::Nsys, b" OFF ")]),
+            Ok(None)
+        );
+    }
+
+    #[test]
+    fn a_slash_tells_a_path_from_a_name() {
+        let install = |value| parse(&[(Opt::Use, value)]).unwrap().unwrap().install;
+        assert_eq!(install(b"./nsys"), Use::Path("./nsys".into()));
+        assert_eq!(install(b"2026.1"), Use::Name("2026.1".into()));
+    }
+
+    #[test]
+    fn errors_name_the_option_and_the_limit() {
+        let error = |value| parse(&[(Opt::Output, value)]).unwrap_err().to_string();
+        assert!(error(&[b'a'; 5000]).starts_with("--nsys-output: the value is too long"));
+        assert!(error(b"\xff").contains("not UTF-8"));
+    }
+}

@@ -1,0 +1,61 @@
+//! The GPUs whose metrics a task may collect: those of its step, and none of another job's.
+
+use super::nvml::Gpu;
+use super::variable;
+use slurm_nsys_protocol::step::cgroups;
+
+/// The variables in which Slurm names the GPUs, by their numbers on the node. A batch script has
+/// only the second.
+pub const VARIABLES: [&str; 2] = ["SLURM_STEP_GPUS", "SLURM_JOB_GPUS"];
+
+/// The step's GPUs among `all` that NVML shows. `None` if that cannot be told.
+pub fn of_step(all: &[Gpu], numbers: Option<&str>) -> Option<Vec<Gpu>> {
+    let numbers: Vec<usize> = numbers?
+        .split(',')
+        .map(|number| number.trim().parse().ok())
+        .collect::<Option<_>>()?;
+    if all.len() <= numbers.len() && all.iter().all(|gpu| gpu.instances.is_empty()) {
+        // A device cgroup hides all others, or the step has the whole node.
+        return Some(all.to_vec());
+    }
+    // With MIG the numbers count instances.
+    numbers
+        .iter()
+        .map(|number| {
+            all.get(*number)
+                .filter(|_| all.iter().all(|gpu| gpu.instances.is_empty()))
+                .cloned()
+        })
+        .collect()
+}
+
+/// The cgroup of the job in which this process runs, if any.
+fn job_of(pid: &str) -> Option<String> {
+    let text = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+    cgroups(&text).find_map(|(_, path)| Some(path.split_once("/step_")?.0.to_owned()))
+}
+
+/// Slurm gives one GPU to several jobs as shards, by MPS, or as MIG instances, or does not manage
+/// it at all.
+pub fn sign_of_sharing(gpu: &Gpu) -> Option<String> {
+    let is_set =
+        |name: &&str| std::env::var(name).is_ok_and(|value| !["", "0"].contains(&value.as_str()));
+    if let Some(name) = ["SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"]
+        .into_iter()
+        .find(is_set)
+    {
+        return Some(format!("{name} is set"));
+    }
+    let own = job_of("self");
+    let mut jobs = gpu
+        .processes
+        .iter()
+        .filter_map(|pid| job_of(&pid.to_string()));
+    jobs.any(|job| Some(job) != own)
+        .then(|| "another job's process runs on it".into())
+}
+
+/// The step's GPUs, by Slurm's variables.
+pub fn of_this_step(all: &[Gpu]) -> Option<Vec<Gpu>> {
+    of_step(all, VARIABLES.into_iter().find_map(variable).as_deref())
+}

@@ -1,0 +1,12 @@
+//! x
+
+pub mod allocation;
+pub mod counters;
+pub mod notices;
+pub mod nvml;
+pub mod visible;
+
+/// Reads one of the variables that say which GPUs a task has.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
+}

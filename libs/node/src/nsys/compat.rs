@@ -1,0 +1,103 @@
+//! Whether an nsys fits the node.
+
+use super::help::Help;
+use slurm_nsys_job::notice::{Code, Notice};
+use slurm_nsys_protocol::gpu::{ComputeCapability, TURING};
+use slurm_nsys_protocol::text::clean;
+use std::path::Path;
+
+/// The first two numbers of `2023.4.4.54-2344v0` or of `12.4`.
+fn release(text: &str) -> Option<(u32, u32)> {
+    let mut numbers = text.split('.').map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+}
+
+/// From the answer to `--version`.
+pub fn version_in(answer: &str) -> String {
+    clean(answer.split_whitespace().last().unwrap_or_default(), 100)
+}
+
+pub fn lacks_a_flag(nsys: &Path, help: &Help, node: &str) -> Option<Notice> {
+    let flag = ["--trace", "--kill", "--session-new"]
+        .into_iter()
+        .find(|flag| !help.has(flag))?;
+    Some(Notice::new(
+        Code::NsysUnusable,
+        format!(
+            "{} on {node} is not an nsys that we can use: 'profile --help' lists no {flag}.",
+            nsys.display()
+        ),
+        "Choose another with --nsys-use.",
+    ))
+}
+
+pub fn is_before(version: &str, year: u32, number: u32) -> bool {
+    release(version).is_some_and(|own| own < (year, number))
+}
+
+pub fn too_old(version: &str, node: &str) -> Option<Notice> {
+    is_before(version, 2022, 2).then(|| {
+        Notice::new(
+            Code::NsysTooOld,
+            format!(
+                "nsys {version} on {node} is older than 2022.2, and can hang, above all on \
+                 Julia."
+            ),
+            "Unpack a later one in your home folder, which needs no root, and pass \
+             --nsys-use=PATH.",
+        )
+    })
+}
+
+/// Which releases to choose from, if the `oldest` GPU limits that.
+pub fn last_for(oldest: Option<ComputeCapability>) -> Option<&'static str> {
+    (oldest? < TURING).then_some("These GPUs need a release before 2025.4.")
+}
+
+pub fn too_new(version: &str, oldest: Option<ComputeCapability>, node: &str) -> Option<Notice> {
+    let advice = last_for(oldest).filter(|_| release(version) >= Some((2025, 4)))?;
+    Some(Notice::new(
+        Code::NsysTooNew,
+        format!(
+            "nsys {version} is reported to have dropped GPUs older than Turing, which {node} \
+             has."
+        ),
+        format!(
+            "{advice} Choose one with --nsys-use, or ask your operators about \
+             min_compute_capability."
+        ),
+    ))
+}
+
+/// nsys carries one CUPTI for each CUDA release that it can trace.
+pub fn newest_cuda(nsys: &Path) -> Option<(u32, u32)> {
+    let files = std::fs::read_dir(nsys.canonicalize().ok()?.parent()?)
+        .ok()?
+        .flatten();
+    files
+        .filter_map(|file| release(file.file_name().to_str()?.strip_prefix("libcupti.so.")?))
+        .max()
+}
+
+/// `own` is the newest CUDA that nsys knows. `driver` is its CUDA release as NVML gives it: 12080
+/// is 12.8.
+pub fn older_than_driver(
+    own: (u32, u32),
+    version: &str,
+    driver: u32,
+    node: &str,
+) -> Option<Notice> {
+    let driver = (driver / 1000, driver % 1000 / 10);
+    (own < driver).then(|| {
+        let cause = format!(
+            "nsys {version} knows CUDA up to {}.{}, but the driver on {node} has {}.{}, so it \
+             may record no kernels.",
+            own.0, own.1, driver.0, driver.1
+        );
+        Notice::new(
+            Code::NsysOlderThanCuda,
+            cause,
+            "Choose a later one with --nsys-use.",
+        )
+    })
+}

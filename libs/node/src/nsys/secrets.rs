@@ -1,0 +1,85 @@
+//! nsys stores the program's environment in the report. Finds what should not be shared.
+
+use slurm_nsys_protocol::text::clean;
+use std::ffi::OsString;
+
+const MAX_NAMED: usize = 20;
+const ENDINGS: &[&str] = &[
+    "TOKEN",
+    "SECRET",
+    "SECRETS",
+    "PASSWORD",
+    "PASSWD",
+    "PASSPHRASE",
+    "APIKEY",
+    "CREDENTIAL",
+    "CREDENTIALS",
+];
+const WORDS: &[&str] = &["KEY", "PASS", "PAT", "JWT", "AUTH"];
+/// A last word that says that the value only leads to the secret.
+const POINTERS: &[&str] = &["FILE", "PATH", "DIR", "SOCK"];
+
+fn looks_secret(name: &str, value: &str) -> bool {
+    let upper = name.to_ascii_uppercase();
+    let words: Vec<&str> = upper.split(|c: char| !c.is_ascii_alphabetic()).collect();
+    let telling =
+        |word: &&str| WORDS.contains(word) || ENDINGS.iter().any(|ending| word.ends_with(ending));
+    let by_name =
+        words.iter().any(telling) && !words.last().is_some_and(|word| POINTERS.contains(word));
+    let has_login = |(_, rest): (&str, &str)| {
+        let authority = rest.split('/').next().unwrap_or_default();
+        authority
+            .split_once('@')
+            .is_some_and(|(login, _)| login.contains(':'))
+    };
+    !value.is_empty() && (by_name || value.split_once("://").is_some_and(has_login))
+}
+
+/// Names the variables, never their values.
+pub fn warning(environment: impl Iterator<Item = (OsString, OsString)>) -> Option<String> {
+    let mut names: Vec<String> = environment
+        .filter(|(name, value)| looks_secret(&name.to_string_lossy(), &value.to_string_lossy()))
+        .map(|(name, _)| clean(&name.to_string_lossy(), 60))
+        .collect();
+    names.sort();
+    if names.len() > MAX_NAMED {
+        let more = names.split_off(MAX_NAMED).len();
+        names.push(format!("and {more} more"));
+    }
+    (!names.is_empty()).then(|| {
+        format!(
+            "the reports will hold your environment, including {}. Unset secrets before you \
+             profile, or do not share the reports.",
+            names.join(", ")
+        )
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_are_told_from_their_look_alikes() {
+        for name in [
+            "HF_TOKEN",
+            "wandb_api_key",
+            "AWS_SECRET_ACCESS_KEY",
+            "PGPASSWORD",
+            "SLURM_JWT",
+        ] {
+            assert!(looks_secret(name, "x"), "{name}");
+        }
+        for name in [
+            "TOKENIZERS_PARALLELISM",
+            "SSH_AUTH_SOCK",
+            "HF_TOKEN_PATH",
+            "PWD",
+            "KEYBOARD",
+        ] {
+            assert!(!looks_secret(name, "x"), "{name}");
+        }
+        assert!(looks_secret("DATABASE_URL", "postgres://ann:pw@db/x"));
+        assert!(!looks_secret("PROXY", "http://db:80/a@b") && !looks_secret("HF_TOKEN", ""));
+    }
+}

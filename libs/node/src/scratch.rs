@@ -1,0 +1,61 @@
+//! Chooses the directory below which nsys gets its scratch directory.
+
+use crate::files::free_bytes;
+use slurm_nsys_job::notice::{Code, Notice};
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+const LEAST_ROOM: u64 = 64 << 20;
+
+/// Takes the first of the site's folder, TMPDIR and /tmp that works, and notes those that do not.
+pub fn first_that_works<T>(
+    site: Option<&Path>,
+    node: &str,
+    notes: &mut Vec<String>,
+    attempt: impl Fn(&Path) -> io::Result<T>,
+) -> Result<T, Notice> {
+    let own = env::var_os("TMPDIR")
+        .filter(|path| !path.is_empty())
+        .map(PathBuf::from);
+    for base in site
+        .map(Path::to_owned)
+        .into_iter()
+        .chain(own)
+        .chain(["/tmp".into()])
+    {
+        match attempt(&base) {
+            Ok(scratch) => return Ok(scratch),
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => notes.push(format!(
+                "cannot use {} on {node} for scratch: it has less than {} MiB free.",
+                base.display(),
+                LEAST_ROOM >> 20
+            )),
+            Err(error) => notes.push(format!(
+                "cannot use {} on {node} for scratch: {}.",
+                base.display(),
+                error.kind()
+            )),
+        }
+    }
+    Err(Notice::new(
+        Code::NoScratch,
+        format!("nsys has no scratch folder on {node}."),
+        "Set TMPDIR to one that you can write, and that has room.",
+    ))
+}
+
+/// Its path without links, if that and its room are fit for nsys.
+pub fn check_base(base: &Path) -> io::Result<PathBuf> {
+    let base = base.canonicalize()?;
+    // nsys expands % in its output's path, and the others have a meaning in LD_PRELOAD.
+    if base
+        .to_str()
+        .is_none_or(|text| text.contains(['%', ':', ' ', '$']))
+    {
+        return Err(io::ErrorKind::InvalidFilename.into());
+    }
+    if free_bytes(&base) < LEAST_ROOM {
+        return Err(io::ErrorKind::StorageFull.into());
+    }
+    Ok(base)
+}

@@ -1,5 +1,0 @@
-//! The commands for people.
-
-fn main() -> std::process::ExitCode {
-    slurm_nsys_runner::cli::main()
-}
