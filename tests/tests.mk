@@ -27,7 +27,7 @@ unit:
 
 # Needs Chromium.
 page:
-	$(CARGO) test --locked --workspace --features slurm-nsys-runner/browser --test page
+	$(CARGO) test --locked --workspace --features slurm-nsys-cli/browser --test page
 
 PRODUCT := $(SOURCES) Makefile $(wildcard packaging/* packaging/*/*)
 
@@ -121,7 +121,7 @@ test-gpu:
 
 # Needs cargo-fuzz.
 fuzz:
-	cd policy && $(CARGO) fuzz run --sanitizer=none perf_request -- -max_total_time=60 -max_len=200 -len_control=0
+	cd libs/protocol && $(CARGO) fuzz run --sanitizer=none perf_request -- -max_total_time=60 -max_len=200 -len_control=0
 
 # This fetches what `make smoke` needs, without waiting for a build of the product.
 downloads:
