@@ -11,7 +11,8 @@ const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
 
 /// As the caller: builds them into the staged tree.
 pub fn stage(options: &Options, tree: &Path, staged: &Path) -> Result<()> {
-    let built = stage::build_package(tree, "slurm-nsys-doubles")?;
+    stage::cargo_build(tree, &["--release", "-p", "slurm-nsys-doubles"])?;
+    let built = tree.join("target/release");
     // The chain of links that Debian's driver has.
     let (current, alternative) = (
         format!("{LIBRARIES}/nvidia/current"),

@@ -4,7 +4,7 @@ use crate::{Options, cache, files, gpus, process, vm};
 use anyhow::{Context, Result};
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 pub fn fill(options: &Options, tree: &Path, staged: &Path) -> Result<()> {
@@ -38,15 +38,14 @@ pub fn fill(options: &Options, tree: &Path, staged: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Builds a package of the workspace, and returns the directory of its artifacts.
-pub fn build_package(tree: &Path, package: &str) -> Result<PathBuf> {
+/// Builds a part of the workspace into the tree's `target` directory.
+pub fn cargo_build(tree: &Path, arguments: &[&str]) -> Result<()> {
     process::run(
         Command::new("cargo")
-            .args(["build", "--quiet", "--locked", "--release"])
-            .args(["--target-dir=target", "-p", package])
+            .args(["build", "--quiet", "--locked", "--target-dir=target"])
+            .args(arguments)
             .current_dir(tree),
-    )?;
-    Ok(tree.join("target/release"))
+    )
 }
 
 /// Copies the install that tests.mk keeps for this Slurm release, after bringing it up to date.
@@ -71,8 +70,8 @@ fn add_product(slurm: &str, tree: &Path, staged: &Path) -> Result<()> {
 /// The GPU kit's program acts as `srun` when it has that name. It looks for `usr/libexec` beside
 /// itself, so it goes into the root directory.
 fn add_srun_stand_in(tree: &Path, staged: &Path) -> Result<()> {
-    let built = build_package(tree, "slurm-nsys-gpu-kit")?;
-    fs::copy(built.join("gpu-kit"), staged.join("gpu-kit"))?;
+    cargo_build(tree, &["--workspace", "--bin=gpu-kit"])?;
+    fs::copy(tree.join("target/debug/gpu-kit"), staged.join("gpu-kit"))?;
     let bin = staged.join("usr/local/bin");
     fs::create_dir_all(&bin)?;
     Ok(symlink("/gpu-kit", bin.join("srun"))?)

@@ -67,9 +67,9 @@ fn qemu(options: &Options) -> Command {
     let escaped = |path: &Path| path.display().to_string().replace(',', ",,");
     let mut qemu = unpacked_qemu(&cache::QEMU.path(&options.cache));
     qemu.args(["-nodefaults", "-no-reboot", "-display", "none"]);
-    // The guest's clock advances by 2 ns for each instruction, and in real time only while the
+    // The guest's clock advances by 4 ns for each instruction, and in real time only while the
     // guest is idle. So a busy host slows the guest down, but makes nothing in it time out.
-    qemu.args(["-icount", "shift=1"]);
+    qemu.args(["-icount", "shift=2"]);
     // With two CPUs, one can run code that the other is patching, as the kernel does when perf
     // events come and go. The emulator then gets that wrong at times, and the guest panics.
     qemu.args([

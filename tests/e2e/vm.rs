@@ -154,19 +154,9 @@ fn doctor_sees_the_real_timer_and_passes_a_healthy_node() {
     let node = GpuNode::new(GRANT_ALL);
     // Under emulation probes run out of time, which is no problem of the node's.
     Report::of(node.site.sh("slurm-nsys doctor --json")).exits(0);
-    // With no nsys to share the one CPU with, systemctl answers in time sooner or later.
-    let timer = || {
-        let mut report = None;
-        wait_until("systemctl answers in time", || {
-            report
-                .insert(Report::of(
-                    node.site.sh("PATH=/usr/bin slurm-nsys doctor --json"),
-                ))
-                .state("timer")
-                != "unknown"
-        });
-        report.unwrap()
-    };
+    // With no nsys to share the one CPU with, systemctl answers in time. The guest's clock counts
+    // instructions, so that holds on a busy host too.
+    let timer = || Report::settled(|| node.site.sh("PATH=/usr/bin slurm-nsys doctor --json"));
     timer().exits(0).has("ok", "timer", "is active");
     node.site
         .sh("systemctl stop slurm-nsys-reap.timer")
