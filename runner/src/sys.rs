@@ -17,7 +17,7 @@ pub fn adopt(fd: RawFd) -> io::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
-/// Makes `target` a copy of `source` that survives exec. Only for use just before exec:
+/// Makes `target` a copy of `source` that survives exec. This is only for use just before exec, as
 /// it replaces whatever `target` was.
 pub fn overwrite_descriptor(source: &OwnedFd, target: RawFd) -> io::Result<()> {
     // SAFETY: no memory is involved, and the former owner of `target` never runs again.
@@ -44,7 +44,7 @@ pub fn receive_descriptor(socket: &impl AsRawFd) -> io::Result<OwnedFd> {
     }
 }
 
-/// Forks a process that has only one thread. `None` in the child.
+/// Forks a process that has only one thread. Returns `None` in the child.
 pub fn fork_single_threaded() -> io::Result<Option<Pid>> {
     // SAFETY: with one thread, the child inherits no lock that is held.
     Ok(match unsafe { nix::unistd::fork() }? {
@@ -72,10 +72,10 @@ pub fn take_terminal(fd: RawFd) {
 /// Reaps children that were just killed, waiting a moment for those still on their way out.
 pub fn reap_dying_children() {
     use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-    let mut patience = 100;
-    while let (Ok(status), 1..) = (waitpid(None, Some(WaitPidFlag::WNOHANG)), patience) {
+    let mut tries_left = 100;
+    while let (Ok(status), 1..) = (waitpid(None, Some(WaitPidFlag::WNOHANG)), tries_left) {
         if status == WaitStatus::StillAlive {
-            patience -= 1;
+            tries_left -= 1;
             std::thread::sleep(std::time::Duration::from_millis(5));
         }
     }

@@ -4,8 +4,7 @@
 use crate::launch::libexec;
 use crate::sys::Spank;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
-use slurm_nsys_job::handoff::Handoff;
-use slurm_nsys_job::handoff::{Descriptors, Findings, Prepared, TaskSpec};
+use slurm_nsys_job::handoff::{Descriptors, Findings, Handoff, Prepared, TaskSpec};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};

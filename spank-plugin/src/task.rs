@@ -4,8 +4,7 @@
 use crate::shared::{ANSWERS, PINS, TRAILS};
 use crate::sys::{self, Item, Spank};
 use crate::{host, launch, prepare, view};
-use slurm_nsys_job::handoff::Handoff;
-use slurm_nsys_job::handoff::TaskSpec;
+use slurm_nsys_job::handoff::{Handoff, TaskSpec};
 use slurm_nsys_job::notice::{Code, Notice};
 use slurm_nsys_job::request::Request;
 use slurm_nsys_policy::file::{self, Policy};

@@ -31,7 +31,7 @@ fn a_step_leaves_private_reports_and_manifests_and_nothing_else() {
         "tasks": 1, "selected": null, "max_ranks": null,
         "program": "/usr/bin/printenv", "nsys": "/usr/local/bin/nsys",
         "granted": {"trace": ["osrt", "nvtx"], "sample": "none", "gpu_metrics": [], "leases": []}, "gpus": [],
-        "outcome": "report", "exit": {"code": 0}, "files": ["rank0000.nsys-rep"], "warnings": [],
+        "outcome": "report", "exit": {"code": 0}, "files": ["rank0000.nsys-rep"], "warnings": [], "notices": [],
     });
     assert_eq!(manifest, expected);
 }

@@ -1,5 +1,5 @@
 //! The commands for people.
 
 fn main() -> std::process::ExitCode {
-    slurm_nsys_cli::commands::main()
+    crate::commands::main()
 }

@@ -1,5 +1,5 @@
 //! The program that `slurm-nsys selftest` profiles.
 
 fn main() -> anyhow::Result<()> {
-    slurm_nsys_cli::workload::main()
+    crate::workload::main()
 }

@@ -1,4 +1,6 @@
-//! How the runners of a node are reached: each listens on an abstract socket whose name holds its
+//! Reaches the runners of a node.
+//!
+//! Each runner listens on an abstract socket whose name holds its
 //! job, step and rank. Unlike a signal, that touches no other rank, and unlike a file, it works
 //! across containers. Both ends accept only their own user.
 
@@ -24,7 +26,7 @@ pub enum ControlCommand {
     Stop,
 }
 
-/// Whose time limit.
+/// Says whether a time limit is the job's or the step's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Limit {
     Job,
@@ -33,11 +35,11 @@ pub enum Limit {
 
 #[derive(Serialize, Deserialize)]
 pub enum Question {
-    /// Answered by an [`Answer`].
+    /// The runner replies with an [`Answer`].
     #[serde(rename = "Order")]
     Command(ControlCommand),
-    /// Answered by a Unix time, or by null for no limit. With `fresh`, an old answer of Slurm's
-    /// will not do.
+    /// The runner replies with the Unix time of that limit, or with null if there is none. With
+    /// `fresh`, an old answer of Slurm's will not do.
     End { limit: Limit, fresh: bool },
 }
 
@@ -49,7 +51,8 @@ pub struct Answer {
     pub problem: Option<String>,
 }
 
-/// Several slurmd can share a host. A whole name has at most 107 bytes.
+/// A socket's name includes the node's, because several slurmd can share a host. That part is cut,
+/// as a whole name has at most 107 bytes.
 fn prefix(node: &str) -> String {
     format!("slurm-nsys/{node:.32}")
 }
@@ -94,7 +97,8 @@ pub fn is_own_user(peer: &UnixStream) -> bool {
         .is_ok_and(|peer| peer.uid() == nix::unistd::geteuid().as_raw())
 }
 
-/// This user's runners of the job, or of one step, on this node. The lowest rank comes first.
+/// Connects to this user's runners of the job, or of one step, on this node. The lowest rank comes
+/// first.
 pub fn runners(
     node: &str,
     job: u32,
@@ -125,7 +129,7 @@ pub fn runners(
         .filter_map(|(_, name)| connect(&name).ok().filter(is_own_user))
 }
 
-/// Without waiting, since another user's socket of such a name may never accept.
+/// Connects without waiting, since another user's socket of such a name may never accept.
 fn connect(name: &str) -> io::Result<UnixStream> {
     let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
     let stream = UnixStream::from(socket::socket(
@@ -141,7 +145,7 @@ fn connect(name: &str) -> io::Result<UnixStream> {
     stream.set_nonblocking(false).map(|()| stream)
 }
 
-/// One line of JSON.
+/// Sends the message as one line of JSON.
 pub fn send(mut peer: &UnixStream, message: &impl Serialize) -> io::Result<()> {
     peer.write_all(format!("{}\n", serde_json::to_string(message)?).as_bytes())
 }
@@ -152,10 +156,16 @@ pub fn receive<T: DeserializeOwned>(peer: &UnixStream) -> io::Result<T> {
     Ok(serde_json::from_str(&line)?)
 }
 
-/// Of the step's ranks on this node, the first to ask gets this, and has it until it is dropped.
-pub fn claim(node: &str, step: &str, what: &str) -> Option<UnixDatagram> {
-    UnixDatagram::bind_addr(
-        &SocketAddr::from_abstract_name(format!("{}/{step}/{what}", prefix(node))).ok()?,
-    )
-    .ok()
+/// A lock among the ranks of one step on one node. It is an abstract socket, so it needs no file,
+/// and is released when it is dropped or its process dies.
+pub struct NodeLock {
+    _socket: UnixDatagram,
+}
+
+/// Takes the lock named `what`, unless another rank holds it.
+pub fn try_lock(node: &str, step: &str, what: &str) -> Option<NodeLock> {
+    let address = SocketAddr::from_abstract_name(format!("{}/{step}/{what}", prefix(node))).ok()?;
+    Some(NodeLock {
+        _socket: UnixDatagram::bind_addr(&address).ok()?,
+    })
 }

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Unknown counts as plenty.
-pub fn free_bytes(folder: &Path) -> u64 {
-    let known = nix::sys::statvfs::statvfs(folder)
+/// Returns `u64::MAX` if the file system does not tell.
+pub fn free_bytes(directory: &Path) -> u64 {
+    let known = nix::sys::statvfs::statvfs(directory)
         .ok()
         .filter(|disk| disk.blocks() > 0);
     known.map_or(u64::MAX, |disk| {
@@ -13,9 +13,9 @@ pub fn free_bytes(folder: &Path) -> u64 {
     })
 }
 
-/// The sum over all files below the folder.
-pub fn measure(folder: &Path, of: fn(&fs::Metadata) -> u64) -> u64 {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+/// Adds up the sizes, as `of` gives them, of all files below the directory.
+pub fn measure(directory: &Path, of: fn(&fs::Metadata) -> u64) -> u64 {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     let size = |entry: fs::DirEntry| {
         let file = entry.metadata().ok()?;
         Some(if file.is_dir() {
@@ -27,8 +27,8 @@ pub fn measure(folder: &Path, of: fn(&fs::Metadata) -> u64) -> u64 {
     entries.filter_map(size).sum()
 }
 
-fn entries(folder: &Path, is_wanted: fn(&fs::FileType) -> bool) -> Vec<PathBuf> {
-    let all = fs::read_dir(folder).into_iter().flatten().flatten();
+fn entries(directory: &Path, is_wanted: fn(&fs::FileType) -> bool) -> Vec<PathBuf> {
+    let all = fs::read_dir(directory).into_iter().flatten().flatten();
     let mut paths: Vec<_> = all
         .filter(|entry| entry.file_type().is_ok_and(|kind| is_wanted(&kind)))
         .map(|entry| entry.path())
@@ -41,8 +41,8 @@ pub fn changed(file: &Path) -> Option<std::time::SystemTime> {
     file.metadata().and_then(|file| file.modified()).ok()
 }
 
-pub fn files_in(folder: &Path) -> Vec<PathBuf> {
-    entries(folder, fs::FileType::is_file)
+pub fn files_in(directory: &Path) -> Vec<PathBuf> {
+    entries(directory, fs::FileType::is_file)
 }
 
 pub fn has_ending(path: &Path, endings: &[&str]) -> bool {

@@ -13,7 +13,7 @@ pub struct Change {
     pub entry: Entry,
     pub resource: &'static str,
     pub what: String,
-    /// No live holder needs it.
+    /// No live holder needs the change any more.
     pub is_undo_due: bool,
 }
 
@@ -25,7 +25,7 @@ pub struct Leases {
 }
 
 impl Leases {
-    /// Only root can.
+    /// Only root can read the lease state.
     pub fn read() -> std::io::Result<Leases> {
         let (mut entries, unknown) = lease::read()?;
         entries.sort_by(|a, b| a.who.cmp(&b.who));

@@ -1,4 +1,19 @@
-//! x
+//! This machine as an unprivileged user sees it: its processes, its GPUs and its installs of nsys.
+//!
+//! The runner acts on this knowledge inside a job, and `slurm-nsys doctor` reports on it. Because
+//! both call the same functions, the doctor predicts what a job will get, in the same words.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`nsys`] | Finds an install, reads what it can do, and plans its command line. |
+//! | [`gpu`] | Lists the GPUs through NVML, and tells which of them are the task's. |
+//! | [`child`] | Runs a program that may hang. |
+//! | [`control`] | Reaches the runners on this node, and gives them locks. |
+//! | [`probe_cache`] | Lets one rank ask nsys or NVML for all ranks on the node. |
+//! | [`leases`] | Reads the helper's lease state for `status` and `doctor`. |
+//! | [`scratch`], [`files`], [`paths`], [`procfs`], [`sys`] | Small helpers for files and processes. |
+//!
+//! Neither the setuid helper nor the plugin links this crate.
 
 pub mod child;
 pub mod control;

@@ -5,14 +5,15 @@ use std::collections::BTreeSet;
 use std::env;
 use std::path::{Path, PathBuf};
 
-/// Searched when the job has no PATH, as under `--export=NONE`.
+/// These directories are searched when the job has no PATH, as under `--export=NONE`.
 pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 pub fn is_executable(path: &Path) -> bool {
     path.is_file() && access(path, AccessFlags::X_OK).is_ok()
 }
 
-/// No shell expands the `~` of `--option=~/x`, or of an `#SBATCH` line.
+/// Makes a path absolute, and expands a leading `~`. No shell expands the `~` of `--option=~/x`, or
+/// of an `#SBATCH` line.
 pub fn absolute(path: &Path) -> PathBuf {
     match (path.strip_prefix("~"), env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),
@@ -21,9 +22,9 @@ pub fn absolute(path: &Path) -> PathBuf {
 }
 
 pub fn on_path(name: &str) -> Option<PathBuf> {
-    let folders = env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
-    env::split_paths(&folders)
-        .map(|folder| absolute(&folder.join(name)))
+    let directories = env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
+    env::split_paths(&directories)
+        .map(|directory| absolute(&directory.join(name)))
         .find(|path| is_executable(path))
 }
 

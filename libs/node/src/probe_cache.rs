@@ -14,7 +14,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
-/// No more of the file is read.
+/// No more than this is read of the file.
 const MAX_BYTES: u64 = 16 << 20;
 const POLL: Duration = Duration::from_millis(4);
 
@@ -25,12 +25,13 @@ impl ProbeCache {
         ProbeCache(file.map(Into::into))
     }
 
-    /// `question` holds all that the answer depends on. A failure is not shared: the others then
-    /// ask, all at once.
+    /// Returns the cached answer, or calls `ask` and caches its result. `question` holds all that
+    /// the answer depends on. A task waits for at most `timeout` for another that is asking. A
+    /// failure is not shared: the others then ask, all at once.
     pub fn once<T: Serialize + DeserializeOwned, E>(
         &self,
         question: impl Hash,
-        patience: Duration,
+        timeout: Duration,
         ask: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
         let Some(file) = &self.0 else { return ask() };
@@ -41,7 +42,7 @@ impl ProbeCache {
                 file,
                 key: hasher.finish(),
             },
-            Instant::now() + patience,
+            Instant::now() + timeout,
         );
         let mut seen = 0;
         loop {
@@ -61,7 +62,7 @@ impl ProbeCache {
     }
 }
 
-/// The key, and the answer in JSON, or `null` after a failure.
+/// One line of the file. It holds the key, and then the answer in JSON, or `null` after a failure.
 struct Line<'a> {
     file: &'a File,
     key: u64,
@@ -81,7 +82,7 @@ impl Line<'_> {
         fcntl(self.file, FcntlArg::F_SETLK(&byte)).is_ok()
     }
 
-    /// Only if the file is longer than was `seen`.
+    /// Looks for the answer, but only if the file has grown beyond the length that was `seen`.
     fn read<T: DeserializeOwned>(&self, seen: &mut u64) -> Option<Option<T>> {
         *seen =
             Some(self.file.metadata().ok()?.len().min(MAX_BYTES)).filter(|length| length > seen)?;
@@ -93,7 +94,7 @@ impl Line<'_> {
             .find_map(|line| serde_json::from_str(line.strip_prefix(&start)?).ok())
     }
 
-    /// It starts with a line break, in case an earlier write was cut short.
+    /// The line starts with a line break, in case an earlier write was cut short.
     fn write(&self, answer: Option<&impl Serialize>) {
         if let Ok(json) = serde_json::to_string(&answer) {
             let _ = (&mut &*self.file).write(format!("\n{:x} {json}\n", self.key).as_bytes());
@@ -105,8 +106,8 @@ impl Line<'_> {
 mod tests {
     use super::*;
 
-    fn ask(answers: &ProbeCache, question: &str, own: Result<&str, ()>) -> Result<String, ()> {
-        answers.once(question, Duration::ZERO, || own.map(String::from))
+    fn ask(cache: &ProbeCache, question: &str, own: Result<&str, ()>) -> Result<String, ()> {
+        cache.once(question, Duration::ZERO, || own.map(String::from))
     }
 
     #[test]

@@ -4,16 +4,16 @@ use nix::unistd::{Pid, getpid};
 use std::fs;
 use std::path::Path;
 
-/// The numbered entries of a folder of /proc.
-pub fn pids_in(folder: &str) -> Vec<Pid> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+/// Lists the numbered entries of a directory of /proc.
+pub fn pids_in(directory: &str) -> Vec<Pid> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     entries
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw))
         .collect()
 }
 
-/// The runner is a subreaper, so these include daemons. On a kernel that lists no children,
-/// every process.
+/// Lists this process's descendants. For a subreaper such as the runner, these include daemons. On
+/// a kernel that does not list children, it returns every process.
 pub fn descendants() -> Vec<Pid> {
     if !Path::new("/proc/thread-self/children").exists() {
         return pids_in("/proc");
@@ -40,4 +40,25 @@ pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     text.lines()
         .find_map(|line| line.strip_prefix(name))
         .map(str::trim)
+}
+
+pub fn resident_pages(process: Pid) -> u64 {
+    let memory = fs::read_to_string(format!("/proc/{process}/statm")).unwrap_or_default();
+    memory
+        .split(' ')
+        .nth(1)
+        .and_then(|pages| pages.parse().ok())
+        .unwrap_or(0)
+}
+
+/// Returns whether any thread of the process runs, or waits for a disk.
+pub fn is_busy(process: Pid) -> bool {
+    pids_in(&format!("/proc/{process}/task"))
+        .iter()
+        .any(|thread| {
+            let stat = fs::read_to_string(format!("/proc/{process}/task/{thread}/stat"))
+                .unwrap_or_default();
+            stat.rsplit_once(") ")
+                .is_some_and(|(_, rest)| rest.starts_with(['R', 'D']))
+        })
 }

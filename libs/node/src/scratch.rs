@@ -5,9 +5,10 @@ use slurm_nsys_job::notice::{Code, Notice};
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
-const LEAST_ROOM: u64 = 64 << 20;
+const LEAST_FREE_BYTES: u64 = 64 << 20;
 
-/// Takes the first of the site's folder, TMPDIR and /tmp that works, and notes those that do not.
+/// Tries the site's directory, TMPDIR and /tmp, in that order. Adds a sentence to `notes` for each
+/// that does not work.
 pub fn first_that_works<T>(
     site: Option<&Path>,
     node: &str,
@@ -28,7 +29,7 @@ pub fn first_that_works<T>(
             Err(error) if error.kind() == io::ErrorKind::StorageFull => notes.push(format!(
                 "cannot use {} on {node} for scratch: it has less than {} MiB free.",
                 base.display(),
-                LEAST_ROOM >> 20
+                LEAST_FREE_BYTES >> 20
             )),
             Err(error) => notes.push(format!(
                 "cannot use {} on {node} for scratch: {}.",
@@ -44,7 +45,8 @@ pub fn first_that_works<T>(
     ))
 }
 
-/// Its path without links, if that and its room are fit for nsys.
+/// Returns the directory's path without links, if nsys can use that path and there is enough free
+/// space.
 pub fn check_base(base: &Path) -> io::Result<PathBuf> {
     let base = base.canonicalize()?;
     // nsys expands % in its output's path, and the others have a meaning in LD_PRELOAD.
@@ -54,7 +56,7 @@ pub fn check_base(base: &Path) -> io::Result<PathBuf> {
     {
         return Err(io::ErrorKind::InvalidFilename.into());
     }
-    if free_bytes(&base) < LEAST_ROOM {
+    if free_bytes(&base) < LEAST_FREE_BYTES {
         return Err(io::ErrorKind::StorageFull.into());
     }
     Ok(base)

@@ -1,4 +1,4 @@
-//! System calls that nix lacks or cannot make safe: all of the runner's `unsafe`.
+//! The system calls that nix lacks or cannot make safe. All of this crate's `unsafe` code is here.
 #![allow(unsafe_code)]
 
 use nix::errno::Errno;
@@ -17,7 +17,7 @@ pub fn set_close_on_exec(fd: RawFd, close: bool) -> io::Result<()> {
     Ok(())
 }
 
-/// Signals 1 to 64, as the kernel stores them. nix's sets leave out the real-time ones.
+/// A set of the signals 1 to 64, as the kernel stores it. nix's sets leave out the real-time ones.
 pub type SignalBits = u64;
 
 /// Sets this thread's signal mask, and returns the earlier one.
@@ -39,7 +39,7 @@ pub fn swap_signal_mask(mask: SignalBits) -> SignalBits {
 /// Sets a signal's action to `SIG_IGN` or `SIG_DFL`, or leaves it, and returns the earlier one.
 /// libc would refuse signals 32 and 33, which a program can inherit as ignored too.
 fn swap_action(signal: i32, action: Option<libc::sighandler_t>) -> libc::sighandler_t {
-    // The kernel's struct: the handler, then flags, a restorer and a mask.
+    // The kernel's struct holds the handler, then flags, a restorer and a mask.
     let (new, mut earlier) = (action.map(|action| [action, 0, 0, 0]), [libc::SIG_DFL; 4]);
     let new = new.as_ref().map_or(ptr::null(), ptr::from_ref);
     // SAFETY: both arrays are as large as that struct, and neither action runs any of our code.
@@ -57,7 +57,8 @@ pub fn ignored_signals() -> SignalBits {
 /// Ignores these signals and gives all others their default action.
 pub fn set_ignored_signals(bits: SignalBits) {
     let now = ignored_signals();
-    // Only those that differ: setting a signal's action can discard a pending one.
+    // Only the signals that differ are set, because setting a signal's action can discard a pending
+    // one.
     for signal in (1..=64).filter(|signal| (bits ^ now) >> (signal - 1) & 1 == 1) {
         let action = if bits >> (signal - 1) & 1 == 1 {
             libc::SIG_IGN
@@ -68,7 +69,8 @@ pub fn set_ignored_signals(bits: SignalBits) {
     }
 }
 
-/// With SIGCHLD ignored, no child's status could be had.
+/// Returns SIGCHLD its default action. If it were ignored, the kernel would discard our children's
+/// statuses.
 pub fn heed_children() {
     swap_action(libc::SIGCHLD, Some(libc::SIG_DFL));
 }
@@ -102,7 +104,7 @@ pub fn child_state(child: Pid) -> ChildState {
     }
 }
 
-/// A child that has ended, if there is one: `pid`, or any. With `reap` unset it stays a
+/// Returns the child `pid`, or any child, if it has ended. Without `reap` it stays a
 /// zombie, so its pid is not reused. Unlike nix's, this copes with real-time signals.
 pub fn ended_child(pid: Option<Pid>, reap: bool) -> Option<(Pid, Ended)> {
     wait_id(pid, reap).ok()?
@@ -136,7 +138,7 @@ pub fn scheduling_policy() -> i32 {
     unsafe { libc::sched_getscheduler(0) }
 }
 
-/// Only for the policies that have no priority; it fails harmlessly for the others.
+/// This works for the policies that have no priority, and fails harmlessly for the others.
 pub fn set_scheduling_policy(policy: i32) {
     // SAFETY: the parameter is valid for the call.
     unsafe { libc::sched_setscheduler(0, policy, &libc::sched_param { sched_priority: 0 }) };

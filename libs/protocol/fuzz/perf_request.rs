@@ -3,7 +3,7 @@
 #![no_main]
 
 use slurm_nsys_protocol::perf::{Allowed, Request};
-use slurm_nsys_protocol::sample::ParanoidLevel;
+use slurm_nsys_protocol::sample::{ParanoidLevel};
 
 libfuzzer_sys::fuzz_target!(|packet: &[u8]| {
     let Some(request) = Request::decode(packet) else {

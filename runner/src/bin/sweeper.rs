@@ -1,5 +1,5 @@
-//! Saves what killed runners left. See docs/architecture.md.
+//! The `sweeper` program, which saves what killed runners have left.
 
 fn main() -> anyhow::Result<()> {
-    slurm_nsys_runner::task::sweeper::main()
+    slurm_nsys_runner::sweeper::main()
 }

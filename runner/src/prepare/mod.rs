@@ -9,10 +9,8 @@ mod survey;
 
 use crate::sys;
 use anyhow::{Context, Result};
-use slurm_nsys_job::handoff::Handoff;
-use slurm_nsys_job::handoff::{Findings, Prepared, TaskSpec};
-use slurm_nsys_job::notice::Code;
-use slurm_nsys_job::notice::Notice;
+use slurm_nsys_job::handoff::{Findings, Handoff, Prepared, TaskSpec};
+use slurm_nsys_job::notice::{Code, Notice};
 use slurm_nsys_job::request::Request;
 use slurm_nsys_node::gpu::counters;
 use slurm_nsys_node::gpu::notices::without_persistence;

@@ -5,12 +5,10 @@ use slurm_nsys_job::notice::{Code, Notice};
 use slurm_nsys_job::request::{Capture, Request};
 use slurm_nsys_node::gpu::notices::{has_none, not_the_steps_alone, too_old_for_metrics};
 use slurm_nsys_node::gpu::nvml::{self, Driver, Gpu};
-use slurm_nsys_node::gpu::variable;
-use slurm_nsys_node::gpu::{allocation, visible};
+use slurm_nsys_node::gpu::{allocation, variable, visible};
 use slurm_nsys_node::probe_cache::ProbeCache;
 use slurm_nsys_policy::file::Policy;
-use slurm_nsys_protocol::gpu::ComputeCapability;
-use slurm_nsys_protocol::gpu::{self, MAX_GPUS};
+use slurm_nsys_protocol::gpu::{self, ComputeCapability, MAX_GPUS};
 use std::collections::BTreeSet;
 
 /// Tells whether any rule grants persistence mode. If none does, its absence is not worth a

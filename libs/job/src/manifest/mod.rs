@@ -1,10 +1,12 @@
-//! `rankNNNN.json`: what was asked of one rank, and what came of it. See docs/reports.md.
+//! The manifest, `rankNNNN.json`, records what was asked of one rank, and what came of it. See
+//! docs/reports.md.
 
 mod legacy;
 
 use crate::notice::{Code, Notice};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
+use slurm_nsys_protocol::api::Api;
 use slurm_nsys_protocol::sample::Sample;
 use std::fs::File;
 use std::io::Read;
@@ -13,7 +15,7 @@ use std::path::{Path, PathBuf};
 pub const FORMAT_VERSION: u32 = 1;
 const MAX_BYTES: u64 = 16 << 20;
 
-/// What can stand ahead of the last ending of a capture's file.
+/// These can stand between a rank's stem and a file's last ending, as in `rank0000.stats.txt`.
 pub const MIDDLES: [&str; 3] = ["export", "stats", "nsys-rep"];
 
 /// The consequence that starts a notice about a rank that has no report.
@@ -29,11 +31,11 @@ pub struct Manifest {
     /// How often the job was requeued before this run.
     pub restart: u32,
     pub rank: u32,
-    /// How many ranks the step has; 0 if unknown.
+    /// The number of ranks in the step, or 0 if that is not known.
     pub tasks: u32,
     /// The value of `--nsys-ranks`.
     pub selected: Option<String>,
-    /// The policy's limit.
+    /// The policy's limit on the number of profiled ranks.
     pub max_ranks: Option<u32>,
     pub node: String,
     pub program: String,
@@ -43,7 +45,7 @@ pub struct Manifest {
     pub granted: Option<Granted>,
     pub outcome: Outcome,
     pub exit: Option<Exit>,
-    /// Names in the manifest's folder.
+    /// The names of the rank's files, which are in the manifest's directory.
     pub files: Vec<String>,
     /// Each notice as one line of text. Add to it with [`Manifest::add_notice`].
     pub warnings: Vec<String>,
@@ -54,7 +56,7 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    /// The folder on the rank's node in which nsys worked.
+    /// Returns the directory on the rank's node in which nsys worked.
     pub fn scratch(&self) -> Option<&Path> {
         let output = self
             .nsys
@@ -63,6 +65,13 @@ impl Manifest {
             .iter()
             .find_map(|word| word.strip_prefix("--output="))?;
         Path::new(output).ancestors().nth(2)
+    }
+
+    /// Returns whether the node allowed this API to be traced.
+    pub fn traces(&self, api: Api) -> bool {
+        self.granted
+            .as_ref()
+            .is_some_and(|granted| granted.traces(api))
     }
 
     /// Returns one notice for each warning, also for a warning that an earlier release wrote.
@@ -135,14 +144,20 @@ pub struct Granted {
     pub leases: Vec<String>,
 }
 
+impl Granted {
+    pub fn traces(&self, api: Api) -> bool {
+        self.trace.iter().any(|name| name == api.name())
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
-    /// Still at work, or killed before it could say more.
+    /// The rank is still at work, or was killed before it could say more.
     #[default]
     Running,
     Report,
-    /// Only the unconverted capture.
+    /// The rank has left only a raw capture, which is not converted.
     Raw,
     NoReport,
     /// The program ran without nsys.
@@ -171,7 +186,7 @@ impl std::fmt::Display for Exit {
     }
 }
 
-/// A file's last ending, in lower case.
+/// Returns a file's last ending, in lower case.
 pub fn ending(path: &Path) -> String {
     path.extension()
         .unwrap_or_default()
@@ -179,8 +194,8 @@ pub fn ending(path: &Path) -> String {
         .to_ascii_lowercase()
 }
 
-/// Where the manifest of a rank's file may be. A second window's number, and the first part of some
-/// endings, stand between the rank's stem and the last ending.
+/// Lists the paths at which the manifest of a rank's file may be. A second window's number, and the
+/// first part of some endings, stand between the rank's stem and the last ending.
 pub fn paths_for(file: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let is_ours = |path: &PathBuf| {
         let middle = ending(path);
@@ -200,7 +215,7 @@ pub fn is_manifest(path: &Path) -> bool {
     is_numbered && name.ends_with(".json") && !name.ends_with(".export.json") && path.is_file()
 }
 
-/// All of the file's fields, also those that this release does not know.
+/// Reads all of the file's fields, also those that this release does not know.
 pub fn read_fields(path: &Path) -> Result<serde_json::Value> {
     let mut text = String::new();
     File::open(path)?
@@ -213,7 +228,7 @@ pub fn read_fields(path: &Path) -> Result<serde_json::Value> {
     Ok(serde_json::from_str(text.trim_start_matches('\u{feff}'))?)
 }
 
-/// `None` for a JSON file of someone else's.
+/// Returns `None` for a JSON file that is not a manifest.
 pub fn read(path: &Path) -> Result<Option<Manifest>> {
     let fields = read_fields(path)?;
     let Some(version) = fields["format_version"].as_u64() else {
@@ -226,7 +241,7 @@ pub fn read(path: &Path) -> Result<Option<Manifest>> {
     Ok(Some(serde_json::from_value(fields)?))
 }
 
-/// The manifest of the rank that this file belongs to, and its path.
+/// Returns the path and the manifest of the rank that this file belongs to.
 pub fn of_file(file: &Path) -> Option<(PathBuf, Manifest)> {
     paths_for(file)
         .filter(|path| is_manifest(path))

@@ -1,4 +1,5 @@
-//! The GPUs whose metrics a task may collect: those of its step, and none of another job's.
+//! Tells which GPUs Slurm has given to the step. A task may collect the metrics of those, and of no
+//! other job's.
 
 use super::nvml::Gpu;
 use super::variable;
@@ -8,7 +9,7 @@ use slurm_nsys_protocol::step::cgroups;
 /// only the second.
 pub const VARIABLES: [&str; 2] = ["SLURM_STEP_GPUS", "SLURM_JOB_GPUS"];
 
-/// The step's GPUs among `all` that NVML shows. `None` if that cannot be told.
+/// Picks the step's GPUs from `all` that NVML shows. Returns `None` if they cannot be told apart.
 pub fn of_step(all: &[Gpu], numbers: Option<&str>) -> Option<Vec<Gpu>> {
     let numbers: Vec<usize> = numbers?
         .split(',')
@@ -29,14 +30,14 @@ pub fn of_step(all: &[Gpu], numbers: Option<&str>) -> Option<Vec<Gpu>> {
         .collect()
 }
 
-/// The cgroup of the job in which this process runs, if any.
+/// Returns the cgroup of the job in which this process runs, if any.
 fn job_of(pid: &str) -> Option<String> {
     let text = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
     cgroups(&text).find_map(|(_, path)| Some(path.split_once("/step_")?.0.to_owned()))
 }
 
-/// Slurm gives one GPU to several jobs as shards, by MPS, or as MIG instances, or does not manage
-/// it at all.
+/// Returns a clause that says why the GPU looks shared, if it does. Slurm can give one GPU to
+/// several jobs as shards, by MPS, or as MIG instances, or may not manage it at all.
 pub fn sign_of_sharing(gpu: &Gpu) -> Option<String> {
     let is_set =
         |name: &&str| std::env::var(name).is_ok_and(|value| !["", "0"].contains(&value.as_str()));
@@ -55,7 +56,7 @@ pub fn sign_of_sharing(gpu: &Gpu) -> Option<String> {
         .then(|| "another job's process runs on it".into())
 }
 
-/// The step's GPUs, by Slurm's variables.
+/// Picks the GPUs of the step in which this process runs, by Slurm's variables.
 pub fn of_this_step(all: &[Gpu]) -> Option<Vec<Gpu>> {
     of_step(all, VARIABLES.into_iter().find_map(variable).as_deref())
 }

@@ -3,6 +3,7 @@
 //! Only nsys can say that the counters are open, and the runner always asks it. But DCGM has to be
 //! paused before that, and a pause that cannot help would blank the node's monitoring for nothing.
 
+use crate::procfs;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 use slurm_nsys_protocol::gpu;
@@ -16,8 +17,7 @@ const CAPABILITIES: u64 = 1 << 21 | 1 << 38;
 
 fn field(file: &str, name: &str) -> Option<String> {
     let text = fs::read_to_string(file).ok()?;
-    text.lines()
-        .find_map(|line| Some(line.strip_prefix(name)?.trim().into()))
+    procfs::field(&text, name).map(Into::into)
 }
 
 pub fn are_closed() -> bool {

@@ -1,4 +1,8 @@
-//! x
+//! The node's GPUs.
+//!
+//! [`nvml`] lists those that this process can open. [`visible`] says which of them CUDA will use,
+//! and [`allocation`] which of them Slurm has given to the step. [`counters`] says whether the
+//! driver lets this user read their counters.
 
 pub mod allocation;
 pub mod counters;

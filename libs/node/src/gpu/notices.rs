@@ -30,7 +30,7 @@ pub fn too_old_for_metrics(gpu: &Gpu) -> Option<Notice> {
     })
 }
 
-/// Why a step may not have the metrics of this GPU.
+/// Says why a step may not have the metrics of this GPU.
 pub fn not_the_steps_alone(gpu: &Gpu, of_step: Option<&[Gpu]>) -> Option<Notice> {
     if of_step.is_some_and(|of_step| !of_step.contains(gpu)) {
         return Some(Notice::new(

@@ -1,4 +1,4 @@
-//! The GPUs that this process can open, by NVML.
+//! Asks NVML for the GPUs that this process can open.
 
 use crate::probe_cache::ProbeCache;
 use nix::unistd::{AccessFlags, access};
@@ -14,7 +14,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 /// Without persistence mode, each GPU takes seconds to open.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Gpu {
@@ -22,14 +22,14 @@ pub struct Gpu {
     /// The product's name, such as `NVIDIA A100-SXM4-80GB`.
     #[serde(default)]
     pub model: String,
-    /// As nsys writes it: `0000:65:00.0`.
+    /// The PCI address as nsys writes it, such as `0000:65:00.0`.
     pub pci: String,
     #[serde(serialize_with = "as_text")]
     pub capability: ComputeCapability,
     pub persistent: bool,
     /// The UUIDs of its MIG instances.
     pub instances: Vec<String>,
-    /// Those that compute on it now.
+    /// The pids of the processes that compute on it now.
     pub processes: Vec<u32>,
 }
 
@@ -42,17 +42,18 @@ fn as_text<S: serde::Serializer>(
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Driver {
-    /// In the order of their PCI addresses.
+    /// The GPUs are in the order of their PCI addresses.
     pub gpus: Vec<Gpu>,
-    /// Its CUDA release: 12080 is 12.8.
+    /// The driver's CUDA release, where 12080 means 12.8.
     pub cuda: Option<u32>,
 }
 
-/// The driver's devices that the task's cgroup lets it use. Unlike opening them, this wakes no GPU.
+/// Lists the driver's devices that the task's cgroup lets it use. Unlike opening them, this wakes
+/// no GPU.
 pub fn devices_in_reach() -> BTreeSet<PathBuf> {
     let files = ["/dev", "/dev/nvidia-caps"]
         .into_iter()
-        .filter_map(|folder| std::fs::read_dir(folder).ok())
+        .filter_map(|directory| std::fs::read_dir(directory).ok())
         .flatten();
     let drivers = files
         .flatten()
@@ -63,13 +64,14 @@ pub fn devices_in_reach() -> BTreeSet<PathBuf> {
         .collect()
 }
 
-/// For all tasks that have the same devices. They share a failure too, which can take long.
-pub fn probe_once(policy: &Policy, answers: &ProbeCache) -> Result<Driver, String> {
-    let (question, patience) = (
+/// Probes once for all tasks that can reach the same devices. A failure is shared too, because it
+/// can take long.
+pub fn probe_once(policy: &Policy, cache: &ProbeCache) -> Result<Driver, String> {
+    let (question, timeout) = (
         ("NVML", devices_in_reach()),
-        PATIENCE + Duration::from_secs(1),
+        TIMEOUT + Duration::from_secs(1),
     );
-    let Ok(probed) = answers.once(question, patience, || Ok::<_, Infallible>(probe(policy)));
+    let Ok(probed) = cache.once(question, timeout, || Ok::<_, Infallible>(probe(policy)));
     probed
 }
 
@@ -82,7 +84,7 @@ pub fn probe(policy: &Policy) -> Result<Driver, String> {
         .spawn(move || sender.send(list(&library)))
         .map_err(|error| format!("cannot ask NVML: {error}"))?;
     receiver
-        .recv_timeout(PATIENCE)
+        .recv_timeout(TIMEOUT)
         .map_err(|_| "NVML hung")?
         .map_err(|error| format!("NVML failed: {error}"))
 }

@@ -28,7 +28,8 @@ fn named<'a>(all: &'a [Gpu], name: &str) -> Option<&'a Gpu> {
     owners.next().filter(|_| owners.next().is_none())
 }
 
-/// The physical GPUs that the variable names, each once. It counts up to its first invalid name.
+/// Returns the physical GPUs that the variable names, each once. Like CUDA, it stops at the first
+/// invalid name.
 pub fn select(all: &[Gpu], variable: Option<&str>) -> Vec<Gpu> {
     let Some(variable) = variable else {
         return all.to_vec();
@@ -45,7 +46,8 @@ pub fn select(all: &[Gpu], variable: Option<&str>) -> Vec<Gpu> {
     selected
 }
 
-/// CUDA counts a MIG instance where NVML and nsys count its GPU, and not in the same order.
+/// Warns if the variable may name one device for CUDA and another for nsys. CUDA counts a MIG
+/// instance where NVML and nsys count its GPU, and not in the same order.
 pub fn ambiguity(all: &[Gpu], variable: &str, node: &str) -> Option<Notice> {
     let is_mixed = [true, false]
         .iter()

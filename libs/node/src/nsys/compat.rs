@@ -1,4 +1,4 @@
-//! Whether an nsys fits the node.
+//! Checks whether a release of nsys is compatible with the node's GPUs and driver.
 
 use super::help::Help;
 use slurm_nsys_job::notice::{Code, Notice};
@@ -6,13 +6,13 @@ use slurm_nsys_protocol::gpu::{ComputeCapability, TURING};
 use slurm_nsys_protocol::text::clean;
 use std::path::Path;
 
-/// The first two numbers of `2023.4.4.54-2344v0` or of `12.4`.
+/// Parses the first two numbers of `2023.4.4.54-2344v0` or of `12.4`.
 fn release(text: &str) -> Option<(u32, u32)> {
     let mut numbers = text.split('.').map(str::parse);
     Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
 }
 
-/// From the answer to `--version`.
+/// Takes the version out of what `nsys --version` prints.
 pub fn version_in(answer: &str) -> String {
     clean(answer.split_whitespace().last().unwrap_or_default(), 100)
 }
@@ -49,7 +49,7 @@ pub fn too_old(version: &str, node: &str) -> Option<Notice> {
     })
 }
 
-/// Which releases to choose from, if the `oldest` GPU limits that.
+/// Says which releases to choose from, if the `oldest` GPU limits that.
 pub fn last_for(oldest: Option<ComputeCapability>) -> Option<&'static str> {
     (oldest? < TURING).then_some("These GPUs need a release before 2025.4.")
 }
@@ -69,7 +69,7 @@ pub fn too_new(version: &str, oldest: Option<ComputeCapability>, node: &str) -> 
     ))
 }
 
-/// nsys carries one CUPTI for each CUDA release that it can trace.
+/// Returns the newest CUDA release that this nsys can trace. It carries one CUPTI library for each.
 pub fn newest_cuda(nsys: &Path) -> Option<(u32, u32)> {
     let files = std::fs::read_dir(nsys.canonicalize().ok()?.parent()?)
         .ok()?

@@ -9,14 +9,14 @@ pub type Variables = Vec<(OsString, OsString)>;
 
 pub const PRELOAD: &str = "LD_PRELOAD";
 
-/// The settings of nsys's `config.ini`, with semicolons between them.
+/// This variable holds settings of nsys's `config.ini`, with semicolons between them.
 const DIRECTIVES: &str = "NSYS_CONFIG_DIRECTIVES";
 
 /// nsys otherwise spends most of the time after a large capture on squeezing a file that it deletes
 /// once it is converted. The report is the same.
 const FAST_COMPRESSION: &str = "UseLZ4HighCompression=false";
 
-/// The user's environment, with private scratch and without the user's preloads.
+/// Returns the user's environment, with private scratch and without the user's preloads.
 pub fn for_nsys(user: &Variables, scratch: &Path) -> Variables {
     let mut variables: BTreeMap<OsString, OsString> = user.iter().cloned().collect();
     variables.remove(OsStr::new(PRELOAD));

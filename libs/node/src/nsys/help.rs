@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-/// Each flag, with the quoted words of its description: its values are among them.
+/// Maps each flag to the quoted words of its description. The flag's values are among those words.
 #[derive(Debug, Default)]
 pub struct Help(HashMap<String, Vec<String>>);
 
@@ -29,7 +29,7 @@ impl Help {
         self.0.contains_key(flag)
     }
 
-    /// Those of the words that are flags of this command, or their values.
+    /// Returns those of the words that are flags of this command, or their values.
     pub fn own_words(&self, words: &[String]) -> Vec<String> {
         let mut is_own = false;
         let keep = |word: &&String| {
@@ -41,7 +41,7 @@ impl Help {
         words.iter().filter(keep).cloned().collect()
     }
 
-    /// This install's spelling of a flag's value, if it has the value.
+    /// Returns this install's spelling of a flag's value, if it has the value.
     pub fn value(&self, flag: &str, wanted: &str) -> Option<&str> {
         let values = self.0.get(flag)?;
         let exact = values.iter().find(|value| *value == wanted);
@@ -54,7 +54,7 @@ impl Help {
     }
 }
 
-/// The flag that a line such as `(Experimental) -t, --trace=<api>` introduces.
+/// Returns the flag that a line such as `(Experimental) -t, --trace=<api>` introduces.
 fn heading(line: &str) -> Option<&str> {
     // Descriptions are indented further, and may also begin with a flag.
     let line = line

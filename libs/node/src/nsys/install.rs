@@ -20,7 +20,7 @@ fn locate(install: &Install) -> Option<PathBuf> {
     }
 }
 
-/// `capability` is that of the node's oldest GPU.
+/// Finds the nsys that the user or the policy wants. `capability` is that of the node's oldest GPU.
 pub fn choose(
     wanted: &Use,
     installs: &[Install],
@@ -30,7 +30,7 @@ pub fn choose(
     match wanted {
         Use::Path(path) => {
             let path = absolute(path.as_ref());
-            // The folder of an install is as good as its program.
+            // The user may name an install's directory instead of its program.
             let mut candidates =
                 [path.clone(), path.join("bin/nsys"), path.join("nsys")].into_iter();
             candidates.find(|path| is_executable(path)).ok_or_else(|| {
@@ -106,7 +106,8 @@ pub fn choose(
     }
 }
 
-/// nsys looks for its importer in one place only, and Debian, for one, puts it elsewhere.
+/// Finds the importer that belongs to this nsys. nsys itself looks in one place only, and Debian,
+/// for one, puts it elsewhere.
 pub fn importer(nsys: &Path) -> Option<PathBuf> {
     let nsys = nsys.canonicalize().ok()?;
     let roots = nsys
@@ -114,27 +115,27 @@ pub fn importer(nsys: &Path) -> Option<PathBuf> {
         .skip(2)
         .take(2)
         .chain([Path::new("/usr/lib/nsight-systems")]);
-    let is_for_hosts = |folder: &PathBuf| {
-        folder
+    let is_for_hosts = |directory: &PathBuf| {
+        directory
             .file_name()
             .and_then(|name| name.to_str())
             .is_some_and(|name| name.starts_with("host") || name.starts_with("linux-"))
     };
-    let folders = roots
+    let directories = roots
         .flat_map(|root| root.read_dir().into_iter().flatten().flatten())
         .map(|entry| entry.path());
-    let mut files = folders
+    let mut files = directories
         .filter(is_for_hosts)
-        .map(|folder| folder.join(IMPORTER));
+        .map(|directory| directory.join(IMPORTER));
     files
         .find(|path| is_executable(path))
         .or_else(|| on_path(IMPORTER))
 }
 
-/// The nsys of the install that this importer belongs to, where the two are laid out as NVIDIA does
-/// it.
+/// Finds the nsys of the install that this importer belongs to, where the two are laid out as
+/// NVIDIA does it.
 pub fn nsys_beside(importer: &Path) -> Option<PathBuf> {
-    let folders = importer
+    let directories = importer
         .canonicalize()
         .ok()?
         .ancestors()
@@ -142,19 +143,19 @@ pub fn nsys_beside(importer: &Path) -> Option<PathBuf> {
         .read_dir()
         .ok()?
         .flatten();
-    let is_for_targets = |folder: &std::fs::DirEntry| {
-        folder
+    let is_for_targets = |directory: &std::fs::DirEntry| {
+        directory
             .file_name()
             .as_encoded_bytes()
             .starts_with(b"target-")
     };
-    folders
+    directories
         .filter(is_for_targets)
-        .map(|folder| folder.path().join("nsys"))
+        .map(|directory| directory.path().join("nsys"))
         .find(|path| is_executable(path))
 }
 
-/// The site's policy, or the default one if there is none that can be used.
+/// Returns the site's policy, or the default one if there is none that can be used.
 pub fn site_policy() -> Policy {
     file::read_installed()
         .ok()
@@ -163,7 +164,7 @@ pub fn site_policy() -> Policy {
         .unwrap_or_default()
 }
 
-/// The installs that may convert and export reports after the job, most preferred first.
+/// Lists the installs that may convert and export reports after the job, most preferred first.
 ///
 /// A manifest may come from anyone, so the nsys that it names counts only if root alone can have
 /// put it there.

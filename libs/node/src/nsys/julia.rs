@@ -9,8 +9,8 @@ const MAX_FILE: u64 = 16 << 20;
 /// The package in which CUDA.jl ships a `libcuda` of its own.
 const DRIVER_PACKAGE: &str = "CUDA_Driver_jll";
 
-/// As Julia chooses it: by `--project`, else by `JULIA_PROJECT`, else the default environment.
-/// `julia` is Julia's own arguments.
+/// Finds the project as Julia does: by `--project`, else by `JULIA_PROJECT`, else the default
+/// environment. `julia` is Julia's own arguments.
 pub fn project(julia: &[String]) -> Option<PathBuf> {
     let flags = julia
         .iter()
@@ -36,20 +36,20 @@ pub fn project(julia: &[String]) -> Option<PathBuf> {
         "@." => env::current_dir()
             .ok()?
             .ancestors()
-            .find(|folder| newest(folder, &["Project"]).is_some())
+            .find(|directory| newest(directory, &["Project"]).is_some())
             .map(Into::into),
         "" => newest(&depot?.join("environments"), &["v1."]),
         shared if shared.starts_with('@') => Some(depot?.join("environments").join(&shared[1..])),
         file if file.ends_with(".toml") => crate::paths::absolute(file.as_ref())
             .parent()
             .map(Into::into),
-        folder => Some(crate::paths::absolute(folder.as_ref())),
+        directory => Some(crate::paths::absolute(directory.as_ref())),
     }
 }
 
 /// Of entries for several releases of Julia, the one that was changed last is the likeliest to be
 /// in use.
-fn newest(folder: &Path, starts: &[&str]) -> Option<PathBuf> {
+fn newest(directory: &Path, starts: &[&str]) -> Option<PathBuf> {
     let is_wanted = |entry: &fs::DirEntry| {
         let name = entry.file_name().to_string_lossy().into_owned();
         let is_current =
@@ -59,7 +59,7 @@ fn newest(folder: &Path, starts: &[&str]) -> Option<PathBuf> {
                 .iter()
                 .any(|start| name.trim_start_matches("Julia").starts_with(start))
     };
-    let entries = fs::read_dir(folder).ok()?.flatten().filter(is_wanted);
+    let entries = fs::read_dir(directory).ok()?.flatten().filter(is_wanted);
     entries
         .max_by_key(|entry| entry.metadata().and_then(|file| file.modified()).ok())
         .map(|entry| entry.path())
@@ -94,7 +94,7 @@ fn needs_external(release: &[u32]) -> bool {
     (&[5, 0, 0][..]..=&[5, 3, 1][..]).contains(&release)
 }
 
-/// The project that a command would use, if it starts Julia or `JULIA_PROJECT` is set.
+/// Finds the project that a command would use, if it starts Julia or `JULIA_PROJECT` is set.
 pub fn project_of(command: &[OsString]) -> Option<PathBuf> {
     let words: Vec<String> = command
         .iter()
@@ -111,15 +111,15 @@ pub fn project_of(command: &[OsString]) -> Option<PathBuf> {
     }
 }
 
-/// The project's manifest, and the release of CUDA.jl in it.
+/// Returns the project's manifest, and the release of CUDA.jl in it.
 pub fn cuda_of(project: &Path) -> Option<(PathBuf, Vec<u32>)> {
     let manifest = newest(project, &["Manifest"])?;
     let release = release_of("CUDA", &read(&manifest)?)?;
     Some((manifest, release))
 }
 
-/// The version of the project's `CUDA_Driver_jll`, unless the user has told it to keep to the
-/// node's driver.
+/// Returns the version of the project's `CUDA_Driver_jll`, unless the user has told it to keep to
+/// the node's driver.
 pub fn own_driver(project: &Path) -> Option<Vec<u32>> {
     let version = release_of(DRIVER_PACKAGE, &read(&newest(project, &["Manifest"])?)?)?;
     let preference = |preferences: &toml::Table| {

@@ -43,8 +43,8 @@ fn release_of_file(name: &str) -> Option<Release> {
         .map(|(_, release)| *release)
 }
 
-/// The release in a version of `CUDA_Driver_jll`. From 12.9 on, that package has CUDA's own
-/// numbers.
+/// Reads the CUDA release from a version of `CUDA_Driver_jll`. From 12.9 on, that package has
+/// CUDA's own numbers.
 fn release_of_package(version: &[u32]) -> Option<Release> {
     match *version {
         [0, 1 | 2, ..] => Some((11, 8)),

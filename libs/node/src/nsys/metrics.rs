@@ -1,18 +1,20 @@
-//! nsys's numbers for GPUs. They need not be NVML's or CUDA's, so they are matched by PCI address.
+//! Reads nsys's list of the GPUs whose metrics it can collect, and explains why it refuses one.
+//!
+//! nsys's numbers for GPUs need not be NVML's or CUDA's, so they are matched by PCI address.
 
 use super::help::Help;
 use slurm_nsys_job::notice::{Code, Notice};
 use slurm_nsys_protocol::gpu;
 use slurm_nsys_protocol::text::clean;
 
-/// This install's spelling of the flag that lists the GPUs.
+/// Returns this install's spelling of the flag that lists the GPUs.
 pub fn devices_flag(help: &Help) -> Option<&'static str> {
     ["--gpu-metrics-devices", "--gpu-metrics-device"]
         .into_iter()
         .find(|flag| help.has(flag))
 }
 
-/// Whether a line starts the part of the listing that has the GPUs which nsys refuses.
+/// Returns whether a line starts the part of the listing that has the GPUs which nsys refuses.
 fn is_refusal_heading(line: &str) -> bool {
     ["GPUs are not supported", "None of the installed GPUs"]
         .iter()
@@ -26,7 +28,7 @@ fn around_address<'a>(line: &'a str, pci: &str) -> Option<(&'a str, &'a str)> {
     Some((&line[..start], &line[start + address.len()..]))
 }
 
-/// The number under which nsys offers a GPU in its answer to `=help`.
+/// Returns the number under which nsys offers a GPU in its answer to `=help`.
 ///
 /// The lines are like `0: Ampere GA100 | NVIDIA A100 PCI[0000:65:00.0]`. Refused GPUs come last,
 /// under a heading, and may have numbers too.
@@ -43,8 +45,8 @@ pub fn number_of(listing: &str, pci: &str) -> Option<u32> {
     })
 }
 
-/// What the listing says about the GPUs that it does not offer. Their names and addresses are left
-/// out, so that ranks with different GPUs have the same text and print it once.
+/// Returns what the listing says about the GPUs that it does not offer. Their names and addresses
+/// are left out, so that ranks with different GPUs have the same text and print it once.
 pub fn refusal_of(listing: &str, refused: &[&str]) -> String {
     let lines: Vec<&str> = listing
         .lines()
@@ -108,7 +110,7 @@ pub fn held_by(monitors: &[String]) -> Notice {
     )
 }
 
-/// The processes that can hold the counters, by the names that anyone can read.
+/// Lists the processes that can hold the counters, by the names that anyone can read.
 fn monitors() -> Vec<String> {
     let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let describe = |process: std::fs::DirEntry| {

@@ -1,4 +1,8 @@
-//! x
+//! What we know about nsys.
+//!
+//! [`install`] chooses one, [`help`] reads which flags it has, and [`plan`] turns a request into
+//! those flags. [`report_file`] recognises its files. The other modules each foresee one way in
+//! which a profile can go wrong, and return a notice about it. None of them runs nsys.
 
 pub mod compat;
 pub mod environment;

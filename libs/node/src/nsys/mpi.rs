@@ -2,10 +2,11 @@
 
 use elf::abi::{DT_NEEDED, SHT_DYNAMIC};
 use elf::{ElfStream, endian::AnyEndian};
+use slurm_nsys_job::notice::{Code, Notice};
 use std::fs::File;
 use std::path::Path;
 
-/// The value for `--mpi-impl`, if the program itself links to an MPI.
+/// Returns the value for `--mpi-impl`, if the program itself links to an MPI.
 pub fn linked_by(program: &Path) -> Option<&'static str> {
     let mut elf = ElfStream::<AnyEndian, _>::open_stream(File::open(program).ok()?).ok()?;
     let names_at = elf
@@ -35,11 +36,13 @@ fn family(library: &str) -> Option<&'static str> {
     }
 }
 
-/// Whether this is the daemon that an `mpirun` starts on each node.
-pub fn is_launcher_daemon(program: &Path) -> bool {
-    ["orted", "prted", "hydra_pmi_proxy", "hydra_bstrap_proxy"]
-        .iter()
-        .any(|name| program.ends_with(name))
+/// Warns if the program is the daemon that an `mpirun` starts on each node.
+pub fn launcher_warning(program: &Path) -> Option<Notice> {
+    let daemons = ["orted", "prted", "hydra_pmi_proxy", "hydra_bstrap_proxy"];
+    daemons.iter().any(|name| program.ends_with(name)).then(|| Notice::new(Code::MpiLauncherDaemon,
+"mpirun starts one daemon for each node, so there is one report for each node, with all its \
+ ranks.",
+"For one report for each rank, start the program with srun."))
 }
 
 #[cfg(test)]

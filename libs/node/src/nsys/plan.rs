@@ -9,18 +9,26 @@ use slurm_nsys_protocol::duration::Seconds;
 use slurm_nsys_protocol::gpu;
 use slurm_nsys_protocol::sample::{ParanoidLevel, Sample};
 
-/// Longer than any job runs, in seconds.
+/// This many seconds are longer than any job runs.
 const NEVER: &str = "100000000";
 
+/// Says why nsys cannot use a perf broker that was granted. Both parts are clauses of a longer
+/// sentence.
+pub struct BrokerObstacle {
+    pub why: String,
+    pub fix: &'static str,
+}
+
+/// What the node allows this task.
 pub struct Node {
     pub name: String,
     pub has_gpu_driver: bool,
-    /// `None` if the kernel has no perf.
+    /// This is `None` if the kernel has no perf events.
     pub paranoid: Option<ParanoidLevel>,
     /// Why the helper did not lower the level any further.
     pub no_perf: Option<String>,
     /// The level that nsys gets through the broker, or why it cannot use one that was granted.
-    pub job_perf: Option<Result<ParanoidLevel, String>>,
+    pub job_perf: Option<Result<ParanoidLevel, BrokerObstacle>>,
     pub is_root: bool,
 }
 
@@ -28,7 +36,7 @@ impl Node {
     pub fn probe(
         name: &str,
         no_perf: Option<String>,
-        job_perf: Option<Result<ParanoidLevel, String>>,
+        job_perf: Option<Result<ParanoidLevel, BrokerObstacle>>,
     ) -> Node {
         Node {
             name: name.into(),
@@ -48,11 +56,12 @@ pub struct Plan {
     pub flags: Vec<String>,
     pub granted: Granted,
     /// Parts of the request that cannot be met, each with its fix.
-    pub unmet: Vec<String>,
+    pub unmet: Vec<Notice>,
     pub records_environment: bool,
 }
 
-/// `linked_mpi` is asked only if MPI is traced.
+/// Plans as much of the request as the install and the node allow. `linked_mpi` is called only if
+/// MPI is traced.
 pub fn decide(
     request: &Request,
     default_trace: &Trace,
@@ -73,10 +82,11 @@ pub fn decide(
     let trace = trace(&apis, help, node, &mut unmet);
     let sample = sample(request.sample, help, node, &mut unmet);
     if request.gpu_metrics.is_some() && !node.has_gpu_driver {
-        unmet.push(format!(
-            "no GPU metrics on {}: it has no NVIDIA GPU driver. Run on a GPU node.",
+        let cause = format!(
+            "no GPU metrics on {}: it has no NVIDIA GPU driver.",
             node.name
-        ));
+        );
+        unmet.push(Notice::new(Code::NoGpuMetrics, cause, "Run on a GPU node."));
     }
 
     // The user's flags go first: one that lacks its value must not swallow the program.
@@ -142,7 +152,7 @@ pub fn decide(
     }
 }
 
-fn trace(wanted: &[Api], help: &Help, node: &Node, unmet: &mut Vec<String>) -> Vec<String> {
+fn trace(wanted: &[Api], help: &Help, node: &Node, unmet: &mut Vec<Notice>) -> Vec<String> {
     let (mut kept, mut no_driver, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
     for api in wanted {
         match help.value("--trace", api.name()) {
@@ -152,26 +162,28 @@ fn trace(wanted: &[Api], help: &Help, node: &Node, unmet: &mut Vec<String>) -> V
             None => unknown.push(api.name()),
         }
     }
+    let not_traced = |apis: &[&str], why: &str, fix: String| {
+        Notice::new(
+            Code::ApiNotTraced,
+            format!("not tracing {} on {}: {why}.", apis.join(","), node.name),
+            fix,
+        )
+    };
     if !no_driver.is_empty() {
-        unmet.push(format!(
-            "not tracing {} on {}: it has no NVIDIA GPU driver. Run on a GPU node, or pass \
-             --nsys={}.",
-            no_driver.join(","),
-            node.name,
-            kept.join(",")
-        ));
+        let fix = format!("Run on a GPU node, or pass --nsys={}.", kept.join(","));
+        unmet.push(not_traced(&no_driver, "it has no NVIDIA GPU driver", fix));
     }
     if !unknown.is_empty() {
-        unmet.push(format!(
-            "not tracing {} on {}: this nsys cannot. Choose another with --nsys-use.",
-            unknown.join(","),
-            node.name
+        unmet.push(not_traced(
+            &unknown,
+            "this nsys cannot",
+            "Choose another with --nsys-use.".into(),
         ));
     }
     kept
 }
 
-/// The widest sampling that this install has.
+/// Returns the widest sampling that this install has.
 pub fn widest_sample(help: &Help) -> Sample {
     if help.value("--sample", "system-wide").is_some() {
         Sample::System
@@ -180,21 +192,29 @@ pub fn widest_sample(help: &Help) -> Sample {
     }
 }
 
-fn sample(wanted: Sample, help: &Help, node: &Node, unmet: &mut Vec<String>) -> Sample {
+fn sample(wanted: Sample, help: &Help, node: &Node, unmet: &mut Vec<Notice>) -> Sample {
     let (best, shortfall) = sampling(wanted, widest_sample(help), node);
     unmet.extend(
         shortfall.map(|shortfall| match (node.paranoid, &node.job_perf) {
             (Some(level), Some(Err(obstacle))) => {
                 let (lost, instead) = fallback(wanted, best, node);
-                format!("{lost}: perf_event_paranoid is {level}, and {obstacle}, {instead}")
+                let cause = format!(
+                    "{lost}: perf_event_paranoid is {level}, and {}.",
+                    obstacle.why
+                );
+                Notice::new(
+                    Code::SamplingReduced,
+                    cause,
+                    format!("{}, {instead}", obstacle.fix),
+                )
             }
-            _ => shortfall.into(),
+            _ => shortfall,
         }),
     );
     best
 }
 
-/// What is lost, and the way to ask for no more than `best`.
+/// Returns one clause on what is lost, and one on the way to ask for no more than `best`.
 fn fallback(wanted: Sample, best: Sample, node: &Node) -> (String, String) {
     let lost = match best {
         Sample::None => "no CPU samples".into(),
@@ -206,7 +226,8 @@ fn fallback(wanted: Sample, best: Sample, node: &Node) -> (String, String) {
     )
 }
 
-/// The best that the node allows and nsys is `able` to do, and why that is less than `wanted`.
+/// Returns the best sampling that the node allows and nsys is `able` to do, and why that is less
+/// than `wanted`.
 pub fn sampling(wanted: Sample, able: Sample, node: &Node) -> (Sample, Option<Notice>) {
     let allowed = match node.paranoid {
         Some(_) if node.is_root => Sample::System,
@@ -304,8 +325,16 @@ mod tests {
     fn apis_that_cannot_work_are_dropped_with_their_reason() {
         let plan = plan(&[(Opt::Nsys, "cuda,ucx,osrt")], HELP, false, 2);
         assert_eq!(plan.granted.trace, ["osrt", "nvtx"]);
-        assert!(plan.unmet[0].starts_with("not tracing cuda on n1: it has no NVIDIA GPU driver"));
-        assert!(plan.unmet[1].starts_with("not tracing ucx on n1: this nsys cannot"));
+        assert!(
+            plan.unmet[0]
+                .to_string()
+                .starts_with("not tracing cuda on n1: it has no NVIDIA GPU driver")
+        );
+        assert!(
+            plan.unmet[1]
+                .to_string()
+                .starts_with("not tracing ucx on n1: this nsys cannot")
+        );
     }
 
     #[test]

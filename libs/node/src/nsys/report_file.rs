@@ -1,20 +1,24 @@
-//! What the first and last bytes of a file tell. nsys gives the same error for a damaged report and
+//! Recognises nsys's files by their first and last bytes.
+//!
+//! We cannot leave that to nsys, which gives the same error for a damaged report and
 //! a newer one.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
+/// The runner has nsys give this name to its results in scratch.
+pub const RESULT_NAME: &str = "report";
 /// The endings of a report's name, and of a raw capture's.
 pub const REPORT: &[&str] = &["nsys-rep", "qdrep"];
 pub const RAW: &[&str] = &["qdstrm"];
 
 const REPORT_START: &[u8] = b"NVIDIA Tegra Profiler Report ";
 const REPORT_END: &[u8] = b"[END]";
-/// In a raw capture it follows a mark of 8 bytes, and the version of nsys follows it.
+/// In a raw capture, this title follows a mark of 8 bytes, and the version of nsys follows it.
 const RAW_TITLE: &[u8] = b"NVIDIA Nsight Systems Stream ";
 const SQLITE_START: &[u8] = b"SQLite format 3\0";
-/// The maker's version stands near the end, ahead of its command line.
+/// A report has its maker's version within this many bytes of its end, ahead of the command line.
 const TAIL: u64 = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +33,7 @@ pub enum Format {
 pub struct Version([u32; 4]);
 
 impl Version {
-    /// The year and the release's number in it.
+    /// Returns the year and the release's number in it.
     pub fn release(self) -> [u32; 2] {
         [self.0[0], self.0[1]]
     }
@@ -42,7 +46,7 @@ impl std::fmt::Display for Version {
     }
 }
 
-/// Opening anything but a plain file could block.
+/// Reads a file's first bytes. Only a plain file is opened, as anything else could block.
 fn head(path: &Path) -> io::Result<Vec<u8>> {
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a plain file"));
@@ -71,7 +75,7 @@ pub fn format(path: &Path) -> Option<Format> {
     format_of(&head(path).ok()?)
 }
 
-/// Gives the file's first bytes if they are those of the `wanted` format, and else what is wrong.
+/// Returns the file's first bytes if they are those of the `wanted` format, and else what is wrong.
 pub fn ensure_format(path: &Path, wanted: Format) -> Result<Vec<u8>, String> {
     let head = head(path).map_err(|error| match error.kind() {
         io::ErrorKind::PermissionDenied => {
@@ -110,11 +114,11 @@ pub fn is_whole_report(path: &Path) -> bool {
 /// The nsys that made a raw capture.
 pub struct Maker {
     pub version: Version,
-    /// As in `2023.4.4.54-234433681190v0`.
+    /// The version with its build, as in `2023.4.4.54-234433681190v0`.
     pub full_version: String,
 }
 
-/// Gives the maker of a raw capture, or the reason why no importer can read it.
+/// Returns the maker of a raw capture, or the reason why no importer can read it.
 pub fn check_raw(path: &Path) -> Result<Maker, String> {
     let head = ensure_format(path, Format::Raw)?;
     // nsys writes the closing mark at both ends of the file when it closes the window.
@@ -143,7 +147,7 @@ pub fn check_raw(path: &Path) -> Result<Maker, String> {
     })
 }
 
-/// The last version in the text.
+/// Finds the last version in the text.
 pub fn version_in(text: &[u8]) -> Option<Version> {
     text.rsplit(|byte| !byte.is_ascii_digit() && *byte != b'.')
         .find_map(|word| {

@@ -1,5 +1,7 @@
-//! nsys stores the program's environment in the report. Finds what should not be shared.
+//! Finds variables that look like secrets, because nsys stores the program's environment in the
+//! report.
 
+use slurm_nsys_job::notice::{Code, Notice};
 use slurm_nsys_protocol::text::clean;
 use std::ffi::OsString;
 
@@ -16,7 +18,7 @@ const ENDINGS: &[&str] = &[
     "CREDENTIALS",
 ];
 const WORDS: &[&str] = &["KEY", "PASS", "PAT", "JWT", "AUTH"];
-/// A last word that says that the value only leads to the secret.
+/// If a name ends in one of these, its value only says where the secret is.
 const POINTERS: &[&str] = &["FILE", "PATH", "DIR", "SOCK"];
 
 fn looks_secret(name: &str, value: &str) -> bool {
@@ -35,8 +37,8 @@ fn looks_secret(name: &str, value: &str) -> bool {
     !value.is_empty() && (by_name || value.split_once("://").is_some_and(has_login))
 }
 
-/// Names the variables, never their values.
-pub fn warning(environment: impl Iterator<Item = (OsString, OsString)>) -> Option<String> {
+/// The warning names the variables, and never shows their values.
+pub fn warning(environment: impl Iterator<Item = (OsString, OsString)>) -> Option<Notice> {
     let mut names: Vec<String> = environment
         .filter(|(name, value)| looks_secret(&name.to_string_lossy(), &value.to_string_lossy()))
         .map(|(name, _)| clean(&name.to_string_lossy(), 60))
@@ -47,10 +49,13 @@ pub fn warning(environment: impl Iterator<Item = (OsString, OsString)>) -> Optio
         names.push(format!("and {more} more"));
     }
     (!names.is_empty()).then(|| {
-        format!(
-            "the reports will hold your environment, including {}. Unset secrets before you \
-             profile, or do not share the reports.",
-            names.join(", ")
+        Notice::new(
+            Code::SecretsInEnvironment,
+            format!(
+                "the reports will hold your environment, including {}.",
+                names.join(", ")
+            ),
+            "Unset secrets before you profile, or do not share the reports.",
         )
     })
 }

@@ -1,0 +1,6 @@
+//! Each hang and each limit of a capture, on a fake clock.
+
+mod hangs;
+mod limits;
+mod simulation;
+mod windows;

@@ -1,0 +1,198 @@
+//! The task as Slurm and the plugin have handed it to the runner.
+
+use crate::lease::Lease;
+use crate::output::pins::Pins;
+use crate::output::rank::RankOutput;
+use crate::output::recovery::{RecoveryFile, ScratchFiles};
+use crate::program::command::Program;
+use crate::program::descriptors::open_descriptors;
+use crate::program::state::ProcessState;
+use crate::sys;
+use slurm_nsys_job::handoff::{self, Findings, Handoff, HostDirectory, Prepared, TaskSpec};
+use slurm_nsys_job::manifest::{FORMAT_VERSION, Manifest};
+use slurm_nsys_job::namespace::mount_namespace;
+use slurm_nsys_job::request::{JobNames, Request};
+use slurm_nsys_node::probe_cache::ProbeCache;
+use slurm_nsys_policy::file::Policy;
+use slurm_nsys_protocol::options::Opt;
+use std::ffi::OsString;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStringExt;
+use std::{env, fs};
+
+pub struct Task {
+    pub spec: TaskSpec,
+    pub prepared: Prepared,
+    pub findings: Findings,
+    pub program: Program,
+    pub state: ProcessState,
+    /// All descriptors that the program inherits, stdio included, each at its own number.
+    pub descriptors: Vec<OwnedFd>,
+    pub lease: Lease,
+    /// The plugin's socket for start and stop commands, until the runner listens on it.
+    pub control_socket: Option<OwnedFd>,
+    pub probe_cache: ProbeCache,
+    recovery_file: Option<RecoveryFile>,
+    /// This is kept only if the task has entered a container since the plugin opened the directory.
+    host_directory: Option<(HostDirectory, OwnedFd)>,
+}
+
+impl Task {
+    /// Takes over the plugin's handoff and all other inherited descriptors.
+    ///
+    /// Returns `None` if it was not the plugin that started this process.
+    pub fn inherit(arguments: &[OsString], state: &ProcessState) -> Option<Task> {
+        let mut numbers = open_descriptors();
+        let Handoff {
+            spec,
+            prepared,
+            descriptors: ours,
+            findings,
+        } = take_handoff(&mut numbers)?;
+        let mut descriptors: Vec<OwnedFd> = numbers
+            .into_iter()
+            .filter_map(|fd| sys::adopt(fd).ok())
+            .collect();
+        let mut take = |number: Option<RawFd>| {
+            let index = descriptors
+                .iter()
+                .position(|fd| Some(fd.as_raw_fd()) == number)?;
+            Some(descriptors.remove(index))
+        };
+
+        drop(take(ours.runner));
+        let lease = Lease::new(take(ours.lease));
+        let control_socket = take(ours.control);
+        let cache_file = take(ours.probe_cache);
+        // In the sweeper's own mount namespace, paths are enough to find a directory.
+        let pins = take(ours.pins).filter(|_| ours.sweeper_namespace != mount_namespace());
+        let pins = pins.map(|socket| Pins {
+            socket,
+            cache: ProbeCache::new(cache_file.as_ref().and_then(|file| file.try_clone().ok())),
+        });
+        let recovery_file = take(ours.recovery).map(|file| RecoveryFile {
+            file: file.into(),
+            pins,
+        });
+        let host_directory = ours.host_directory.and_then(|directory| {
+            let fd = take(Some(directory.fd))?;
+            let has_moved = mount_namespace().is_some_and(|own| own != directory.namespace);
+            has_moved.then_some((directory, fd))
+        });
+
+        let first_word = spec.program.clone().map(OsString::from_vec);
+        let words = first_word
+            .into_iter()
+            .chain(arguments.iter().cloned())
+            .collect();
+        let broadcast_name = format!("slurm_bcast_{}.{}_{}", spec.job, spec.step.0, spec.node);
+        Some(Task {
+            spec,
+            prepared,
+            findings,
+            program: Program::resolve(words, &broadcast_name),
+            state: state.clone(),
+            descriptors,
+            lease,
+            control_socket,
+            probe_cache: ProbeCache::new(cache_file),
+            recovery_file,
+            host_directory,
+        })
+    }
+
+    /// The plugin has already warned if the policy does not parse.
+    pub fn policy(&self) -> Policy {
+        let text = self.spec.policy.as_deref();
+        text.and_then(|text| Policy::parse(text).ok())
+            .unwrap_or_default()
+    }
+
+    /// Returns the way out to the host's file system, if the task is in a container.
+    pub fn host_directory(&self) -> Option<&HostDirectory> {
+        self.host_directory.as_ref().map(|(directory, _)| directory)
+    }
+
+    pub fn is_in_container(&self) -> bool {
+        self.host_directory.is_some()
+    }
+
+    /// Returns the job id that the user knows. In a heterogeneous job, that is the first
+    /// component's.
+    pub fn id(&self) -> u32 {
+        number("SLURM_JOB_ID").unwrap_or(self.spec.job)
+    }
+
+    /// Returns the values of the placeholders in `--nsys-output`.
+    pub fn names(&self) -> JobNames {
+        let text = |name| env::var_os(name).map(OsString::into_vec);
+        let digits = |number: u32| number.to_string().into_bytes();
+        JobNames {
+            job: digits(self.id()),
+            step: self.spec.step.to_string().into(),
+            name: text("SLURM_JOB_NAME").unwrap_or_default(),
+            user: text("SLURM_JOB_USER").unwrap_or_else(|| digits(nix::unistd::getuid().as_raw())),
+            array_job: digits(number("SLURM_ARRAY_JOB_ID").unwrap_or(self.id())),
+            // What Slurm writes for %a outside an array.
+            array_task: digits(number("SLURM_ARRAY_TASK_ID").unwrap_or(u32::MAX - 1)),
+        }
+    }
+
+    /// Starts this rank's manifest, in memory.
+    pub fn new_output(&self, request: &Request) -> RankOutput {
+        let spec = &self.spec;
+        // SLURM_NTASKS would count the job's tasks under `--preserve-env`.
+        let tasks = if spec.step.is_numbered() {
+            number("SLURM_STEP_NUM_TASKS").unwrap_or(0)
+        } else {
+            1
+        };
+        let manifest = Manifest {
+            format_version: FORMAT_VERSION,
+            job: self.id(),
+            step: spec.step.to_string(),
+            restart: number("SLURM_RESTART_COUNT").unwrap_or(0),
+            rank: spec.rank,
+            tasks,
+            selected: spec
+                .options
+                .get(Opt::Ranks)
+                .map(|text| String::from_utf8_lossy(text).into()),
+            max_ranks: self.prepared.reply.max_ranks,
+            node: spec.node.clone(),
+            program: self.program.path().display().to_string(),
+            gpus: self.prepared.gpus.clone(),
+            ..Manifest::default()
+        };
+        RankOutput::new(manifest, request.ranks.lowest(), spec.first_rank_on_node)
+    }
+
+    /// Tells the sweeper where this rank's data is, in case the runner is killed.
+    pub fn write_recovery_record(
+        &self,
+        request: &Request,
+        output: &RankOutput,
+        scratch: Option<ScratchFiles>,
+    ) {
+        if let Some(file) = &self.recovery_file {
+            file.append(output, scratch, request.capture.can_repeat());
+        }
+    }
+}
+
+/// Finds the plugin's memory file among the descriptors, reads it, and closes it.
+fn take_handoff(numbers: &mut Vec<RawFd>) -> Option<Handoff> {
+    let name = format!("/memfd:{} (deleted)", handoff::MEMFD_NAME);
+    let is_handoff = |fd: &RawFd| {
+        fs::read_link(format!("/proc/self/fd/{fd}")).is_ok_and(|link| link.as_os_str() == &*name)
+    };
+    let fd = numbers.remove(numbers.iter().position(is_handoff)?);
+    let _closed_on_return = sys::adopt(fd).ok()?;
+    Some(Handoff::decode(
+        &fs::read(format!("/proc/self/fd/{fd}")).ok()?,
+    ))
+}
+
+fn number(variable: &str) -> Option<u32> {
+    env::var(variable).ok()?.parse().ok()
+}

@@ -1,0 +1,177 @@
+//! Decides which of nsys's files are saved, and which notices go with them.
+
+use super::messages;
+use super::perf::Broker;
+use super::scratch::{Scratch, raw_captures};
+use super::session::Session;
+use crate::event::{CaptureEnd, StopReason};
+use crate::output::publish::publish;
+use crate::output::rank::{RankOutput, Scope};
+use slurm_nsys_job::manifest::Exit;
+use slurm_nsys_job::request::{MAX_RANGES, Request};
+use slurm_nsys_node::files::has_ending;
+use slurm_nsys_node::nsys::report_file::{RAW, REPORT, RESULT_NAME, check_raw, is_whole_report};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+/// Saves all results at the end of the capture, and says why if they are not a whole report.
+pub fn save(request: &Request, session: &mut Session, output: &mut RankOutput, end: CaptureEnd) {
+    let mut files = session.scratch.result_files();
+    let made_report = files.iter().any(|file| has_ending(file, REPORT));
+    // nsys removes a raw capture only once its report is whole.
+    let is_cut_off = end.stop_hung && session.scratch.has_raw_capture();
+    let ended_well = end.nsys == Some(Exit::Code(0)) && !is_cut_off;
+    if !ended_well || !made_report {
+        files.extend(raw_captures(session.scratch.path()));
+    }
+    publish_or_keep(
+        files,
+        request.capture.can_repeat(),
+        &mut session.scratch,
+        output,
+    );
+    output.set_final_outcome();
+
+    warn_of_missing_events(request, session, output, end);
+    let is_in_order = ended_well && output.paths(RAW).is_empty();
+    if is_in_order && output.captures > 0 {
+        if request.extra.has("--stats") {
+            output.publish(&session.scratch.log(), "stats.txt");
+        }
+    } else if is_in_order
+        && let Some(notice) = messages::never_opened(request, &output.manifest, end)
+    {
+        output.warn(Scope::Node, notice);
+    } else {
+        let log = output.publish(&session.scratch.log(), "log");
+        let notice = messages::failed(session, end, made_report, output, log);
+        output.warn(Scope::Rank, notice);
+    }
+}
+
+fn warn_of_missing_events(
+    request: &Request,
+    session: &Session,
+    output: &mut RankOutput,
+    end: CaptureEnd,
+) {
+    let node = output.manifest.node.clone();
+    let is_at_limit = request.capture.is_by_range() && output.captures == MAX_RANGES;
+    if let Some(reason) = end
+        .reason
+        .or(is_at_limit.then_some(StopReason::TooManyRanges))
+    {
+        let scope = match reason {
+            StopReason::Signal(libc::SIGTERM) | StopReason::TimeIsUp(_) => Scope::Step,
+            _ => Scope::Node,
+        };
+        output.warn_each(
+            scope,
+            messages::ended_early(reason, &node, session.scratch.path()),
+        );
+    }
+    if output.captures == 0 {
+        return;
+    }
+    if let Some(signal) = end.early_signal {
+        output.warn(Scope::Node, messages::events_may_be_missing(signal, &node));
+    }
+    if session.broker.is_some() {
+        output.warn_each(
+            Scope::Node,
+            Broker::check_after_capture(session.scratch.path(), &node),
+        );
+    }
+}
+
+/// Saves the results of one of several manual windows, and returns their paths.
+pub fn save_window(session: &mut Session, output: &mut RankOutput) -> Vec<String> {
+    let earlier = output.results().len();
+    publish_or_keep(
+        session.scratch.result_files(),
+        true,
+        &mut session.scratch,
+        output,
+    );
+    output.save();
+    output.results().split_off(earlier)
+}
+
+/// A file that cannot be saved stays in scratch, where no later capture can replace it.
+fn publish_or_keep(
+    files: Vec<PathBuf>,
+    renumber: bool,
+    scratch: &mut Scratch,
+    output: &mut RankOutput,
+) {
+    let files = files
+        .into_iter()
+        .map(|file| scratch.set_aside(&file, output.captures).unwrap_or(file))
+        .collect();
+    if !publish(files, output, renumber) {
+        scratch.keep();
+    }
+}
+
+/// Counts the reports and raw captures among nsys's results.
+pub fn finished_captures(scratch: &Scratch) -> u32 {
+    let endings = [REPORT, RAW].concat();
+    scratch
+        .result_files()
+        .iter()
+        .filter(|file| has_ending(file, &endings))
+        .count() as u32
+}
+
+/// Returns the path at which the importer is to write the report of this raw capture.
+pub fn report_of(raw: &Path) -> PathBuf {
+    raw.with_extension(REPORT[0])
+}
+
+/// Lists the raw captures that nsys left as its results because it found no importer.
+pub fn unconverted(session: &Session) -> Vec<PathBuf> {
+    let mut files = session.scratch.result_files();
+    files.retain(|file| has_ending(file, RAW) && !report_of(file).exists());
+    if files.is_empty() || session.log().contains("importer binary") {
+        files
+    } else {
+        Vec::new()
+    }
+}
+
+/// Keeps either the raw capture or its report, after the importer has run.
+pub fn finish_import(raw: &Path, succeeded: bool) {
+    let report = report_of(raw);
+    let _ = fs::remove_file(if succeeded && report.exists() {
+        raw
+    } else {
+        &report
+    });
+}
+
+/// Returns the task's only capture, if nsys has finished that capture but not its conversion.
+pub fn half_converted(scratch: &Scratch) -> Option<PathBuf> {
+    let [raw] = raw_captures(scratch.path()).try_into().ok()?;
+    let is_alone = scratch
+        .result_files()
+        .iter()
+        .all(|file| *file == only_report(scratch));
+    (is_alone && check_raw(&raw).is_ok()).then_some(raw)
+}
+
+/// Replaces nsys's half of a report by the one that the importer has made since. Returns whether
+/// that worked.
+pub fn adopt_second_conversion(session: &Session) -> bool {
+    let Some(raw) = raw_captures(session.scratch.path()).pop() else {
+        return false;
+    };
+    let second = report_of(&raw);
+    is_whole_report(&second)
+        && fs::rename(second, only_report(&session.scratch))
+            .and_then(|()| fs::remove_file(raw))
+            .is_ok()
+}
+
+fn only_report(scratch: &Scratch) -> PathBuf {
+    report_of(&scratch.results().join(RESULT_NAME))
+}

@@ -1,0 +1,190 @@
+//! The private directory in which nsys works, and the processes that work in it.
+
+use crate::output::recovery::ScratchFiles;
+use crate::sys::send_signal;
+use crate::watchdog::Activity;
+use nix::unistd::{Pid, geteuid};
+use slurm_nsys_job::notice::Notice;
+use slurm_nsys_node::files::{changed, directories_in, files_in, has_ending, measure};
+use slurm_nsys_node::nsys::report_file::RAW;
+use slurm_nsys_node::procfs;
+use slurm_nsys_node::procfs::descendants;
+use slurm_nsys_node::scratch::{check_base, first_that_works};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+use tempfile::TempDir;
+
+const PREFIX: &str = "slurm-nsys-";
+/// nsys puts its finished files into this subdirectory.
+pub const RESULTS: &str = "results";
+/// This subdirectory holds a directory for each batch of results that is being saved, or could not
+/// be.
+const SAVING: &str = "saving";
+
+/// Dropping a `Scratch` kills what is left of nsys, and removes the directory.
+pub struct Scratch {
+    directory: TempDir,
+    /// Files that nsys keeps elsewhere, and forgets if it is killed.
+    pub leftovers: Vec<PathBuf>,
+}
+
+impl Scratch {
+    pub fn create(
+        site: Option<&Path>,
+        node: &str,
+        notes: &mut Vec<String>,
+    ) -> Result<Scratch, Notice> {
+        first_that_works(site, node, notes, Scratch::create_in)
+    }
+
+    fn create_in(base: &Path) -> io::Result<Scratch> {
+        let base = check_base(base)?;
+        let mut builder = tempfile::Builder::new();
+        let directory = builder
+            .prefix(PREFIX)
+            .permissions(fs::Permissions::from_mode(0o700))
+            .tempdir_in(base)?;
+        let scratch = Scratch {
+            directory,
+            leftovers: Vec::new(),
+        };
+        fs::create_dir(scratch.results())?;
+        Ok(scratch)
+    }
+
+    pub fn another(&self) -> io::Result<Scratch> {
+        Scratch::create_in(self.path().parent().unwrap_or(self.path()))
+    }
+
+    pub fn path(&self) -> &Path {
+        self.directory.path()
+    }
+
+    pub fn results(&self) -> PathBuf {
+        self.path().join(RESULTS)
+    }
+
+    /// Lists the files that nsys has finished, or is writing, as its results.
+    pub fn result_files(&self) -> Vec<PathBuf> {
+        files_in(&self.results())
+    }
+
+    /// Returns what the sweeper would have to look at after a kill.
+    pub fn files(&self) -> ScratchFiles<'_> {
+        ScratchFiles {
+            directory: self.path(),
+            leftovers: &self.leftovers,
+        }
+    }
+
+    /// Takes a reading for the watchdog.
+    pub fn activity(&self) -> Activity {
+        let processes = self.processes();
+        Activity {
+            bytes: measure(self.path(), fs::Metadata::len),
+            resident_pages: processes.iter().copied().map(procfs::resident_pages).sum(),
+            busy: processes.iter().copied().any(procfs::is_busy),
+        }
+    }
+
+    /// nsys has a raw capture from the start of a window until its report is written.
+    pub fn has_raw_capture(&self) -> bool {
+        !raw_captures(self.path()).is_empty()
+    }
+
+    /// Measures what nsys has collected and not yet turned into a report.
+    pub fn captured_bytes(&self) -> u64 {
+        let raw = raw_captures(self.path())
+            .into_iter()
+            .filter_map(|file| file.metadata().ok());
+        raw.map(|file| file.len()).sum::<u64>()
+            + measure(&self.path().join("nvidia"), |file| file.blocks() * 512)
+    }
+
+    /// Moves a result to where no later one can replace it.
+    pub fn set_aside(&self, file: &Path, batch: u32) -> io::Result<PathBuf> {
+        let directory = self.path().join(SAVING).join(format!("{batch:06}"));
+        let target = directory.join(file.file_name().unwrap_or_default());
+        fs::create_dir_all(directory)
+            .and_then(|()| fs::rename(file, &target))
+            .map(|()| target)
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.path().join("nsys.log")
+    }
+
+    /// Leaves the directory in place, because it holds the only copy of something.
+    pub fn keep(&mut self) {
+        self.directory.disable_cleanup(true);
+    }
+
+    /// Returns the processes of nsys, its detached agent and the shim. Only they have this
+    /// directory as TMPDIR: the program and its children have the user's.
+    pub fn processes(&self) -> Vec<Pid> {
+        let mark = [b"TMPDIR=", self.path().as_os_str().as_bytes()].concat();
+        let mut pids = descendants();
+        pids.retain(|pid| {
+            let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+            environment
+                .split(|byte| *byte == 0)
+                .any(|entry| entry == mark)
+        });
+        pids
+    }
+
+    pub fn kill_processes(&self) {
+        let deadline = Instant::now() + Duration::from_secs(2);
+        loop {
+            let pids = self.processes();
+            if pids.is_empty() || Instant::now() > deadline {
+                return;
+            }
+            for pid in pids {
+                send_signal(pid, libc::SIGKILL);
+            }
+            thread::sleep(Duration::from_millis(5));
+        }
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        self.kill_processes();
+        super::leftovers::remove(&self.leftovers, Some(self.path()));
+    }
+}
+
+/// Lists the raw captures that nsys has not converted, oldest first.
+pub fn raw_captures(scratch: &Path) -> Vec<PathBuf> {
+    let mut files = files_in(scratch);
+    files.retain(|file| has_ending(file, RAW) && file.metadata().is_ok_and(|file| file.len() > 0));
+    files.sort_by_cached_key(|file| changed(file));
+    files
+}
+
+/// Lists the results that were set aside and are still there, by batch.
+pub fn unsaved(scratch: &Path) -> Vec<Vec<PathBuf>> {
+    let mut batches: Vec<_> = directories_in(&scratch.join(SAVING))
+        .iter()
+        .map(|batch| files_in(batch))
+        .collect();
+    batches.retain(|files| !files.is_empty());
+    for files in &mut batches {
+        files.sort_by_cached_key(|file| changed(file));
+    }
+    batches
+}
+
+/// Returns whether the path is a scratch directory of this user. Once one is removed, anybody can
+/// put something at its path.
+pub fn is_ours(path: &Path) -> bool {
+    path.file_name()
+        .is_some_and(|name| name.as_bytes().starts_with(PREFIX.as_bytes()))
+        && path
+            .symlink_metadata()
+            .is_ok_and(|file| file.is_dir() && file.uid() == geteuid().as_raw())
+}
