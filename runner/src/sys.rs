@@ -36,8 +36,8 @@ pub fn receive_descriptor(socket: &impl AsRawFd) -> io::Result<OwnedFd> {
         MsgFlags::MSG_CMSG_CLOEXEC,
     )?;
     match message.cmsgs()?.next() {
-        // SAFETY: the kernel has just made this descriptor for us.
         Some(ControlMessageOwned::ScmRights(fds)) if !fds.is_empty() => {
+            // SAFETY: the kernel has just made this descriptor for us.
             Ok(unsafe { OwnedFd::from_raw_fd(fds[0]) })
         }
         _ => Err(io::ErrorKind::UnexpectedEof.into()),

@@ -284,9 +284,9 @@ mod tests {
 
     fn plan(given: &[(Opt, &str)], help: &str, has_gpu_driver: bool, level: i32) -> Plan {
         let mut options = RawOptions::new();
-        given
-            .iter()
-            .for_each(|(opt, value)| options.set(*opt, value.as_bytes()));
+        for (opt, value) in given {
+            options.set(*opt, value.as_bytes());
+        }
         let request = Request::parse(&options).unwrap().unwrap();
         let node = Node {
             name: "n1".into(),
