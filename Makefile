@@ -21,10 +21,9 @@ SOURCES := Cargo.toml Cargo.lock $(shell find libs policy spank-plugin helper ru
 .NOTPARALLEL:
 
 all:
-	$(CARGO) build $(RELEASE) -p slurm-nsys-plugin
-	$(CARGO) build $(RELEASE) -p slurm-nsys-preload
+# Together, so that they share one build of their libraries.
+	$(CARGO) build $(RELEASE) -p slurm-nsys-plugin -p slurm-nsys-preload -p slurm-nsys-runner --lib --bin prepare --bin sweeper
 	$(CARGO) build $(RELEASE) -p slurm-nsys-cli
-	$(CARGO) build $(RELEASE) -p slurm-nsys-runner --bin prepare --bin sweeper
 # Alone, so that it gets no feature that another crate asks of a library.
 	$(CARGO) build $(RELEASE) -p slurm-nsys-helper
 # The runner may start inside a container, with another libc or none.
