@@ -29,7 +29,7 @@ bootstrap() {
     local options=() line
     while read -r line; do options+=("--aptopt=$line"); done \
         < <(apt-config dump | grep -E '^Acquire::(Check-|https?::Proxy)' || true)
-    mmdebstrap --mode=root --aptopt='Acquire::Retries "3"' "${options[@]}" "$@"
+    mmdebstrap --mode=root --dpkgopt=force-unsafe-io --aptopt='Acquire::Retries "3"' "${options[@]}" "$@"
 }
 
 conda() {
