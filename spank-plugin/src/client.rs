@@ -1,6 +1,6 @@
 //! The plugin inside srun, sbatch and salloc, running as the user.
 
-use crate::sys;
+use crate::{options, sys};
 use slurm_nsys_job::injection;
 use slurm_nsys_job::request::Request;
 use slurm_nsys_protocol::options::{Opt, RawOptions};
@@ -30,7 +30,7 @@ pub fn accepts(opt: Opt, value: &[u8]) -> bool {
 
 fn is_inherited(opt: Opt, value: &[u8]) -> bool {
     let mut inherited = RawOptions::new();
-    if let Some(text) = env::var_os(opt.inherited_variable()) {
+    if let Some(text) = env::var_os(options::inherited_variable(opt)) {
         inherited.set(opt, text.as_bytes());
     }
     inherited.get(opt) == Some(value)

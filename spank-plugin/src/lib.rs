@@ -7,6 +7,7 @@
 mod client;
 mod host;
 mod launch;
+mod options;
 mod prepare;
 mod record;
 mod shared;
@@ -15,20 +16,14 @@ mod sys;
 mod task;
 mod view;
 
-use slurm_nsys_protocol::options::{Opt, RawOptions, SPECS};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use slurm_nsys_protocol::options::Opt;
 use sys::{Context, Spank};
-
-/// Only the thread that runs the hooks takes this lock, so a fork never copies it held.
-static OPTIONS: Mutex<RawOptions> = Mutex::new(RawOptions::new());
-
-fn options() -> MutexGuard<'static, RawOptions> {
-    OPTIONS.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 fn init(spank: Spank) {
     if sys::context() != Context::Other {
-        SPECS.iter().for_each(|spec| spank.register(spec));
+        for opt in Opt::ALL {
+            spank.register(opt);
+        }
     }
     if sys::context() == Context::Client {
         client::leave_outer_profile();
@@ -37,12 +32,12 @@ fn init(spank: Spank) {
 
 /// Whether the value is accepted. Slurm calls this again for each source of the option.
 fn option_given(opt: Opt, value: &[u8]) -> bool {
-    options().set(opt, value);
+    options::given().set(opt, value);
     sys::context() != Context::Client || client::accepts(opt, value)
 }
 
 fn options_complete(spank: Spank) {
-    let given = options().clone();
+    let given = options::given().clone();
     match sys::context() {
         Context::Client => client::point_out_cancelled(&given),
         Context::Stepd => {
@@ -59,7 +54,7 @@ fn options_complete(spank: Spank) {
 }
 
 fn task_init(spank: Spank) {
-    let given = options().clone();
+    let given = options::given().clone();
     task::prepare(spank, given);
 }
 

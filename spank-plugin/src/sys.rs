@@ -4,7 +4,8 @@
 //! the functions, so the plugin links to no Slurm library.
 #![allow(unsafe_code)]
 
-use slurm_nsys_protocol::options::{SPECS, Spec};
+use crate::options;
+use slurm_nsys_protocol::options::Opt;
 use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::panic::{UnwindSafe, catch_unwind};
@@ -98,17 +99,18 @@ unsafe fn strings<'a>(list: *const *const c_char) -> impl Iterator<Item = &'a [u
 }
 
 impl Spank {
-    pub fn register(self, spec: &Spec) {
+    pub fn register(self, opt: Opt) {
+        let usage = options::usage(opt);
         let option = SpankOption {
-            name: leak(spec.name),
-            arginfo: if spec.value.is_empty() {
+            name: leak(opt.name()),
+            arginfo: if usage.value.is_empty() {
                 ptr::null()
             } else {
-                leak(spec.value)
+                leak(usage.value)
             },
-            usage: leak(spec.help),
-            has_arg: spec.takes as c_int,
-            val: spec.opt as c_int,
+            usage: leak(usage.help),
+            has_arg: usage.takes as c_int,
+            val: opt as c_int,
             callback: on_option,
         };
         // SAFETY: Slurm copies the struct, and its strings live for ever.
@@ -261,9 +263,9 @@ unsafe extern "C" fn on_option(val: c_int, value: *const c_char, _remote: c_int)
         unsafe { CStr::from_ptr(value) }.to_bytes()
     };
     let refused = catch_unwind(|| {
-        SPECS
+        Opt::ALL
             .get(val as usize)
-            .is_some_and(|spec| !crate::option_given(spec.opt, value))
+            .is_some_and(|opt| !crate::option_given(*opt, value))
     });
     if refused.unwrap_or(false) { -1 } else { 0 }
 }

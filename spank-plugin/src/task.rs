@@ -3,14 +3,14 @@
 
 use crate::shared::{ANSWERS, PINS, TRAILS};
 use crate::sys::{self, Item, Spank};
-use crate::{host, launch, prepare, view};
+use crate::{host, launch, options, prepare, view};
 use slurm_nsys_job::handoff::Handoff;
 use slurm_nsys_job::handoff::TaskSpec;
 use slurm_nsys_job::notice::{Code, Notice};
 use slurm_nsys_job::request::Request;
 use slurm_nsys_policy::file::{self, Policy};
 use slurm_nsys_protocol::gpu;
-use slurm_nsys_protocol::options::{Opt, RawOptions, SPECS};
+use slurm_nsys_protocol::options::{Opt, RawOptions};
 use slurm_nsys_protocol::step::StepId;
 use slurm_nsys_protocol::text::say;
 use std::os::fd::AsRawFd;
@@ -90,9 +90,9 @@ pub fn prepare(spank: Spank, options: RawOptions) {
             If the script has no srun, submit it with --nsys-batch.",
         );
     }
-    for spec in SPECS {
-        spank.unsetenv(&spec.opt.variable());
-        spank.unsetenv(&spec.opt.inherited_variable());
+    for opt in Opt::ALL {
+        spank.unsetenv(&options::variable(opt));
+        spank.unsetenv(&options::inherited_variable(opt));
     }
 
     let strict = options.has(Opt::Strict);
@@ -129,9 +129,9 @@ pub fn prepare(spank: Spank, options: RawOptions) {
 
 /// With `--export`, some releases give the batch step its options only in this form.
 fn add_inherited(spank: Spank, options: &mut RawOptions) {
-    for opt in SPECS.iter().map(|spec| spec.opt) {
+    for opt in Opt::ALL {
         if let Some(value) = spank
-            .getenv(&opt.inherited_variable())
+            .getenv(&options::inherited_variable(opt))
             .filter(|_| !options.has(opt))
         {
             options.set(opt, &value);

@@ -35,7 +35,7 @@ fn with_owner(entry: &Entry, mut fields: Value) -> Value {
 /// Exits 1 if something is waiting to be undone.
 pub fn status(as_json: bool) -> Result<ExitCode> {
     require_root()?;
-    let leases = Leases::read().with_context(|| format!("cannot read {}", lease::FOLDER))?;
+    let leases = Leases::read().with_context(|| format!("cannot read {}", lease::DIRECTORY))?;
     let (is_due, unknown) = (leases.is_undo_due(), &leases.unknown);
     let (mut holders, mut changes, mut lines) = (Vec::new(), Vec::new(), Vec::new());
     for Holder {
@@ -87,7 +87,7 @@ pub fn status(as_json: bool) -> Result<ExitCode> {
         lines.extend(unknown.iter().map(|name| {
             format!(
                 "unknown {}/{name}: not an entry of this release",
-                lease::FOLDER
+                lease::DIRECTORY
             )
         }));
         lines.extend(is_due.then(|| "Undo it all with: slurm-nsys restore".into()));
@@ -103,7 +103,7 @@ pub fn restore() -> Result<ExitCode> {
     require_root()?;
     let helper = super::libexec()?.join("helper");
     if !helper.exists() {
-        let leases = Leases::read().with_context(|| format!("cannot read {}", lease::FOLDER))?;
+        let leases = Leases::read().with_context(|| format!("cannot read {}", lease::DIRECTORY))?;
         let is_clean =
             leases.holders.is_empty() && leases.changes.is_empty() && leases.unknown.is_empty();
         ensure!(

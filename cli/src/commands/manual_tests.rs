@@ -2,7 +2,7 @@
 
 use clap::CommandFactory;
 use slurm_nsys_policy::file::Policy;
-use slurm_nsys_protocol::options::SPECS;
+use slurm_nsys_protocol::options::Opt;
 use std::collections::{BTreeMap, BTreeSet};
 
 type Sections = BTreeMap<String, BTreeSet<String>>;
@@ -92,9 +92,9 @@ fn the_commands_page_has_each_command_with_its_options() {
 
 #[test]
 fn the_options_page_has_each_option_of_srun() {
-    let real = SPECS
+    let real = Opt::ALL
         .iter()
-        .map(|spec| format!("--{}", spec.name))
+        .map(|opt| format!("--{}", opt.name()))
         .collect();
     assert_eq!(
         items(

@@ -2,7 +2,7 @@
 
 use super::finding::{Check, Finding, State, Who};
 use slurm_nsys_node::leases::Leases;
-use slurm_nsys_protocol::lease::{self, FOLDER};
+use slurm_nsys_protocol::lease::{self, DIRECTORY};
 use std::io::ErrorKind;
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use std::time::Duration;
 const GRACE: Duration = Duration::from_millis(200);
 
 pub fn check() -> Finding {
-    let is_busy = || lease::is_locked(FOLDER.as_ref());
+    let is_busy = || lease::is_locked(DIRECTORY.as_ref());
     let mut leases = Leases::read();
     if leases.as_ref().is_ok_and(Leases::is_undo_due) {
         std::thread::sleep(GRACE);
@@ -28,7 +28,7 @@ pub fn check() -> Finding {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
             Check::Leases.is(State::Note, "only root can see them")
         }
-        Err(error) => Check::Leases.unanswered(&format!("{FOLDER} cannot be read: {error}")),
+        Err(error) => Check::Leases.unanswered(&format!("{DIRECTORY} cannot be read: {error}")),
     }
 }
 
@@ -57,7 +57,9 @@ fn judge(leases: &Leases) -> Finding {
         return Check::Leases
             .is(
                 State::Warning,
-                format!("{FOLDER}/{name} is not an entry of this release, so it is never undone."),
+                format!(
+                    "{DIRECTORY}/{name} is not an entry of this release, so it is never undone."
+                ),
             )
             .fix(Who::Operator, "Undo what its name tells, and remove it.");
     }

@@ -7,7 +7,7 @@ pub mod nvml;
 use crate::ledger::{self, Dcgm, Node, UnitState};
 use crate::{Result, audit, because};
 use nix::fcntl::{Flock, FlockArg};
-use slurm_nsys_protocol::lease::{self, Entry, FOLDER, Who};
+use slurm_nsys_protocol::lease::{self, DIRECTORY, Entry, Who};
 use slurm_nsys_protocol::sample::ParanoidLevel;
 use slurm_nsys_protocol::step::RUN;
 use std::fs::{self, File};
@@ -38,17 +38,17 @@ pub struct LockedNode {
 }
 
 pub fn lock(patience: Duration) -> Result<LockedNode> {
-    let _ = (fs::create_dir(RUN), fs::create_dir(FOLDER));
+    let _ = (fs::create_dir(RUN), fs::create_dir(DIRECTORY));
     let folder = File::options()
         .read(true)
         .custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW)
-        .open(FOLDER);
-    let folder = folder.map_err(because(FOLDER))?;
+        .open(DIRECTORY);
+    let folder = folder.map_err(because(DIRECTORY))?;
     if !folder
         .metadata()
         .is_ok_and(|folder| folder.uid() == 0 && folder.mode() & 0o077 == 0)
     {
-        return Err(format!("{FOLDER} must belong to root, with mode 700"));
+        return Err(format!("{DIRECTORY} must belong to root, with mode 700"));
     }
     Ok(LockedNode {
         _lock: lock_file(folder, patience)?,
@@ -61,7 +61,7 @@ pub fn needs_settling() -> bool {
 }
 
 fn path(entry: &Entry) -> PathBuf {
-    Path::new(FOLDER).join(entry.name())
+    Path::new(DIRECTORY).join(entry.name())
 }
 
 fn create(entry: &Entry) -> Result<File> {
@@ -83,7 +83,7 @@ impl LockedNode {
 
 impl Node for LockedNode {
     fn entries(&mut self) -> Result<Vec<Entry>> {
-        Ok(lease::read().map_err(because(FOLDER))?.0)
+        Ok(lease::read().map_err(because(DIRECTORY))?.0)
     }
 
     fn add(&mut self, entry: &Entry) -> Result {

@@ -9,7 +9,7 @@ use crate::sample::ParanoidLevel;
 use std::fmt;
 
 /// The digit is the format's version.
-pub const FOLDER: &str = "/run/slurm-nsys/leases-1";
+pub const DIRECTORY: &str = "/run/slurm-nsys/leases-1";
 
 /// The task for which an entry was made.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -267,7 +267,7 @@ impl Entry {
             return false;
         };
         until.is_none_or(|until| now() < until)
-            && is_locked(&Path::new(FOLDER).join(self.name()))
+            && is_locked(&Path::new(DIRECTORY).join(self.name()))
             && is_locked(
                 &Path::new(crate::step::STEPS)
                     .join(record)
@@ -279,7 +279,7 @@ impl Entry {
 /// The node's entries, and the names that this release does not understand.
 pub fn read() -> std::io::Result<(Vec<Entry>, Vec<String>)> {
     let (mut entries, mut unknown) = (Vec::new(), Vec::new());
-    let listing = match std::fs::read_dir(FOLDER) {
+    let listing = match std::fs::read_dir(DIRECTORY) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
             return Ok((entries, unknown));
         }

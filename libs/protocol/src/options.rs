@@ -20,112 +20,34 @@ pub enum Opt {
     Strict,
 }
 
-/// Whether an option takes a value, numbered as `getopt_long` does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Takes {
-    Nothing = 0,
-    Value = 1,
-    OptionalValue = 2,
-}
-
-/// An option as `--help` shows it.
-pub struct Spec {
-    pub opt: Opt,
-    pub name: &'static str,
-    pub takes: Takes,
-    pub value: &'static str,
-    pub help: &'static str,
-}
-
-/// Every option, in the order of [`Opt`].
-pub const SPECS: &[Spec] = &[
-    Spec {
-        opt: Opt::Nsys,
-        name: "nsys",
-        takes: Takes::OptionalValue,
-        value: "[API,...]",
-        help: "Profile with Nsight Systems, tracing these APIs; 'off' cancels inherited --nsys \
-             options",
-    },
-    Spec {
-        opt: Opt::Ranks,
-        name: "nsys-ranks",
-        takes: Takes::Value,
-        value: "RANKS",
-        help: "Tasks to profile: all (default), first-per-node, or a list such as 0,4-7",
-    },
-    Spec {
-        opt: Opt::Output,
-        name: "nsys-output",
-        takes: Takes::Value,
-        value: "DIR",
-        help: "Folder for the reports, with %j %s %x %u %A %a %% (default nsys-%j.%s)",
-    },
-    Spec {
-        opt: Opt::Capture,
-        name: "nsys-capture",
-        takes: Takes::Value,
-        value: "WHEN",
-        help: "When to collect: all (default), cuda-api, nvtx:NAME, time:FROM-[TO] or manual; the \
-             program always runs on",
-    },
-    Spec {
-        opt: Opt::Sample,
-        name: "nsys-sample",
-        takes: Takes::Value,
-        value: "SCOPE",
-        help: "CPU sampling: none, user (default), kernel or system",
-    },
-    Spec {
-        opt: Opt::GpuMetrics,
-        name: "nsys-gpu-metrics",
-        takes: Takes::OptionalValue,
-        value: "[HZ]",
-        help: "Collect the GPUs' hardware metrics, at this frequency",
-    },
-    Spec {
-        opt: Opt::Use,
-        name: "nsys-use",
-        takes: Takes::Value,
-        value: "NAME|PATH",
-        help: "An nsys install that the site names, or the path of your own",
-    },
-    Spec {
-        opt: Opt::Args,
-        name: "nsys-args",
-        takes: Takes::Value,
-        value: "FLAGS",
-        help: "More flags for 'nsys profile', split as a shell would",
-    },
-    Spec {
-        opt: Opt::Batch,
-        name: "nsys-batch",
-        takes: Takes::Nothing,
-        value: "",
-        help: "With sbatch: profile the batch script itself, not the steps in it",
-    },
-    Spec {
-        opt: Opt::Strict,
-        name: "nsys-strict",
-        takes: Takes::Nothing,
-        value: "",
-        help: "Fail the task if any part of the request cannot be met",
-    },
-];
-
 impl Opt {
+    pub const ALL: [Opt; 10] = [
+        Opt::Nsys,
+        Opt::Ranks,
+        Opt::Output,
+        Opt::Capture,
+        Opt::Sample,
+        Opt::GpuMetrics,
+        Opt::Use,
+        Opt::Args,
+        Opt::Batch,
+        Opt::Strict,
+    ];
+
+    /// Returns the option's name without the dashes. It is also its key in stored formats.
     pub fn name(self) -> &'static str {
-        SPECS[self as usize].name
-    }
-
-    /// The variable by which Slurm hands this option to slurmstepd.
-    pub fn variable(self) -> String {
-        format!("_SLURM_SPANK_OPTION_nsys_{}", self.name().replace('-', "_"))
-    }
-
-    /// The variable by which Slurm hands this option to the commands inside a job.
-    pub fn inherited_variable(self) -> String {
-        format!("SLURM_SPANK_{}", self.variable())
+        match self {
+            Opt::Nsys => "nsys",
+            Opt::Ranks => "nsys-ranks",
+            Opt::Output => "nsys-output",
+            Opt::Capture => "nsys-capture",
+            Opt::Sample => "nsys-sample",
+            Opt::GpuMetrics => "nsys-gpu-metrics",
+            Opt::Use => "nsys-use",
+            Opt::Args => "nsys-args",
+            Opt::Batch => "nsys-batch",
+            Opt::Strict => "nsys-strict",
+        }
     }
 }
 
@@ -165,17 +87,17 @@ impl RawOptions {
     }
 
     pub fn write(&self, out: &mut Writer) {
-        self.iter()
-            .for_each(|(opt, value)| out.bytes(opt.name(), value));
+        for (opt, value) in self.iter() {
+            out.bytes(opt.name(), value);
+        }
     }
 
     pub fn read(fields: &Reader) -> RawOptions {
         let mut options = RawOptions::new();
-        for spec in SPECS {
-            fields
-                .bytes(spec.name)
-                .into_iter()
-                .for_each(|value| options.set(spec.opt, value));
+        for opt in Opt::ALL {
+            if let Some(value) = fields.bytes(opt.name()) {
+                options.set(opt, value);
+            }
         }
         options
     }
@@ -190,9 +112,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn specs_are_in_the_order_of_the_enum() {
-        for (index, spec) in SPECS.iter().enumerate() {
-            assert_eq!(spec.opt as usize, index, "{}", spec.name);
+    fn all_lists_the_options_in_the_order_of_the_enum() {
+        for (index, opt) in Opt::ALL.into_iter().enumerate() {
+            assert_eq!(opt as usize, index, "{opt:?}");
         }
     }
 

@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 use slurm_nsys_job::handoff::TaskSpec;
 use slurm_nsys_job::handoff::{Handoff, MEMFD_NAME};
 use slurm_nsys_policy::file;
-use slurm_nsys_protocol::options::{RawOptions, SPECS};
+use slurm_nsys_protocol::options::{Opt, RawOptions};
 use slurm_nsys_protocol::step::StepId;
 use std::fs::File;
 use std::io::{Read, Write};
@@ -40,8 +40,8 @@ pub fn srun(kit: &Path, words: &[String]) -> Result<ExitCode> {
     let mut options = RawOptions::new();
     for flag in flags {
         let (name, value) = flag[2..].split_once('=').unwrap_or((&flag[2..], ""));
-        if let Some(spec) = SPECS.iter().find(|spec| spec.name == name) {
-            options.set(spec.opt, value.as_bytes());
+        if let Some(opt) = Opt::ALL.into_iter().find(|opt| opt.name() == name) {
+            options.set(opt, value.as_bytes());
         }
     }
     let step = std::process::id();
