@@ -56,9 +56,9 @@ fn main() -> std::io::Result<()> {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
     match version() {
         Ok(version) => {
-            let folder = env::var_os("OUT_DIR").unwrap_or_default();
+            let directory = env::var_os("OUT_DIR").unwrap_or_default();
             fs::write(
-                Path::new(&folder).join("slurm_version.rs"),
+                Path::new(&directory).join("slurm_version.rs"),
                 version.to_string(),
             )?;
         }

@@ -1,4 +1,4 @@
-//! The audit log: one line of `key=value` to the local syslog, facility authpriv.
+//! Writes the audit log: one line of `key=value` fields per event, to the local syslog.
 
 use slurm_nsys_protocol::lease::Who;
 use slurm_nsys_protocol::text::clean;
@@ -7,14 +7,14 @@ use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
 
 const SOCKET: &str = "/dev/log";
-/// authpriv.notice
+/// The syslog priority for facility authpriv and severity notice.
 const PRIORITY: u8 = 10 << 3 | 5;
-/// In bytes, after escaping.
+/// The longest value of a field, in bytes after escaping.
 const MAX_VALUE: usize = 300;
 /// A log that is stuck must not hold up an undo.
-const PATIENCE: Duration = Duration::from_millis(200);
+const TIMEOUT: Duration = Duration::from_millis(200);
 
-/// Every value passes through here.
+/// Formats one field so that no value can end the field or the line early.
 fn field(key: &str, value: &str) -> String {
     let mut value = clean(&value.replace(['"', '\\'], "'"), MAX_VALUE);
     while value.len() > MAX_VALUE {
@@ -38,10 +38,10 @@ fn send(fields: &[(&str, &str)]) {
         .collect();
     let line = format!("<{PRIORITY}>slurm-nsys[{}]:{fields}\n", std::process::id());
     let sent = UnixDatagram::unbound().and_then(|socket| {
-        socket.set_write_timeout(Some(PATIENCE))?;
+        socket.set_write_timeout(Some(TIMEOUT))?;
         socket.send_to(line.as_bytes(), SOCKET)
     });
-    // Some loggers listen on a stream.
+    // Some syslog daemons listen on a stream socket instead.
     if sent.is_err_and(|error| error.raw_os_error() == Some(libc::EPROTOTYPE)) {
         let _ = connect_stream().map(|mut stream| stream.write_all(line.as_bytes()));
     }
@@ -62,6 +62,7 @@ fn connect_stream() -> nix::Result<std::fs::File> {
     Ok(socket.into())
 }
 
+/// Logs an event that concerns one task. A log that cannot be written is ignored.
 pub fn log(event: &str, who: &Who, resource: &str, detail: &str) {
     let [uid, job, task] = [who.uid, who.job, who.task].map(|number| number.to_string());
     let who = [
@@ -81,8 +82,8 @@ pub fn log(event: &str, who: &Who, resource: &str, detail: &str) {
     );
 }
 
-/// A refusal of a caller whose step is not known.
-pub fn stranger(uid: u32, reason: &str) {
+/// Logs the refusal of a caller whose step is not known.
+pub fn refuse_unknown_caller(uid: u32, reason: &str) {
     send(&[
         ("event", "refusal"),
         ("uid", &uid.to_string()),

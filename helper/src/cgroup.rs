@@ -1,16 +1,18 @@
-//! Leaves the caller's cgroups, so that their owner can neither freeze nor kill us.
+//! Moves the helper out of the job's cgroups, through which it could be frozen or killed.
 
-use crate::{Result, because};
+use crate::error::{Result, because};
 use slurm_nsys_protocol::step::cgroups;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+/// Returns the text of `/proc/self/cgroup`.
 pub fn own() -> Result<String> {
     let bytes = fs::read("/proc/self/cgroup").map_err(because("cannot read /proc/self/cgroup"))?;
     Ok(String::from_utf8_lossy(&bytes).into())
 }
 
+/// Returns where a hierarchy is mounted. The empty name stands for cgroup v2.
 fn mount_point(hierarchy: &str) -> PathBuf {
     let base = Path::new("/sys/fs/cgroup");
     match hierarchy {
@@ -20,7 +22,7 @@ fn mount_point(hierarchy: &str) -> PathBuf {
     }
 }
 
-/// The file that tells whether the cgroup that we are in now is frozen.
+/// Returns the file that tells whether our current cgroup is frozen.
 pub fn freezer(hierarchy: &str) -> Option<PathBuf> {
     let own = own().ok()?;
     let (_, path) = cgroups(&own).find(|(name, _)| *name == hierarchy)?;
@@ -43,23 +45,25 @@ pub fn is_frozen(freezer: &Path) -> bool {
     })
 }
 
+/// Moves this process to the top of each hierarchy, and checks that it has got there.
 pub fn leave() -> Result {
-    // The root of a cgroup v2 namespace takes no processes; its init's cgroup does.
+    // Inside a cgroup v2 namespace the root takes no processes, but the cgroup of its init does.
     let places = ["/", "/init.scope"];
     for (hierarchy, _) in cgroups(&own()?).filter(|(_, path)| !places.contains(path)) {
-        let enter = |place: &&str| {
-            let door = mount_point(hierarchy)
+        for place in places {
+            let procs = mount_point(hierarchy)
                 .join(&place[1..])
                 .join("cgroup.procs");
-            File::options()
+            let moved = File::options()
                 .write(true)
-                .open(door)
-                .and_then(|mut door| door.write_all(b"0"))
-                .is_ok()
-        };
-        places.iter().any(enter);
+                .open(procs)
+                .and_then(|mut procs| procs.write_all(b"0"));
+            if moved.is_ok() {
+                break;
+            }
+        }
     }
-    // Only these two can freeze or kill. Others may not be mounted.
+    // Only cgroup v2 and the v1 freezer can freeze or kill us, so a failure elsewhere is harmless.
     let holds_us = |(hierarchy, path): (&str, &str)| {
         ["", "freezer"].contains(&hierarchy)
             && !places.contains(&path)

@@ -1,6 +1,7 @@
 //! Runs whatever might hang or crash in a child process, with a time limit.
 
-use crate::{Result, because, privilege, sys};
+use crate::error::{Result, because};
+use crate::{privilege, sys};
 use caps::Capability;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -19,22 +20,24 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-/// squeue prints a line for each task of an array.
+/// The most output that is read. It is large because squeue prints a line for each task of an
+/// array.
 const MAX_OUTPUT: usize = 16 << 20;
 /// The most characters of a child's output that go into a message.
 const MAX_QUOTE: usize = 160;
-/// The status of a child that did not get to its work, or failed in it.
+/// The exit status of a child that failed in our own code, before or during its work.
 pub const FAILED: i32 = 127;
 
 pub struct Output {
-    /// `None` if it was killed: it may or may not have done its work.
+    /// The exit status. It is `None` if the child was killed, and may or may not have done its
+    /// work.
     pub code: Option<i32>,
-    /// stdout and stderr.
+    /// What the child wrote to stdout and stderr.
     pub text: String,
 }
 
 impl Output {
-    /// The start of the output, as one line that is safe to show and to log.
+    /// Returns the start of the output as one line that is safe to show and to log.
     fn excerpt(&self) -> String {
         let words: Vec<&str> = self.text.split_whitespace().take(MAX_QUOTE).collect();
         clean(&words.join(" "), MAX_QUOTE)
@@ -57,7 +60,7 @@ pub fn program(
     path: &Path,
     arguments: &[&str],
     variables: &[(&str, &Path)],
-    limit: Duration,
+    timeout: Duration,
 ) -> Result<Output> {
     let checked = trust::check_program(path).map_err(|untrusted| untrusted.to_string())?;
     let mut command = Command::new(checked);
@@ -66,19 +69,19 @@ pub fn program(
         .args(arguments)
         .env_clear()
         .envs([("PATH", "/usr/sbin:/usr/bin:/sbin:/bin"), ("LC_ALL", "C")]);
-    run(&[], limit, || {
+    run(&[], timeout, || {
         Err(command.envs(variables.iter().copied()).exec().to_string())
     })
 }
 
-/// Runs our own code, and gives its result.
+/// Runs `work` in a forked child that has only these capabilities, and returns its result.
 pub fn function(
     name: &str,
     capabilities: &[Capability],
-    limit: Duration,
+    timeout: Duration,
     work: impl FnOnce() -> Result<String>,
 ) -> Result<String> {
-    let output = run(capabilities, limit, work)?;
+    let output = run(capabilities, timeout, work)?;
     match output.code {
         Some(0) => Ok(output.text),
         Some(FAILED) => Err(format!("{name}: {}", output.excerpt())),
@@ -88,7 +91,7 @@ pub fn function(
 
 fn run(
     capabilities: &[Capability],
-    limit: Duration,
+    timeout: Duration,
     work: impl FnOnce() -> Result<String>,
 ) -> Result<Output> {
     let (reader, writer) = std::io::pipe().map_err(because("cannot make a pipe"))?;
@@ -110,10 +113,11 @@ fn run(
         let _ = std::io::stderr().write_all(text.as_bytes());
         sys::exit_now(status);
     };
-    // Our copy of the writer stays open, so the pipe wakes us only with data.
-    Ok(collect(child, reader, &ended, Instant::now() + limit))
+    // Our copy of the writer stays open, so `poll` reports the pipe only when it has data.
+    Ok(collect(child, reader, &ended, Instant::now() + timeout))
 }
 
+/// Sets up a new child: its stdio, its session, its capabilities and its signals.
 fn confine(parent: Pid, output: &PipeWriter, capabilities: &[Capability]) -> Result {
     let null = File::open("/dev/null").map_err(because("cannot open /dev/null"))?;
     dup2_stdin(null)
@@ -123,14 +127,16 @@ fn confine(parent: Pid, output: &PipeWriter, capabilities: &[Capability]) -> Res
     sys::close_descriptors_but(&[]).map_err(because("cannot close descriptors"))?;
     setsid().map_err(because("cannot start a session"))?;
     privilege::use_only(capabilities)?;
-    // If we are killed, a change that is under way must not land after someone else's undo.
+    // If the helper is killed, its child must not finish a change after another helper has undone
+    // it.
     die_with(parent)?;
     SigSet::empty()
         .thread_set_mask()
         .map_err(because("cannot unblock signals"))
 }
 
-/// Call it after the last change of capabilities, which can cancel it.
+/// Has the kernel kill this process when `parent` dies. A change of capabilities can cancel that,
+/// so call this after the last one.
 pub fn die_with(parent: Pid) -> Result {
     nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).map_err(because("cannot follow the parent"))?;
     if getppid() == parent {
@@ -140,10 +146,12 @@ pub fn die_with(parent: Pid) -> Result {
     }
 }
 
+/// Reads the child's output until it exits or the deadline passes, then kills its process group.
 fn collect(child: Pid, mut reader: PipeReader, ended: &SignalFd, deadline: Instant) -> Output {
     let mut bytes = Vec::new();
     let code = loop {
-        // Not reaped yet, so that its pid still names its group below.
+        // The child is not reaped here, so that its pid still names its process group for the kill
+        // below.
         let status = waitid(
             Id::Pid(child),
             WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT,
@@ -166,7 +174,7 @@ fn collect(child: Pid, mut reader: PipeReader, ended: &SignalFd, deadline: Insta
         let _ = ended.read_signal();
     };
     let _ = (killpg(child, Signal::SIGKILL), kill(child, Signal::SIGKILL));
-    // One that is stuck in a driver is left behind.
+    // A child that is stuck in a driver may never exit, so this does not wait.
     let _ = waitpid(child, Some(WaitPidFlag::WNOHANG));
     Output {
         code,

@@ -1,4 +1,4 @@
-//! The command line. It holds no path, and nothing in it is believed.
+//! Parses the command line. It contains no path, and everything in it is only the caller's claim.
 
 use slurm_nsys_protocol::gpu;
 use std::ffi::OsString;
@@ -13,12 +13,15 @@ usage: helper acquire TASK POSITION [persistence] [dcgm] [GPU-UUID...]
 /// What the caller says that its task needs.
 #[derive(Debug, Default, PartialEq)]
 pub struct Claims {
-    /// Its number on this node.
+    /// The task's index among the step's tasks on this node.
     pub task: u32,
-    /// How many profiled ranks of the step come before it.
+    /// How many profiled ranks of the step come before this one. `max_ranks` limits it.
     pub position: u32,
+    /// Whether the task wants persistence mode switched on.
     pub persistence: bool,
+    /// Whether the task wants DCGM paused.
     pub dcgm: bool,
+    /// The UUIDs of the task's GPUs.
     pub gpus: Vec<String>,
 }
 
@@ -29,6 +32,7 @@ pub enum Action {
     Restore,
 }
 
+/// Returns `None` for a usage error. `arguments` starts with `argv[0]`, which is ignored.
 pub fn parse(arguments: impl Iterator<Item = OsString>) -> Option<Action> {
     let words: Vec<String> = arguments
         .skip(1)

@@ -1,6 +1,7 @@
-//! Ids and capabilities. They only ever shrink, and each step is read back.
+//! Sets the helper's ids and capabilities. Capabilities only ever shrink, and each change is read
+//! back from the kernel.
 
-use crate::{Result, because};
+use crate::error::{Result, because};
 use caps::{CapSet, Capability, CapsHashSet};
 use nix::sys::prctl;
 use nix::unistd::{
@@ -8,17 +9,19 @@ use nix::unistd::{
 };
 use std::os::unix::fs::MetadataExt;
 
-/// The driver demands it for persistence mode, if no daemon runs.
+/// The driver demands this capability to set persistence mode when no daemon runs.
 pub const SET_PERSISTENCE: Capability = Capability::CAP_SYS_ADMIN;
-/// To read which libraries root's other processes have loaded.
+/// This capability is needed to read which libraries root's other processes have loaded.
 pub const FIND_ENGINES: Capability = Capability::CAP_SYS_PTRACE;
-/// The broker keeps those of these that the kernel demands.
+/// The capabilities that may be needed to open perf events. The broker keeps only those that this
+/// kernel demands.
 pub const OPEN_EVENTS: [Capability; 3] = [
     Capability::CAP_PERFMON,
     Capability::CAP_SYS_ADMIN,
     Capability::CAP_SYS_PTRACE,
 ];
 
+/// Fails with the likely cause if the setuid bit has not made this process root.
 pub fn check_installation() -> Result {
     if geteuid().is_root() {
         Ok(())
@@ -39,21 +42,25 @@ pub fn check_installation() -> Result {
     }
 }
 
-/// Of the file that runs, and not of its path, which a hard link lets the caller choose.
+/// Checks the running executable itself rather than its path, which the caller can choose with a
+/// hard link.
 fn is_setuid_root() -> bool {
     std::fs::metadata("/proc/self/exe")
         .is_ok_and(|file| file.uid() == 0 && file.mode() & 0o4000 != 0)
 }
 
-/// A removal clears the setuid bit, and then undoes all leases under the node's lock. So ask under
-/// that lock. dpkg and rpm also clear the bit of a file that they replace.
+/// Fails if the package is being removed or upgraded. Call this under the node's lock.
+///
+/// A removal clears the setuid bit and then undoes all leases under that lock, so a lease is either
+/// refused here or undone there. dpkg and rpm also clear the bit of a file that they replace.
 pub fn check_still_installed() -> Result {
     is_setuid_root()
         .then_some(())
         .ok_or("it is being removed or upgraded".into())
 }
 
-/// Also makes sure that no program we execute gains a capability for being root.
+/// Sets all user and group ids to root's, and makes sure that no program that we execute gains a
+/// capability from that.
 pub fn take_root_ids() -> Result {
     let (uid, gid) = (Uid::from_raw(0), Gid::from_raw(0));
     setgroups(&[])
@@ -63,7 +70,6 @@ pub fn take_root_ids() -> Result {
     prctl::set_dumpable(false)
         .and(prctl::set_no_new_privs())
         .map_err(because("cannot limit privilege"))?;
-    // By number, and until the kernel knows no more: it may be newer than our list.
     crate::sys::empty_bounding_set().map_err(because("cannot empty the bounding set"))?;
     let ids_are_root = getresuid()
         .is_ok_and(|ids| [ids.real, ids.effective, ids.saved] == [uid; 3])
@@ -77,12 +83,13 @@ pub fn take_root_ids() -> Result {
     }
 }
 
+/// Keeps only the `wanted` capabilities, and switches on those of them that are in `effective`.
 fn set(effective: &[Capability], wanted: &[Capability]) -> Result {
     let apply = || -> std::result::Result<bool, caps::errors::CapsError> {
         let none = CapsHashSet::new();
         let kept = &caps::read(None, CapSet::Permitted)? & &wanted.iter().copied().collect();
         let in_use = &(&kept & &effective.iter().copied().collect());
-        // The ambient set empties with the inheritable one.
+        // The kernel empties the ambient set together with the inheritable one.
         let sets = [
             (CapSet::Inheritable, &none),
             (CapSet::Effective, in_use),
@@ -100,17 +107,18 @@ fn set(effective: &[Capability], wanted: &[Capability]) -> Result {
         .ok_or("capabilities were not dropped".into())
 }
 
-/// Gives up all others for good. These stay switched off.
+/// Gives up all other capabilities for good. The ones that are kept stay switched off.
 pub fn keep_only(wanted: &[Capability]) -> Result {
     set(&[], wanted)
 }
 
-/// In a child: switches these on, if they were kept, and gives up all others.
+/// Switches these capabilities on, if they were kept, and gives up all others. Only children call
+/// it.
 pub fn use_only(wanted: &[Capability]) -> Result {
     set(wanted, wanted)
 }
 
-/// In a child: switches some on, and keeps the others to try next.
+/// Switches `some` on, and keeps the rest of `all` for a later trial. Only children call it.
 pub fn try_out(some: &[Capability], all: &[Capability]) -> Result {
     set(some, all)
 }

@@ -1,6 +1,7 @@
-//! Sheds the state that a process inherits from its caller.
+//! Resets the process state that the helper inherits from its caller.
 
-use crate::{Result, because, sys};
+use crate::error::{Result, because};
+use crate::{privilege, sys};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
@@ -10,7 +11,7 @@ use std::fs::{self, File};
 
 const MIB: u64 = 1 << 20;
 
-/// Each limit, what we set it to, and the least that we can work with.
+/// Each row holds a resource limit, the value that we set, and the least that we can work with.
 const LIMITS: [(Resource, u64, u64); 8] = [
     (Resource::RLIMIT_CORE, 0, 0),
     (Resource::RLIMIT_CPU, RLIM_INFINITY, 3600),
@@ -18,19 +19,30 @@ const LIMITS: [(Resource, u64, u64); 8] = [
     (Resource::RLIMIT_AS, RLIM_INFINITY, 4096 * MIB),
     (Resource::RLIMIT_DATA, RLIM_INFINITY, 1024 * MIB),
     (Resource::RLIMIT_STACK, 8 * MIB, MIB),
-    // Descriptors that wait unread in sockets count against it, for all brokers together.
+    // Descriptors that wait unread in sockets count against this limit, for all brokers together.
     (Resource::RLIMIT_NOFILE, 1 << 20, 512),
     (Resource::RLIMIT_NPROC, RLIM_INFINITY, 64),
 ];
 
-/// Every signal stays blocked for good, so an inherited timer or a terminal cannot interrupt a
-/// change. Actions are reset, since an ignored SIGCHLD would hide our children's failures.
+/// Blocks every signal for good, so that an inherited timer or a terminal cannot interrupt a
+/// change. It also resets their actions, since an ignored SIGCHLD would hide our children's
+/// failures.
 pub fn take_over_signals() {
     let _ = SigSet::all().thread_set_mask();
-    Signal::iterator().for_each(sys::restore_default_action);
+    for signal in Signal::iterator() {
+        sys::restore_default_action(signal);
+    }
 }
 
-pub fn reset() -> Result {
+/// Resets everything that the caller could have set, and gives up the ids that would let the caller
+/// signal this process.
+pub fn become_root() -> Result {
+    privilege::check_installation()?;
+    reset()?;
+    privilege::take_root_ids()
+}
+
+fn reset() -> Result {
     umask(Mode::from_bits_truncate(0o077));
     std::env::set_current_dir("/").map_err(because("cannot enter /"))?;
     for (limit, wanted, least) in LIMITS {
@@ -43,18 +55,22 @@ pub fn reset() -> Result {
             ));
         }
     }
-    // The caller must not be able to starve the holder of the lock, or have it killed first.
+    // The caller must not be able to starve a helper that holds the node's lock, or make it the OOM
+    // killer's first choice.
     sys::restore_priority();
-    // A large slack would stretch every time limit of ours and of our children.
+    // A large timer slack would stretch all of our time limits, and those of our children.
     nix::sys::prctl::set_timerslack(50_000).map_err(because("cannot reset the timer slack"))?;
     let mut cpus = CpuSet::new();
-    (0..CpuSet::count()).for_each(|cpu| cpus.set(cpu).unwrap_or(()));
+    for cpu in 0..CpuSet::count() {
+        let _ = cpus.set(cpu);
+    }
     let _ = sched_setaffinity(Pid::from_raw(0), &cpus);
     let _ = fs::write("/proc/self/oom_score_adj", "0");
     Ok(())
 }
 
-/// Goes on in a new process with no terminal and none of the caller's stdio. The first one exits.
+/// Continues in a forked process that has no terminal and none of the caller's stdio. The original
+/// process exits.
 pub fn detach() -> Result {
     let null = File::options()
         .read(true)

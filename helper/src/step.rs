@@ -1,32 +1,36 @@
-//! The caller's step, by the records that the plugin wrote as root.
+//! Finds the caller's step among the records that the plugin wrote as root, and keeps the helper's
+//! own notes on steps and jobs.
 
-use crate::{Result, because, cgroup};
+use crate::cgroup;
+use crate::error::{Result, because};
 use slurm_nsys_protocol::lease::{is_locked, now};
-use slurm_nsys_protocol::step::{RECORD, Record, STEPS, cgroups};
+use slurm_nsys_protocol::step::{RECORD, STEPS, StepRecord, cgroups};
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-/// For each job, a link whose text is the time of its first grant.
+/// This directory holds a symbolic link for each job, whose target is the time of the job's first
+/// grant.
 const JOBS: &str = "/run/slurm-nsys/jobs";
-/// A node cannot tell that a job is over, as steps may come and go.
+/// How long that time is kept. A node cannot tell that a job is over, since its steps come and go.
 const JOB_MEMORY: Duration = Duration::from_secs(30 * 24 * 3600);
-/// A record is not locked in its first moment.
+/// The plugin locks a record just after creating it, so one younger than this is never taken as
+/// stale.
 const NEW_RECORD: Duration = Duration::from_secs(60);
 
 pub struct Step {
-    /// Of its folder.
+    /// The name of the step's directory under [`STEPS`].
     pub name: String,
-    pub record: Record,
+    pub record: StepRecord,
 }
 
-fn listing(folder: &str) -> impl Iterator<Item = fs::DirEntry> {
-    fs::read_dir(folder).into_iter().flatten().flatten()
+fn listing(directory: &str) -> impl Iterator<Item = fs::DirEntry> {
+    fs::read_dir(directory).into_iter().flatten().flatten()
 }
 
 impl Step {
-    /// By our cgroup, which we inherited, and the caller's real uid.
+    /// Finds the live step that matches the caller's real uid and the cgroup that we inherited.
     pub fn of_caller(uid: u32) -> Result<Step> {
         let own = cgroup::own()?;
         if !cgroups(&own).any(|(_, path)| path.contains("/step_")) {
@@ -36,12 +40,12 @@ impl Step {
                     .into(),
             );
         }
-        let read = |folder: fs::DirEntry| {
-            let path = folder.path().join(RECORD);
-            let record = Record::decode(&fs::read(&path).ok()?)?;
+        let read = |directory: fs::DirEntry| {
+            let path = directory.path().join(RECORD);
+            let record = StepRecord::decode(&fs::read(&path).ok()?)?;
             let is_ours = record.uid == uid && record.cgroup.holds(&own) && is_locked(&path);
             is_ours.then_some(Step {
-                name: folder.file_name().into_string().ok()?,
+                name: directory.file_name().into_string().ok()?,
                 record,
             })
         };
@@ -52,11 +56,13 @@ impl Step {
         })
     }
 
+    /// Returns the path of a file in the step's directory, which only root can enter.
     pub fn file(&self, name: &str) -> PathBuf {
         Path::new(STEPS).join(&self.name).join(name)
     }
 
-    /// Each task is answered once. That also bounds the root processes that a job can start.
+    /// Marks a task as answered, and fails if it already was. This also bounds the number of root
+    /// processes that a job can start.
     pub fn claim(&self, task: u32) -> Result {
         if task >= self.record.tasks {
             return Err("the step has no such task on this node".into());
@@ -69,8 +75,8 @@ impl Step {
             })
     }
 
-    /// When the job was first granted something on this node, in seconds since boot: now, if never
-    /// before.
+    /// Returns when the job got its first grant on this node, in seconds since boot. The first call
+    /// records the current time.
     pub fn first_grant(&self) -> Result<u64> {
         let link = Path::new(JOBS).join(self.record.job.to_string());
         let _ = fs::create_dir(JOBS);
@@ -82,7 +88,7 @@ impl Step {
     }
 }
 
-/// Removes what a killed slurmstepd left, and the times of old jobs.
+/// Removes the records that a killed slurmstepd has left, and the first-grant times of old jobs.
 pub fn remove_stale() {
     let age = |entry: &fs::DirEntry| entry.metadata().ok()?.modified().ok()?.elapsed().ok();
     for step in listing(STEPS)

@@ -1,4 +1,5 @@
-//! All of the helper's `unsafe`. The helper itself never starts a thread.
+//! Wraps all of the helper's `unsafe` code. Several of these functions are sound only because the
+//! helper never starts a thread.
 #![allow(unsafe_code)]
 
 use nix::errno::Errno;
@@ -23,14 +24,14 @@ pub fn restore_default_action(which: Signal) {
     let _ = unsafe { signal(which, SigHandler::SigDfl) };
 }
 
-/// All but stdio and these. Only at the start, or in a child that never returns to the code that
-/// owns them.
+/// Closes every descriptor except stdio and `keep`. Call it only at start-up, or in a child that
+/// never returns to the code that owns those descriptors.
 pub fn close_descriptors_but(keep: &[RawFd]) -> io::Result<()> {
-    // SAFETY: by that rule, no value uses a closed descriptor again.
+    // SAFETY: by the rule above, no value uses a closed descriptor again.
     if keep.is_empty() && unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) } == 0 {
         return Ok(());
     }
-    // Also before Linux 5.9.
+    // This slower way is also needed before Linux 5.9, which has no `close_range`.
     let names: Vec<_> = std::fs::read_dir("/proc/self/fd")?
         .map(|entry| Ok(entry?.file_name()))
         .collect::<io::Result<_>>()?;
@@ -45,7 +46,7 @@ pub fn close_descriptors_but(keep: &[RawFd]) -> io::Result<()> {
     Ok(())
 }
 
-/// `None` in the child.
+/// Returns the child's pid in the parent, and `None` in the child.
 pub fn fork() -> Result<Option<Pid>, Errno> {
     // SAFETY: with one thread, the child inherits no lock that is held.
     Ok(match unsafe { nix::unistd::fork() }? {
@@ -54,13 +55,13 @@ pub fn fork() -> Result<Option<Pid>, Errno> {
     })
 }
 
-/// Ends this process at once: no destructor runs, so no lock of the parent's is let go.
+/// Ends this process without running destructors, which would release locks shared with the parent.
 pub fn exit_now(status: i32) -> ! {
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(status) }
 }
 
-/// Undoes a lowered priority, as far as we may.
+/// Resets the scheduling policy and the CPU and I/O priorities, as far as the kernel allows.
 pub fn restore_priority() {
     // SAFETY: the parameter is valid for the call, and the other calls touch no memory.
     unsafe {
@@ -74,6 +75,8 @@ pub fn restore_priority() {
     }
 }
 
+/// Drops capabilities by number until the kernel knows no more, since it may be newer than our
+/// list.
 pub fn empty_bounding_set() -> Result<(), Errno> {
     for capability in 0..64 as libc::c_ulong {
         // SAFETY: this request takes one integer.
@@ -85,7 +88,7 @@ pub fn empty_bounding_set() -> Result<(), Errno> {
     Ok(())
 }
 
-/// The group is none, and the flags are ours, whatever the request says.
+/// Opens an event on `pid`. The request's own pid, group and flags never reach the kernel.
 pub fn perf_event_open(event: &Allowed, pid: Pid) -> Result<OwnedFd, Errno> {
     const FD_CLOEXEC: libc::c_ulong = 8;
     let (mut attr, cpu) = (event.request().attr, event.request().cpu);
@@ -104,7 +107,7 @@ pub fn perf_event_open(event: &Allowed, pid: Pid) -> Result<OwnedFd, Errno> {
     Errno::result(fd).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
 }
 
-/// The first page of a perf event, mapped and never looked at.
+/// A mapping of a perf event's first page. Its content is never read.
 pub struct Page(std::ptr::NonNull<libc::c_void>);
 
 impl Page {
@@ -137,8 +140,8 @@ pub struct Packet {
     pub descriptors: Vec<OwnedFd>,
 }
 
-/// Cuts it to `most` bytes. There is room for all 253 descriptors that one packet can carry, so
-/// none is leaked.
+/// Receives one packet, cut to `most` bytes. The control buffer has space for all 253 descriptors
+/// that a packet can carry, so none is leaked.
 pub fn receive(socket: &OwnedFd, most: usize) -> Result<Packet, Errno> {
     let (mut bytes, mut space) = (
         vec![0; most],
@@ -156,11 +159,10 @@ pub fn receive(socket: &OwnedFd, most: usize) -> Result<Packet, Errno> {
         match part {
             ControlMessageOwned::ScmCredentials(credentials) => sender = Some(credentials),
             ControlMessageOwned::ScmRights(fds) => {
-                // SAFETY: the kernel has just made these descriptors for us.
-                descriptors.extend(
-                    fds.into_iter()
-                        .map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }),
-                );
+                for fd in fds {
+                    // SAFETY: the kernel has just made this descriptor for us.
+                    descriptors.push(unsafe { OwnedFd::from_raw_fd(fd) });
+                }
             }
             _ => {}
         }
@@ -173,7 +175,7 @@ pub fn receive(socket: &OwnedFd, most: usize) -> Result<Packet, Errno> {
     })
 }
 
-/// Never waits for the peer to read.
+/// Sends bytes and perhaps a descriptor. It never blocks, and ignores a failure.
 pub fn send(socket: &impl AsRawFd, bytes: &[u8], descriptor: Option<&OwnedFd>) {
     let fd = descriptor.map(|fd| [fd.as_raw_fd()]);
     let rights = fd.as_ref().map(|fd| ControlMessage::ScmRights(fd));

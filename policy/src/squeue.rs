@@ -1,20 +1,24 @@
-//! How to ask squeue for a job's account, partition and exclusivity, and how to read its answer.
+//! Builds the squeue command for a job's account, partition and exclusivity, and reads its answer.
 
 use crate::decision::JobFacts;
 use std::hash::{BuildHasher, RandomState};
 
-/// From this release on, OverSubscribe is NO for ordinary jobs too.
+/// From this release on, OverSubscribe is NO for ordinary jobs too, so Exclusive is read instead.
 const SLURM_26_05: u32 = 0x1a_05_00;
 
+/// One query about one job.
 pub struct Question {
+    /// The arguments for squeue.
     pub arguments: [String; 4],
     job: u32,
+    /// A random marker that ends each line of the answer.
     end: String,
+    /// The value that marks an exclusive job.
     whole_node: &'static str,
 }
 
 impl Question {
-    /// `slurm` is as in Slurm's header: 0x180b00 is 24.11.
+    /// Builds the query. `slurm` is the release as in Slurm's header, where 0x180b00 is 24.11.
     pub fn new(job: u32, slurm: u32) -> Question {
         let (field, whole_node) = if slurm < SLURM_26_05 {
             ("OverSubscribe", "NO")
@@ -37,15 +41,17 @@ impl Question {
         }
     }
 
-    /// The job must belong to `uid`.
+    /// Reads squeue's output. It fails unless the job is listed once and belongs to `uid`.
     pub fn read(&self, answer: &str, uid: u32) -> Result<JobFacts, String> {
         parse(answer, &self.end, self.job, uid, self.whole_node)
             .ok_or("squeue did not list the job exactly once".into())
     }
 }
 
-/// An array or a heterogeneous job has a line for each part. Where accounts are not enforced the
-/// account is the user's text, so it comes last, before an `end` that the user could not know.
+/// Picks the job's own line, since an array or a heterogeneous job has a line for each part.
+///
+/// Where accounts are not enforced, the account is any text that the user chose. So it comes last,
+/// followed by an `end` marker that the user cannot guess.
 fn parse(text: &str, end: &str, job: u32, uid: u32, whole_node: &str) -> Option<JobFacts> {
     let listing: String = text
         .split_inclusive('\n')

@@ -8,10 +8,11 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
+/// The reason why root must not use a file.
 #[derive(Debug, thiserror::Error)]
 #[error("{} {flaw}", path.display())]
 pub struct Untrusted {
-    /// The file, or the folder above it that has the flaw.
+    /// The path that has the flaw, which is the file itself or a directory above it.
     pub path: PathBuf,
     pub flaw: Flaw,
 }
@@ -48,7 +49,8 @@ fn kind(stat: &FileStat) -> SFlag {
     SFlag::from_bits_truncate(stat.st_mode) & SFlag::S_IFMT
 }
 
-/// Checks what the descriptor refers to, so a rename after the open changes nothing.
+/// Checks that only root can write an open file. This looks at the descriptor, so a rename after
+/// the open changes nothing.
 fn checked(opened: nix::Result<OwnedFd>) -> Result<(OwnedFd, SFlag), Flaw> {
     let fd = opened?;
     let stat = fstat(&fd)?;
@@ -63,7 +65,8 @@ fn checked(opened: nix::Result<OwnedFd>) -> Result<(OwnedFd, SFlag), Flaw> {
     }
 }
 
-/// Root must not act on a file that the tasks were told to ignore.
+/// Checks that users can read a file or enter a directory. Tasks ignore a policy that they cannot
+/// read, so root must not act on it either.
 fn open_to_all((fd, kind): (OwnedFd, SFlag)) -> Result<(OwnedFd, SFlag), Flaw> {
     let needed = if kind == SFlag::S_IFDIR { 0o001 } else { 0o004 };
     if fstat(&fd)?.st_mode & needed == 0 {
@@ -73,7 +76,7 @@ fn open_to_all((fd, kind): (OwnedFd, SFlag)) -> Result<(OwnedFd, SFlag), Flaw> {
     }
 }
 
-/// Opens a regular file by its absolute path, following no link. It and every folder
+/// Opens a regular file by its absolute path, following no link. It and every directory
 /// above it must belong to root and be writable by no one else.
 pub fn open_file(path: &Path) -> Result<File, Untrusted> {
     let step = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
@@ -86,9 +89,9 @@ pub fn open_file(path: &Path) -> Result<File, Untrusted> {
     let mut here = PathBuf::from("/");
     let mut opened = checked(open("/", step, Mode::empty()));
     let mut names = path.iter().skip_while(|name| *name == "/").peekable();
-    while let (Ok((folder, _)), Some(name)) = (&opened, names.next()) {
+    while let (Ok((directory, _)), Some(name)) = (&opened, names.next()) {
         let flags = if names.peek().is_some() { step } else { last };
-        opened = checked(openat(folder, name, flags, Mode::empty())).and_then(open_to_all);
+        opened = checked(openat(directory, name, flags, Mode::empty())).and_then(open_to_all);
         here.push(name);
     }
     match opened {
@@ -104,9 +107,10 @@ pub fn open_file(path: &Path) -> Result<File, Untrusted> {
 /// The most links that the kernel follows in one path.
 const MAX_LINKS: u32 = 40;
 
-/// Checks a program or library that root is about to run, and gives its path without links.
-/// Links are followed, since a library's name always is one, but each hop must be root's alone.
-/// That also means that only root can change the answer before it is used.
+/// Checks a program or library that root is about to run, and returns its path without links.
+///
+/// Links are followed, since a library's name usually is one, but only root may be able to change
+/// any part of the way. So nobody else can change the result before it is used.
 pub fn check_program(path: &Path) -> Result<PathBuf, Untrusted> {
     match follow(path)? {
         (path, SFlag::S_IFREG) => Ok(path),
@@ -117,11 +121,12 @@ pub fn check_program(path: &Path) -> Result<PathBuf, Untrusted> {
     }
 }
 
-/// The same for a folder.
-pub fn check_folder(path: &Path) -> Result<(), Untrusted> {
+/// Checks that only root can change a directory and the way to it.
+pub fn check_directory(path: &Path) -> Result<(), Untrusted> {
     follow(path).map(drop)
 }
 
+/// Resolves a path one name at a time, checking each. Returns the real path and its file type.
 fn follow(path: &Path) -> Result<(PathBuf, SFlag), Untrusted> {
     let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
     let root = || {

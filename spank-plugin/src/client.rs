@@ -1,4 +1,4 @@
-//! The plugin inside srun, sbatch and salloc, running as the user.
+//! The plugin inside srun, sbatch and salloc, where it runs as the user.
 
 use crate::{options, sys};
 use slurm_nsys_job::injection;
@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::{env, fs};
 
-/// Checks one value before anything is queued, and says what is wrong with it.
+/// Checks one value before anything is queued, and prints what is wrong with it.
 pub fn accepts(opt: Opt, value: &[u8]) -> bool {
     let mut alone = RawOptions::new();
     alone.set(opt, value);
@@ -28,6 +28,7 @@ pub fn accepts(opt: Opt, value: &[u8]) -> bool {
     true
 }
 
+/// Returns whether the option came with this value from an enclosing job, rather than being typed.
 fn is_inherited(opt: Opt, value: &[u8]) -> bool {
     let mut inherited = RawOptions::new();
     if let Some(text) = env::var_os(options::inherited_variable(opt)) {
@@ -36,7 +37,7 @@ fn is_inherited(opt: Opt, value: &[u8]) -> bool {
     inherited.get(opt) == Some(value)
 }
 
-/// `--nsys=off` is meant for inherited options. One that was typed should not vanish in silence.
+/// Warns if `--nsys=off` cancels an option that the user typed. It is meant for inherited options.
 pub fn point_out_cancelled(options: &RawOptions) {
     let typed = options
         .iter()
@@ -49,7 +50,8 @@ pub fn point_out_cancelled(options: &RawOptions) {
     }
 }
 
-/// Under one of our profiles, keeps nsys's variables out of the jobs and steps that start here.
+/// If this command runs inside a profiled program, removes nsys's variables from its environment.
+/// They would otherwise reach the jobs and steps that it starts.
 pub fn leave_outer_profile() {
     let Some(scratch) = env::var_os(injection::SCRATCH_VARIABLE) else {
         return;

@@ -1,64 +1,24 @@
-//! `spank_nsys.so`: adds `--nsys` to srun, sbatch and salloc, and puts the runner in
-//! front of each profiled task.
+//! `spank_nsys.so` adds `--nsys` to srun, sbatch and salloc, and makes Slurm start the runner in
+//! place of each profiled task.
 //!
-//! A failing hook in slurmstepd can drain the node, so only the clients' hooks ever
-//! fail. A problem on a node is reported by the task, as the user.
+//! Slurm loads it into several processes. Start with [`hooks`], which picks the module for each:
+//!
+//! - [`client`] runs as the user in srun, sbatch and salloc, and checks the options.
+//! - [`stepd`] runs as root in slurmstepd. It records the step for the helper, and starts the
+//!   sweeper.
+//! - [`task`] runs as the user in each forked task. It calls `prepare`, and hands over to the
+//!   runner.
+//!
+//! They share [`options`], [`paths`], [`child`] and [`sys`], which wraps the SPANK interface.
+//!
+//! A hook that fails in slurmstepd can drain the node, so none ever does. A problem on a node is
+//! reported by the task instead.
 
+mod child;
 mod client;
-mod host;
-mod launch;
+mod hooks;
 mod options;
-mod prepare;
-mod record;
-mod shared;
-mod sweep;
+mod paths;
+mod stepd;
 mod sys;
 mod task;
-mod view;
-
-use slurm_nsys_protocol::options::Opt;
-use sys::{Context, Spank};
-
-fn init(spank: Spank) {
-    if sys::context() != Context::Other {
-        for opt in Opt::ALL {
-            spank.register(opt);
-        }
-    }
-    if sys::context() == Context::Client {
-        client::leave_outer_profile();
-    }
-}
-
-/// Whether the value is accepted. Slurm calls this again for each source of the option.
-fn option_given(opt: Opt, value: &[u8]) -> bool {
-    options::given().set(opt, value);
-    sys::context() != Context::Client || client::accepts(opt, value)
-}
-
-fn options_complete(spank: Spank) {
-    let given = options::given().clone();
-    match sys::context() {
-        Context::Client => client::point_out_cancelled(&given),
-        Context::Stepd => {
-            let profiled = task::options_of_step(spank, given)
-                .filter(|(step, options)| task::is_profiled(*step, options));
-            if let Some((step, options)) = profiled {
-                record::write(spank, step, options);
-                shared::create();
-                view::remember();
-            }
-        }
-        Context::Other => {}
-    }
-}
-
-fn task_init(spank: Spank) {
-    let given = options::given().clone();
-    task::prepare(spank, given);
-}
-
-fn exit(spank: Spank) {
-    record::remove();
-    sweep::run(spank);
-}

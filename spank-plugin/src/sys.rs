@@ -1,28 +1,41 @@
-//! The SPANK interface, and all of the plugin's `unsafe`.
+//! Wraps the SPANK interface and the plugin's other unsafe calls.
 //!
-//! These declarations are the same from Slurm 22.05 to 26.05. The host process supplies
-//! the functions, so the plugin links to no Slurm library.
+//! These declarations are the same from Slurm 22.05 to 26.05. The host process supplies the
+//! functions, so the plugin links to no Slurm library.
 #![allow(unsafe_code)]
 
 use crate::options;
 use slurm_nsys_protocol::options::Opt;
 use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
-use std::panic::{UnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::ptr;
 
-#[unsafe(export_name = "plugin_name")]
-static NAME: [u8; 5] = *b"nsys\0";
-#[unsafe(export_name = "plugin_type")]
-static TYPE: [u8; 6] = *b"spank\0";
-#[unsafe(export_name = "plugin_version")]
-pub static VERSION: u32 = include!(concat!(env!("OUT_DIR"), "/slurm_version.rs"));
+/// The Slurm release that the plugin is built for, as in Slurm's header: 0x180b00 is 24.11.
+pub const SLURM_VERSION: u32 = include!(concat!(env!("OUT_DIR"), "/slurm_version.rs"));
 
 /// Slurm's handle, valid during the hook that received it.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Spank(*mut c_void);
+
+/// The value that Slurm passes to an option's callback. It is valid during that callback.
+#[repr(transparent)]
+pub struct OptionValue(*const c_char);
+
+impl OptionValue {
+    /// Returns the value, which is empty if the option was given without one.
+    pub fn bytes(&self) -> &[u8] {
+        if self.0.is_null() {
+            return &[];
+        }
+        // SAFETY: only Slurm makes this type, from a C string that outlives the callback.
+        unsafe { CStr::from_ptr(self.0) }.to_bytes()
+    }
+}
+
+/// Slurm calls this with the option's index in `Opt::ALL`, its value, and a flag that we ignore.
+pub type OptionCallback = extern "C" fn(c_int, OptionValue, c_int) -> c_int;
 
 #[repr(C)]
 struct SpankOption {
@@ -31,7 +44,7 @@ struct SpankOption {
     usage: *const c_char,
     has_arg: c_int,
     val: c_int,
-    callback: unsafe extern "C" fn(c_int, *const c_char, c_int) -> c_int,
+    callback: OptionCallback,
 }
 
 unsafe extern "C" {
@@ -43,7 +56,7 @@ unsafe extern "C" {
 
 type Prepend = unsafe extern "C" fn(Spank, c_int, *const *const c_char) -> c_int;
 
-/// The items of `spank_get_item` that are one integer of 32 bits.
+/// The items of `spank_get_item` whose value is one 32-bit integer.
 #[derive(Clone, Copy)]
 pub enum Item {
     JobUid = 0,
@@ -61,9 +74,10 @@ const S_JOB_ENV: c_int = 10;
 const S_JOB_LOCAL_TO_GLOBAL_ID: c_int = 17;
 const S_JOB_SUPPLEMENTARY_GIDS: c_int = 19;
 
+/// The kind of process that has loaded the plugin.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Context {
-    /// srun, sbatch or salloc.
+    /// The process is srun, sbatch or salloc.
     Client,
     Stepd,
     Other,
@@ -77,16 +91,16 @@ pub fn context() -> Context {
     }
 }
 
-/// A C string that is never freed, for Slurm to keep.
+/// Returns a C string that is never freed, so that Slurm can keep it.
 fn leak(text: &str) -> *const c_char {
     CString::new(text).unwrap_or_default().into_raw()
 }
 
 /// # Safety
-/// `list` is null, or a null-ended array of C strings that outlive the iterator.
+/// `list` must be null, or a null-terminated array of C strings that outlive the iterator.
 unsafe fn strings<'a>(list: *const *const c_char) -> impl Iterator<Item = &'a [u8]> {
     (0..).map_while(move |index| {
-        // SAFETY: by the contract; the walk ends at the first null.
+        // SAFETY: the caller vouches for the array, and the walk ends at its first null.
         unsafe {
             let entry = if list.is_null() {
                 ptr::null()
@@ -99,7 +113,7 @@ unsafe fn strings<'a>(list: *const *const c_char) -> impl Iterator<Item = &'a [u
 }
 
 impl Spank {
-    pub fn register(self, opt: Opt) {
+    pub fn register(self, opt: Opt, callback: OptionCallback) {
         let usage = options::usage(opt);
         let option = SpankOption {
             name: leak(opt.name()),
@@ -111,7 +125,7 @@ impl Spank {
             usage: leak(usage.help),
             has_arg: usage.takes as c_int,
             val: opt as c_int,
-            callback: on_option,
+            callback,
         };
         // SAFETY: Slurm copies the struct, and its strings live for ever.
         unsafe { spank_option_register(self, &option) };
@@ -123,6 +137,7 @@ impl Spank {
         (unsafe { spank_get_item(self, item as c_int, &raw mut value) } == 0).then_some(value)
     }
 
+    /// Converts a task's index on this node to its id in the step.
     pub fn global_id(self, local: u32) -> Option<u32> {
         let mut value = 0u32;
         // SAFETY: this item takes a `uint32_t` and a `uint32_t *`.
@@ -131,6 +146,7 @@ impl Spank {
         (status == 0).then_some(value)
     }
 
+    /// Returns the supplementary groups of the job's user.
     pub fn groups(self) -> Vec<u32> {
         let (mut list, mut count): (*const libc::gid_t, c_int) = (ptr::null(), 0);
         // SAFETY: this item takes a `gid_t **` and an `int *`, and yields an array of that length.
@@ -149,7 +165,8 @@ impl Spank {
         }
     }
 
-    /// A variable of the job, of any length.
+    /// Returns a variable of the job's environment. Unlike `spank_getenv`, it has no limit on
+    /// length.
     pub fn getenv(self, name: &str) -> Option<Vec<u8>> {
         let mut list: *const *const c_char = ptr::null();
         // SAFETY: this item takes a `char ***`, and yields a null-ended array that nothing
@@ -189,8 +206,8 @@ impl Spank {
             .collect()
     }
 
-    /// In `task_init`: runs `program` with the task's command as its arguments or, where
-    /// Slurm cannot prepend, in place of the command's first word.
+    /// Makes the task run `program` with the original command as its arguments. Before Slurm 23.11,
+    /// `program` replaces the command's first word instead. Call this only in `task_init`.
     pub fn put_in_front(self, program: CString) -> bool {
         let program = program.into_raw().cast_const();
         if let Some(prepend) = prepend() {
@@ -208,7 +225,8 @@ impl Spank {
     }
 }
 
-/// Looked up at run time: before 23.11 a direct reference would stop the plugin from loading.
+/// Looks up `spank_prepend_task_argv` at run time. Slurm has it only from 23.11 on, and a direct
+/// reference would stop older releases from loading the plugin.
 fn prepend() -> Option<Prepend> {
     // SAFETY: the symbol, where it exists, has this signature; null becomes `None`.
     unsafe {
@@ -231,7 +249,7 @@ pub fn plugin_path() -> Option<PathBuf> {
     }
 }
 
-/// Sets or removes a variable of this process. Only for the clients' `init` hook.
+/// Sets or removes a variable of this process. Call this only in a client's `init` hook.
 pub fn set_own_variable(name: &OsStr, value: Option<&OsStr>) {
     // SAFETY: Slurm's commands change their own environment at this stage too, and have
     // started no thread that reads it.
@@ -247,50 +265,4 @@ pub fn set_own_variable(name: &OsStr, value: Option<&OsStr>) {
 pub fn end_task(status: c_int) -> ! {
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(status) }
-}
-
-/// Runs a hook, and reports success whatever happens in it.
-fn never_fail(hook: impl FnOnce() + UnwindSafe) -> c_int {
-    let _ = catch_unwind(hook);
-    0
-}
-
-unsafe extern "C" fn on_option(val: c_int, value: *const c_char, _remote: c_int) -> c_int {
-    // SAFETY: Slurm passes null or a C string that outlives the callback.
-    let value = if value.is_null() {
-        &[]
-    } else {
-        unsafe { CStr::from_ptr(value) }.to_bytes()
-    };
-    let refused = catch_unwind(|| {
-        Opt::ALL
-            .get(val as usize)
-            .is_some_and(|opt| !crate::option_given(*opt, value))
-    });
-    if refused.unwrap_or(false) { -1 } else { 0 }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn slurm_spank_init(spank: Spank, _: c_int, _: *const *const c_char) -> c_int {
-    never_fail(|| crate::init(spank))
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn slurm_spank_init_post_opt(spank: Spank, _: c_int, _: *const *const c_char) -> c_int {
-    never_fail(|| crate::options_complete(spank))
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn slurm_spank_task_init(spank: Spank, _: c_int, _: *const *const c_char) -> c_int {
-    never_fail(|| crate::task_init(spank))
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn slurm_spank_task_exit(spank: Spank, _: c_int, _: *const *const c_char) -> c_int {
-    never_fail(|| crate::sweep::task_ended(spank))
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn slurm_spank_exit(spank: Spank, _: c_int, _: *const *const c_char) -> c_int {
-    never_fail(|| crate::exit(spank))
 }

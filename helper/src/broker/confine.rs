@@ -1,7 +1,8 @@
-//! Leaves the broker two sockets, the least capabilities that will do, and a few system calls.
+//! Confines the broker to two sockets, the fewest capabilities that work, and a few system calls.
 
+use crate::error::{Result, because};
 use crate::privilege::{self, OPEN_EVENTS};
-use crate::{Result, because, child, sys};
+use crate::{child, sys};
 use caps::Capability;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
@@ -14,27 +15,29 @@ use slurm_nsys_protocol::perf::Allowed;
 use slurm_nsys_protocol::sample::ParanoidLevel;
 use std::os::fd::RawFd;
 
+/// The system calls that are allowed with any arguments.
 const CALLS: &[i64] = &[
     libc::SYS_perf_event_open,
-    // Sockets that it has, or is sent.
+    // These work on the sockets that the broker has or is sent.
     libc::SYS_ppoll,
     libc::SYS_recvmsg,
     libc::SYS_sendmsg,
     libc::SYS_getsockopt,
     libc::SYS_getpeername,
-    // Files of /proc. Which call gives a file's owner depends on libc.
+    // These read files in /proc. Which call gets a file's owner depends on libc.
     libc::SYS_read,
     libc::SYS_fstat,
     libc::SYS_newfstatat,
     libc::SYS_close,
-    // Memory, a wait that a freezer interrupted, and the end.
+    // These manage memory, resume a wait that the freezer interrupted, and exit.
     libc::SYS_brk,
     libc::SYS_mremap,
     libc::SYS_munmap,
     libc::SYS_restart_syscall,
     libc::SYS_exit_group,
 ];
-/// Each with a place among its arguments, the bits that count there, and what they must be.
+/// The system calls that are allowed only with certain arguments. Each row holds the call, the
+/// index of an argument, a mask, and the value that the masked argument must have.
 const LIMITED_CALLS: [(i64, u8, i32, u32); 3] = [
     (
         libc::SYS_openat,
@@ -46,7 +49,7 @@ const LIMITED_CALLS: [(i64, u8, i32, u32); 3] = [
     (libc::SYS_ioctl, 1, !0, libc::TIOCOUTQ as u32),
 ];
 
-/// Names the capabilities that it kept.
+/// Confines this process, and returns the names of the capabilities that it kept.
 pub fn confine(parent: Pid, keep: [RawFd; 2], level: ParanoidLevel) -> Result<String> {
     let _ = nix::sys::prctl::set_name(c"slurm-nsys-perf");
     sys::close_descriptors_but(&keep).map_err(because("cannot close descriptors"))?;
@@ -61,9 +64,11 @@ pub fn confine(parent: Pid, keep: [RawFd; 2], level: ParanoidLevel) -> Result<St
         .join(" and "))
 }
 
-/// By trial on the parent, which is as closed to us as the job's processes are. Debian's level 3
-/// does not honour CAP_PERFMON. Kernels before 5.9 also want CAP_SYS_PTRACE, and so does a /proc
-/// that hides processes.
+/// Finds the smallest set of capabilities that can open an event. It tries each set on the parent,
+/// which the kernel protects from us just as it does the job's processes.
+///
+/// Debian's level 3 does not honour CAP_PERFMON. CAP_SYS_PTRACE is also needed before Linux 5.9,
+/// and where /proc hides processes.
 fn least_capabilities(parent: Pid, level: ParanoidLevel) -> Result<&'static [Capability]> {
     use Capability::*;
     let sets: [&[_]; 4] = [

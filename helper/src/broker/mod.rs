@@ -1,11 +1,14 @@
-//! The perf broker: a confined child that opens perf events for one task. This is the holder's
-//! side.
+//! The perf broker is a confined child of the helper that opens perf events for one task.
+//!
+//! This file starts and stops it. In the child, [`confine`] drops privilege, [`serve`] answers
+//! requests, and [`target`] checks the processes that they name.
 
 mod confine;
 mod serve;
 mod target;
 
-use crate::{Result, because, sys};
+use crate::error::{Result, because};
+use crate::sys;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, setsockopt, socketpair, sockopt};
 use nix::unistd::{Pid, getpid};
@@ -17,22 +20,24 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 pub use target::Owner;
 
-const START_PATIENCE: Duration = Duration::from_secs(10);
-const END_PATIENCE: Duration = Duration::from_millis(500);
+const START_TIMEOUT: Duration = Duration::from_secs(10);
+const END_TIMEOUT: Duration = Duration::from_millis(500);
 const READY: &str = "ready ";
 
-/// Dropping it kills the broker.
+/// A running broker, which is killed when this is dropped.
 pub struct Broker {
     pid: Pid,
-    /// The broker says one line when it starts and one when it ends.
+    /// The broker writes one line to this socket when it starts, and one when it ends.
     control: UnixStream,
     /// The task's end of the broker's socket, until it is handed over.
     pub client: Option<OwnedFd>,
+    /// The names of the capabilities that the broker kept, for the audit log.
     pub capability: String,
 }
 
 impl Broker {
-    /// Call it inside the job's cgroup, so that the job pays for the work that it asks for.
+    /// Forks and confines a broker. Call this inside the job's cgroup, so that the job pays for the
+    /// work that it asks for.
     pub fn start(owner: Owner, level: ParanoidLevel) -> Result<Broker> {
         let pair = socketpair(
             AddressFamily::Unix,
@@ -70,7 +75,7 @@ impl Broker {
             capability: String::new(),
         };
         let line = broker
-            .next_line(START_PATIENCE)
+            .next_line(START_TIMEOUT)
             .unwrap_or("it did not start".into());
         broker.capability = line
             .strip_prefix(READY)
@@ -79,26 +84,26 @@ impl Broker {
         Ok(broker)
     }
 
-    fn next_line(&self, patience: Duration) -> Option<String> {
-        self.control.set_read_timeout(Some(patience)).ok()?;
+    fn next_line(&self, timeout: Duration) -> Option<String> {
+        self.control.set_read_timeout(Some(timeout)).ok()?;
         BufReader::with_capacity(1, (&self.control).take(300))
             .lines()
             .next()?
             .ok()
     }
 
-    /// Tells what it did.
+    /// Ends the broker, and returns its summary for the audit log.
     pub fn stop(self) -> String {
         let _ = self.control.shutdown(Shutdown::Write);
-        self.next_line(END_PATIENCE)
+        self.next_line(END_TIMEOUT)
             .unwrap_or("the broker was killed or stopped".into())
     }
 }
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        // It is never reaped here, so the pid is still its own. Nor is it awaited: the job can
-        // freeze it.
+        // The broker is never reaped, so its pid cannot have been reused. We do not wait for it to
+        // die, because the job can freeze it.
         let _ = kill(self.pid, Signal::SIGKILL);
     }
 }

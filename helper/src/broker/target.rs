@@ -1,5 +1,7 @@
-//! Whose processes may be watched. The broker's capability switches the kernel's ptrace check
-//! off, and unlike the kernel we cannot check and open in one step.
+//! Checks that a process may be profiled by the broker's owner.
+//!
+//! The broker's capability switches the kernel's own ptrace check off. Unlike the kernel, we cannot
+//! check and open in one step, so [`Process::open`] has to guard against a change in between.
 
 use crate::sys;
 use nix::errno::Errno;
@@ -15,41 +17,46 @@ use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsFd, OwnedFd};
 
-/// `status` lists up to 65,536 groups.
+/// The most that is read of a file in /proc. `status` can list up to 65,536 groups.
 const MAX_FILE: u64 = 1 << 20;
 
-/// The helper's caller.
+/// The user and the step that the broker serves.
 pub struct Owner {
     pub uid: u32,
     pub gid: u32,
     pub step: StepCgroup,
 }
 
-/// A thread that was the owner's, in the step, when it was found.
+/// A thread that belonged to the owner and was in the step when it was found.
 pub struct Process<'a> {
     pid: Pid,
-    /// Its folder of /proc, which never comes to mean a later process with the same pid.
-    folder: OwnedFd,
+    /// The thread's directory in /proc. Unlike the pid, it never comes to refer to a later process.
+    directory: OwnedFd,
     owner: &'a Owner,
 }
 
 impl<'a> Process<'a> {
+    /// Returns `None` unless the thread exists and passes every check.
     pub fn find(pid: Pid, owner: &'a Owner) -> Option<Self> {
         let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
-        let folder = openat(
+        let directory = openat(
             AT_FDCWD,
             format!("/proc/{pid}").as_str(),
             flags,
             Mode::empty(),
         )
         .ok()?;
-        let process = Process { pid, folder, owner };
+        let process = Process {
+            pid,
+            directory,
+            owner,
+        };
         process.check().map(|()| process)
     }
 
-    /// A file's text, and its owner.
+    /// Returns the text and the owner's uid of one of the thread's files in /proc.
     fn read(&self, name: &str) -> Option<(String, u32)> {
-        let file = File::from(openat(&self.folder, name, OFlag::O_CLOEXEC, Mode::empty()).ok()?);
+        let file = File::from(openat(&self.directory, name, OFlag::O_CLOEXEC, Mode::empty()).ok()?);
         let mut bytes = Vec::with_capacity(4096);
         (&file).take(MAX_FILE).read_to_end(&mut bytes).ok()?;
         Some((
@@ -70,28 +77,30 @@ impl<'a> Process<'a> {
         let all_are = |name, id: &u32| {
             field(name).is_some_and(|ids| ids.map(str::parse).eq([(); 4].map(|()| Ok(*id))))
         };
-        // The kernel gives the files of a process that is not dumpable to root.
+        // If a process is not dumpable, the kernel makes root the owner of its files.
         let is_owners = all_are("Uid:", uid) && all_are("Gid:", gid) && file_owner == *uid;
-        // In a pid namespace of its own, its numbers are not ours.
+        // A process in a nested pid namespace would name its targets by numbers that mean others to
+        // us.
         let counts_as_we_do = field("NSpid:")?.count() == 1;
         let is_plain = field("CapPrm:")?.eq(["0000000000000000"]) || self.is_root_only_of_itself();
         (is_owners && counts_as_we_do && is_plain && step.holds(&self.read("cgroup")?.0))
             .then_some(())
     }
 
-    /// As in a rootless container: its user namespace has the owner's uid and no other.
+    /// Returns whether the process's user namespace maps the owner's uid and no other, as in a
+    /// rootless container. Capabilities there give no power over anyone else.
     fn is_root_only_of_itself(&self) -> bool {
         let only_owner = [&self.owner.uid.to_string(), "1"];
         self.read("uid_map")
             .is_some_and(|(map, _)| map.split_whitespace().skip(1).eq(only_owner))
     }
 
-    /// `None` if it is, or may meanwhile have been, someone else's.
+    /// Opens the event. Returns `None` if the thread is someone else's, or may have been meanwhile.
     ///
     /// Between two checks it could execute a setuid program, get the event, fork a child that
-    /// inherits it, and execute a plain program again. But the kernel detaches all events from
-    /// a process at such an exec. So a guard event that was attached before a good check, and is
-    /// still attached after the open, proves that there was none.
+    /// inherits it, and execute a plain program again. But the kernel detaches all events from a
+    /// process at such an exec. So a guard event that was attached before a good check, and is
+    /// still attached after the open, proves that there was no such exec.
     pub fn open(&self, event: &Allowed) -> Option<Result<OwnedFd, Errno>> {
         let guard = sys::perf_event_open(&Allowed::dummy(ParanoidLevel(2)), self.pid).ok()?;
         // An event with no page mapped always polls as detached.

@@ -1,7 +1,8 @@
 //! Makes the changes that a grant allows.
 
-use super::{Dcgm, Node, earlier_level, log_entry, move_perf_level, own_perf_entries};
-use crate::Result;
+use super::node::{Dcgm, Node, log_entry};
+use super::perf_level::{earlier_level, move_perf_level, own_perf_entries};
+use crate::error::Result;
 use slurm_nsys_policy::decision::Grant;
 use slurm_nsys_policy::file::Policy;
 use slurm_nsys_protocol::lease::{Entry, Fact};
@@ -9,11 +10,13 @@ use slurm_nsys_protocol::reply::Reply;
 use slurm_nsys_protocol::resources::Resources;
 use slurm_nsys_protocol::sample::ParanoidLevel;
 
-/// The most bytes in a file's name, and so in an entry.
+/// The longest file name in bytes, and therefore the longest entry.
 const MAX_NAME: usize = 255;
 
-/// The holder's entry exists already. Each failure goes into the reply, and stops nothing else.
-/// perf comes last, so that it is never open while a slow command outlasts the job.
+/// Makes the granted changes for `holder`, whose entry must exist already. A failure goes into the
+/// reply, and does not stop the other changes.
+///
+/// The perf level comes last, so that it is not left lowered while a slow command outlasts the job.
 pub fn take(
     node: &mut impl Node,
     holder: &Entry,
@@ -55,6 +58,7 @@ struct Taker<'a, N> {
 }
 
 impl<N: Node> Taker<'_, N> {
+    /// Runs `work` if the lease is still valid. A failure is logged and stored in `reason`.
     fn attempt(
         &mut self,
         resource: &str,
@@ -72,9 +76,9 @@ impl<N: Node> Taker<'_, N> {
         }
     }
 
-    /// Writes the entry, unless an undo that is still due has left the same one. Tells if it is
-    /// new.
-    fn note(&mut self, fact: Fact) -> Result<(Entry, bool)> {
+    /// Writes an entry for `fact`, unless one is left from an undo that is still due. Returns the
+    /// entry, and whether it is new.
+    fn record(&mut self, fact: Fact) -> Result<(Entry, bool)> {
         if let Some(entry) = self
             .node
             .entries()?
@@ -90,37 +94,38 @@ impl<N: Node> Taker<'_, N> {
         self.node.add(&entry).map(|()| (entry, true))
     }
 
-    /// Does the work only for the first holder. The others get its result.
+    /// Runs `work` only for the first holder. Its outcome is stored as the fact that `tried` makes,
+    /// and later holders get that outcome.
     fn once(&mut self, tried: fn(String) -> Fact, work: fn(&mut Self) -> Result) -> Result {
         let earlier = self
             .node
             .entries()?
             .into_iter()
             .find_map(|entry| match &entry.fact {
-                Fact::DcgmTried { trouble } | Fact::PersistencedTried { trouble }
-                    if entry.fact == tried(trouble.clone()) =>
+                Fact::DcgmTried { failure } | Fact::PersistencedTried { failure }
+                    if entry.fact == tried(failure.clone()) =>
                 {
-                    Some(trouble.clone())
+                    Some(failure.clone())
                 }
                 _ => None,
             });
-        let trouble = earlier.unwrap_or_else(|| {
-            let mut trouble = work(self).err().unwrap_or_default();
+        let failure = earlier.unwrap_or_else(|| {
+            let mut failure = work(self).err().unwrap_or_default();
             // The failure is kept in the entry's name, where some characters are escaped.
-            let entry = |trouble: &str| Entry {
+            let entry = |failure: &str| Entry {
                 who: self.holder.who.clone(),
-                fact: tried(trouble.into()),
+                fact: tried(failure.into()),
             };
-            while entry(&trouble).name().len() > MAX_NAME && trouble.chars().count() > 1 {
-                trouble.pop();
+            while entry(&failure).name().len() > MAX_NAME && failure.chars().count() > 1 {
+                failure.pop();
             }
-            let _ = self.note(tried(trouble.clone()));
-            trouble
+            let _ = self.record(tried(failure.clone()));
+            failure
         });
-        if trouble.is_empty() {
+        if failure.is_empty() {
             Ok(())
         } else {
-            Err(trouble)
+            Err(failure)
         }
     }
 
@@ -140,17 +145,21 @@ impl<N: Node> Taker<'_, N> {
 
     fn dcgm(&mut self) -> Result {
         self.once(
-            |trouble| Fact::DcgmTried { trouble },
+            |failure| Fact::DcgmTried { failure },
             |taker| taker.stop_units().and(taker.pause()),
         )
     }
 
-    /// All are noted before any is stopped, since stopping one can take another with it.
+    /// Stops the policy's `stop_units`. All are recorded before any is stopped, since stopping one
+    /// can stop another with it.
     fn stop_units(&mut self) -> Result {
         let mut running = Vec::new();
         for unit in self.policy.dcgm.stop_units.iter().map(|unit| unit.name()) {
             if self.node.unit(unit)?.is_active {
-                running.push((unit, self.note(Fact::UnitStopped { unit: unit.into() })?.0));
+                running.push((
+                    unit,
+                    self.record(Fact::UnitStopped { unit: unit.into() })?.0,
+                ));
             }
         }
         running.iter().try_for_each(|(unit, entry)| {
@@ -160,6 +169,7 @@ impl<N: Node> Taker<'_, N> {
         })
     }
 
+    /// Pauses DCGM's profiling. The entry stays unless the pause is known not to have happened.
     fn pause(&mut self) -> Result {
         let dcgmi = self.policy.dcgmi().to_string_lossy();
         let host = self
@@ -171,7 +181,7 @@ impl<N: Node> Taker<'_, N> {
         if !self.node.has_program(&dcgmi) {
             return Ok(());
         }
-        let (entry, is_new) = self.note(Fact::DcgmPaused {
+        let (entry, is_new) = self.record(Fact::DcgmPaused {
             dcgmi: dcgmi.to_string(),
             host: host.into(),
         })?;
@@ -191,6 +201,7 @@ impl<N: Node> Taker<'_, N> {
         }
     }
 
+    /// Switches persistence mode on: through the daemon if possible, and otherwise directly.
     fn persistence(&mut self, gpus: &[String], notes: &mut Vec<String>) -> Result {
         let nvml = self
             .policy
@@ -202,7 +213,7 @@ impl<N: Node> Taker<'_, N> {
             return Ok(());
         }
         let daemon = self.once(
-            |trouble| Fact::PersistencedTried { trouble },
+            |failure| Fact::PersistencedTried { failure },
             Self::start_persistenced,
         );
         // The daemon may be missing, may fail, or may be set to leave the mode off.
@@ -222,13 +233,15 @@ impl<N: Node> Taker<'_, N> {
         }
     }
 
+    /// Starts the daemon. Its invocation id is recorded, so that the undo can leave it running if
+    /// an operator has restarted it since.
     fn start_persistenced(&mut self) -> Result {
         let unit = self.policy.persistenced_unit();
         let before = self.node.unit(unit)?;
         if before.is_active || !before.can_start {
             return Ok(());
         }
-        let (intent, _) = self.note(Fact::UnitStarted {
+        let (intent, _) = self.record(Fact::UnitStarted {
             unit: unit.into(),
             run: String::new(),
         })?;
@@ -237,7 +250,7 @@ impl<N: Node> Taker<'_, N> {
         let run = self.node.unit(unit)?.run;
         if !run.is_empty()
             && self
-                .note(Fact::UnitStarted {
+                .record(Fact::UnitStarted {
                     unit: unit.into(),
                     run,
                 })
@@ -249,7 +262,7 @@ impl<N: Node> Taker<'_, N> {
     }
 
     fn set_mode(&mut self, nvml: &str, gpu: &str) -> Result {
-        let (entry, _) = self.note(Fact::ModeSet {
+        let (entry, _) = self.record(Fact::ModeSet {
             gpu: gpu.into(),
             nvml: nvml.into(),
         })?;

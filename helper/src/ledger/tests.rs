@@ -1,11 +1,14 @@
-//! Seeded random runs against a model of a node, in which any call can fail or be the helper's
-//! last.
+//! Runs the ledger in seeded random sequences against a model of a node, in which any call can fail
+//! and the helper can be killed at any point.
 
 use super::*;
+use crate::error::Result;
 use slurm_nsys_policy::decision::{JobFacts, Subject, decide};
 use slurm_nsys_policy::file::Policy;
+use slurm_nsys_protocol::lease::{Entry, Fact, Who};
 use slurm_nsys_protocol::reply::Reply;
 use slurm_nsys_protocol::resources::Resources;
+use slurm_nsys_protocol::sample::ParanoidLevel;
 use std::collections::BTreeSet;
 
 const POLICY: &str = "version = 1
@@ -32,9 +35,9 @@ struct Model {
     starts: u32,
     pauses: u32,
     random: fastrand::Rng,
-    /// Of 100 calls.
+    /// The percentage of calls that fail.
     failures: u32,
-    /// Until the helper is killed. From then on no call has an effect.
+    /// How many calls are left before the helper is killed. After that no call has an effect.
     calls_left: u32,
 }
 
@@ -140,7 +143,7 @@ impl Model {
             self.acquire(task, wanted);
         } else {
             self.live.swap_remove(self.random.usize(..self.live.len()));
-            let _ = settle(self, false);
+            let _ = undo_unneeded(self, false);
         }
     }
 }
@@ -234,7 +237,7 @@ fn whatever_fails_or_is_killed_one_clean_pass_restores_the_node() {
             model.random_step(task);
         }
         (model.failures, model.calls_left) = (0, u32::MAX);
-        settle(&mut model, true).unwrap();
+        undo_unneeded(&mut model, true).unwrap();
         assert_eq!(
             (model.state, model.entries),
             (before, Vec::new()),
@@ -278,7 +281,7 @@ fn the_node_always_is_what_its_holders_need_and_no_more() {
                 "seed {seed}"
             );
             assert!(
-                is_settled(&model.entries, |entry| model.live.contains(entry)),
+                has_nothing_to_undo(&model.entries, |entry| model.live.contains(entry)),
                 "seed {seed}"
             );
             assert!(
@@ -312,7 +315,7 @@ fn what_an_operator_changed_meanwhile_stays() {
     );
     model.state.level = ParanoidLevel(2);
     model.set_unit_running("daemon", true).unwrap();
-    settle(&mut model, true).unwrap();
+    undo_unneeded(&mut model, true).unwrap();
     assert_eq!(
         (
             model.state.level,

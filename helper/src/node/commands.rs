@@ -1,50 +1,58 @@
-//! `dcgmi` and `systemctl`.
+//! Runs `dcgmi` and `systemctl`, and interprets their results.
 
 use super::engines;
-use crate::Result;
 use crate::child::{self, Output};
+use crate::error::Result;
 use crate::ledger::{Dcgm, UnitState};
 use slurm_nsys_policy::trust;
 use std::path::Path;
 use std::time::Duration;
 
-/// With no engine, dcgmi tries for 5 s.
-const DCGMI_LIMIT: Duration = Duration::from_secs(10);
+/// When no engine runs, dcgmi keeps trying for 5 s.
+const DCGMI_TIMEOUT: Duration = Duration::from_secs(10);
 const SYSTEMCTL: &str = "/usr/bin/systemctl";
-/// persistenced opens each GPU before it is up.
-const SYSTEMCTL_LIMIT: Duration = Duration::from_secs(30);
+/// Starting nvidia-persistenced is slow, because it first opens every GPU.
+const SYSTEMCTL_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Pauses or resumes DCGM's profiling metrics.
 pub fn dcgmi(path: &Path, host: &str, pause: bool) -> Dcgm {
     let action = if pause { "--pause" } else { "--resume" };
-    // In a folder that others can write, or a job's private /tmp, the socket could be the user's.
+    // A socket in a directory that others can write, or in a job's private /tmp, could be the
+    // user's.
     if let Some(Err(untrusted)) = host
         .strip_prefix("unix://")
         .and_then(|path| Path::new(path).parent())
-        .map(trust::check_folder)
+        .map(trust::check_directory)
     {
         return Dcgm::Failed(untrusted.to_string());
     }
     if !path.exists() {
         return unreachable("dcgmi is missing".into(), pause);
     }
-    let output = match child::program(path, &["profile", action, "--host", host], &[], DCGMI_LIMIT)
-    {
+    let output = match child::program(
+        path,
+        &["profile", action, "--host", host],
+        &[],
+        DCGMI_TIMEOUT,
+    ) {
         Ok(output) => output,
         Err(error) => return Dcgm::Failed(error),
     };
     let failure = output.describe(&format!("dcgmi profile {action}"));
     match output.code {
         Some(0) => Dcgm::Done,
-        // No profiling module: DCGM 2, then later ones.
+        // DCGM has no profiling module. DCGM 2 reports that as 223, and later releases as 250.
         Some(223 | 250) => Dcgm::NothingToDo,
+        // dcgmi could not connect to the engine.
         Some(235) => unreachable(failure, pause),
-        // The engine's reply timed out; dcgmi caught a signal.
+        // The engine's reply timed out (245), or dcgmi caught a signal.
         None | Some(245 | 129..=143) => Dcgm::Unknown(failure),
         Some(_) => Dcgm::Failed(failure),
     }
 }
 
-/// A pause ends with its engine, but not with a moment in which we cannot reach that.
+/// Judges a call that did not reach the engine. A pause ends when its engine exits, so a resume has
+/// failed only if the engine still runs.
 fn unreachable(failure: String, pause: bool) -> Dcgm {
     if !pause && engines::host_engine_runs() {
         Dcgm::Failed(failure)
@@ -55,7 +63,7 @@ fn unreachable(failure: String, pause: bool) -> Dcgm {
 
 fn systemctl(verb: &str, flags: &[&str], unit: &str) -> Result<Output> {
     let arguments = [&["--no-ask-password", verb], flags, &["--", unit]].concat();
-    let output = child::program(SYSTEMCTL.as_ref(), &arguments, &[], SYSTEMCTL_LIMIT)?;
+    let output = child::program(SYSTEMCTL.as_ref(), &arguments, &[], SYSTEMCTL_TIMEOUT)?;
     if output.code == Some(0) {
         Ok(output)
     } else {
@@ -63,6 +71,7 @@ fn systemctl(verb: &str, flags: &[&str], unit: &str) -> Result<Output> {
     }
 }
 
+/// Returns a unit's state. On a node without systemd, no unit can be started.
 pub fn unit(unit: &str) -> Result<UnitState> {
     if !Path::new(SYSTEMCTL).exists() {
         return Ok(UnitState {
@@ -93,8 +102,8 @@ pub fn set_unit_running(unit: &str, running: bool) -> Result {
     if !running {
         systemctl("stop", &[], unit)?;
     }
-    // Before a start, this lifts systemd's limit on starts. After a stop, it leaves no failure of
-    // ours behind.
+    // Before a start, this resets systemd's start rate limit. After a stop, it clears any failed
+    // state that the stop has caused.
     let _ = systemctl("reset-failed", &[], unit);
     if running {
         systemctl("start", &[], unit).map(drop)

@@ -1,5 +1,5 @@
-//! Finds processes with a DCGM engine of their own, which `dcgmi` cannot pause. They are only
-//! named.
+//! Finds processes that embed a DCGM engine, which `dcgmi` cannot pause. The helper only names them
+//! to the user, and never touches them.
 
 use crate::privilege::FIND_ENGINES;
 use crate::{audit, child};
@@ -8,7 +8,7 @@ use slurm_nsys_protocol::text::clean;
 use std::fs;
 use std::time::Duration;
 
-const LIMIT: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_NAMED: usize = 4;
 const HOST_ENGINE: &str = "nv-hostengine";
 
@@ -22,14 +22,15 @@ fn read(pid: u32, file: &str) -> String {
     String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()).into()
 }
 
-/// Only root's engines can hold the counters, and users could dress up a process of their own.
+/// Lists root's processes. Only their engines can hold the counters, and a user could disguise a
+/// process as an engine.
 fn processes_of_root() -> impl Iterator<Item = Process> {
     fs::read_dir("/proc")
         .into_iter()
         .flatten()
         .flatten()
-        .filter_map(|folder| {
-            let pid = folder.file_name().to_str()?.parse().ok()?;
+        .filter_map(|directory| {
+            let pid = directory.file_name().to_str()?.parse().ok()?;
             let status = read(pid, "status");
             let field = |name| {
                 status
@@ -62,9 +63,9 @@ fn scan() -> String {
     names.collect::<Vec<_>>().join(", ")
 }
 
-/// A clause that names them, if there are any.
+/// Returns a clause that names the embedded engines, if there are any, and logs it.
 pub fn describe_others(who: &Who) -> Option<String> {
-    let names = child::function("the search", &[FIND_ENGINES], LIMIT, || Ok(scan()))
+    let names = child::function("the search", &[FIND_ENGINES], TIMEOUT, || Ok(scan()))
         .ok()
         .filter(|names| !names.is_empty())?;
     let clause = format!("{names} has a DCGM engine of its own, which may hold the counters");

@@ -1,12 +1,14 @@
-//! The real node, for whoever holds the lock.
+//! Implements the ledger's [`Node`] on the real machine. It is reached only through [`lock`].
 
 mod commands;
 pub mod engines;
 pub mod nvml;
 
+use crate::audit;
+use crate::error::{Result, because};
 use crate::ledger::{self, Dcgm, Node, UnitState};
-use crate::{Result, audit, because};
-use nix::fcntl::{Flock, FlockArg};
+use crate::lock::lock_file;
+use nix::fcntl::Flock;
 use slurm_nsys_protocol::lease::{self, DIRECTORY, Entry, Who};
 use slurm_nsys_protocol::sample::ParanoidLevel;
 use slurm_nsys_protocol::step::RUN;
@@ -14,50 +16,39 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-/// Longer than any one command under the lock may take.
-pub const LOCK_PATIENCE: Duration = Duration::from_secs(45);
+/// How long to wait for the node's lock. This is longer than any one command may take under it.
+pub const LOCK_TIMEOUT: Duration = Duration::from_secs(45);
 
-pub fn lock_file(mut file: File, patience: Duration) -> Result<Flock<File>> {
-    let (start, mut pause) = (Instant::now(), Duration::from_micros(200));
-    loop {
-        file = match Flock::lock(file, FlockArg::LockExclusiveNonblock) {
-            Ok(locked) => return Ok(locked),
-            Err((file, _)) if start.elapsed() < patience => file,
-            Err(_) => return Err("another call of the helper kept the lock for too long".into()),
-        };
-        std::thread::sleep(pause);
-        pause = (pause * 2).min(Duration::from_millis(50));
-    }
-}
-
-/// The lock is on the folder itself, which only root can open.
+/// Proof that this process holds the node's lock. The lock is on the lease directory itself, which
+/// only root can open.
 pub struct LockedNode {
     _lock: Flock<File>,
 }
 
-pub fn lock(patience: Duration) -> Result<LockedNode> {
+pub fn lock(timeout: Duration) -> Result<LockedNode> {
     let _ = (fs::create_dir(RUN), fs::create_dir(DIRECTORY));
-    let folder = File::options()
+    let directory = File::options()
         .read(true)
         .custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW)
         .open(DIRECTORY);
-    let folder = folder.map_err(because(DIRECTORY))?;
-    if !folder
+    let directory = directory.map_err(because(DIRECTORY))?;
+    if !directory
         .metadata()
-        .is_ok_and(|folder| folder.uid() == 0 && folder.mode() & 0o077 == 0)
+        .is_ok_and(|directory| directory.uid() == 0 && directory.mode() & 0o077 == 0)
     {
         return Err(format!("{DIRECTORY} must belong to root, with mode 700"));
     }
     Ok(LockedNode {
-        _lock: lock_file(folder, patience)?,
+        _lock: lock_file(directory, timeout)?,
     })
 }
 
-/// A look without the lock.
-pub fn needs_settling() -> bool {
-    lease::read().is_ok_and(|(entries, _)| !ledger::is_settled(&entries, Entry::is_live_holder))
+/// Returns whether anything is due to be undone. It takes no lock, so the answer is only a hint.
+pub fn has_stale_leases() -> bool {
+    lease::read()
+        .is_ok_and(|(entries, _)| !ledger::has_nothing_to_undo(&entries, Entry::is_live_holder))
 }
 
 fn path(entry: &Entry) -> PathBuf {
@@ -74,9 +65,10 @@ fn create(entry: &Entry) -> Result<File> {
 }
 
 impl LockedNode {
-    /// Writes a holder's entry. It counts until the lock is dropped, or this process dies.
+    /// Writes and locks a holder's entry. The entry is valid until the returned lock is dropped, or
+    /// this process dies.
     pub fn hold(&mut self, entry: &Entry) -> Result<Flock<File>> {
-        // Others take it for a moment, to see whether it is held.
+        // Other processes take this lock for a moment, to see whether it is held.
         lock_file(create(entry)?, Duration::from_secs(1))
     }
 }

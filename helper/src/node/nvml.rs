@@ -1,7 +1,8 @@
-//! NVML. It is closed source and can hang, so it is loaded only in a child process.
+//! Calls NVML. The library is closed source and can hang, so it is loaded only in a child process.
 
+use crate::child;
+use crate::error::Result;
 use crate::privilege::SET_PERSISTENCE;
-use crate::{Result, child};
 use caps::Capability;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
@@ -12,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// Without persistence mode, each GPU takes seconds to open.
-pub const LIMIT: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Gpu {
     pub uuid: String,
@@ -32,7 +33,7 @@ fn with_nvml(
     work: impl FnOnce(&Nvml) -> std::result::Result<String, NvmlError>,
 ) -> Result<String> {
     let library = trust::check_program(library).map_err(|untrusted| untrusted.to_string())?;
-    child::function("NVML", capabilities, LIMIT, || {
+    child::function("NVML", capabilities, TIMEOUT, || {
         Nvml::builder()
             .lib_path(library.as_os_str())
             .init()
@@ -41,7 +42,7 @@ fn with_nvml(
     })
 }
 
-/// Fails unless this process can open every one of them.
+/// Describes these GPUs. It fails unless this process can open every one of them.
 pub fn inspect(library: &Path, uuids: &[String]) -> Result<Vec<Gpu>> {
     if uuids.is_empty() {
         return Ok(Vec::new());
@@ -76,7 +77,7 @@ pub fn inspect(library: &Path, uuids: &[String]) -> Result<Vec<Gpu>> {
         })
     };
     let gpus: Vec<Gpu> = text.lines().filter_map(parse).collect();
-    // The same words whether that GPU is another job's or does not exist.
+    // The message does not reveal whether that GPU is another job's or does not exist.
     if gpus.iter().map(|gpu| &gpu.uuid).eq(uuids) {
         Ok(gpus)
     } else {

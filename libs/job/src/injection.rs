@@ -1,17 +1,18 @@
-//! The changes that nsys makes to a program's environment, and how to take them back.
+//! Records the changes that nsys makes to a program's environment, so that they can be undone.
 //!
-//! An srun inside a profiled program would copy them to its tasks, which would then
-//! join the outer profile. So the runner lists them in its scratch folder, and the
-//! plugin undoes them in each Slurm command that runs under that profile.
+//! An srun inside a profiled program would copy them to its tasks, which would then join the outer
+//! profile. So the runner lists them in its scratch directory, and the plugin undoes them in each
+//! Slurm command that runs under that profile.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
-/// nsys sets this to its scratch folder in the program's environment.
+/// nsys sets this variable to its scratch directory in the program's environment.
 pub const SCRATCH_VARIABLE: &str = "NSYS_AGENT_TMP_DIR";
-/// The list's name in that folder.
+/// The name of the file in that directory that lists the changes.
 pub const FILE: &str = "slurm-nsys-injected";
 
+/// One variable that nsys has set. `before` is `None` if it was unset.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {
     pub name: OsString,
@@ -19,12 +20,14 @@ pub struct Change {
     pub after: OsString,
 }
 
+/// Splits a colon-separated list, such as `LD_PRELOAD`.
 fn entries(list: &OsStr) -> impl Iterator<Item = &[u8]> {
     list.as_bytes().split(|byte| *byte == b':')
 }
 
 impl Change {
-    /// The variable without nsys's part, given that the program may have edited it since.
+    /// Returns the variable's value without what nsys added, or `None` if it should be unset.
+    /// Entries that the program has added since are kept.
     pub fn undo(&self, current: &OsStr) -> Option<OsString> {
         if current == self.after {
             return self.before.clone();
@@ -39,25 +42,20 @@ impl Change {
     }
 }
 
-/// Three NUL-ended fields for each change. A `=` starts `before` if the variable was set.
+/// Encodes each change as three fields that end in a NUL: name, before and after. The second starts
+/// with `=` if the variable was set, which tells an empty value from none.
 pub fn encode(changes: &[Change]) -> Vec<u8> {
     let mut out = Vec::new();
     for change in changes {
-        let before = change
-            .before
-            .iter()
-            .flat_map(|value| [b"=", value.as_bytes()].concat());
-        out.extend(
-            change
-                .name
-                .as_bytes()
-                .iter()
-                .copied()
-                .chain([0])
-                .chain(before)
-                .chain([0]),
-        );
-        out.extend(change.after.as_bytes().iter().chain(&[0]));
+        out.extend(change.name.as_bytes());
+        out.push(0);
+        if let Some(before) = &change.before {
+            out.push(b'=');
+            out.extend(before.as_bytes());
+        }
+        out.push(0);
+        out.extend(change.after.as_bytes());
+        out.push(0);
     }
     out
 }

@@ -4,7 +4,7 @@ use crate::text::unknown;
 use serde::Deserialize;
 use std::str::FromStr;
 
-/// Tracing these loads the CUDA driver.
+/// Tracing any of these APIs makes nsys load the CUDA driver.
 const CUDA: &[&str] = &[
     "cuda",
     "cuda-hw",
@@ -57,7 +57,7 @@ impl Api {
     }
 }
 
-/// APIs in the order given, each once, always with NVTX among them.
+/// The APIs to trace, in the order given and without repeats. NVTX is always among them.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "Vec<String>")]
 pub struct Trace(Vec<Api>);

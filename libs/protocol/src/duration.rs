@@ -1,10 +1,10 @@
-//! Lengths of time, written alike in options and in the policy.
+//! Parses lengths of time, which options and the policy write in the same way.
 
 use crate::text::quote;
 use serde::Deserialize;
 use std::str::FromStr;
 
-/// Whole seconds, written as `90`, `90s`, `5m` or `1h`. At most a year.
+/// A number of whole seconds, written as `90`, `90s`, `5m` or `1h`. It is at most a year.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Seconds(pub u32);

@@ -1,6 +1,8 @@
-//! The format of what the plugin, the helper and the runner tell each other: `key=value`
-//! fields, each ended by a NUL. Readers skip keys that they do not know, since an upgrade
-//! may fall between writer and reader.
+//! Encodes the messages between the plugin, the helper and the runner as `key=value` fields, each
+//! of which ends in a NUL.
+//!
+//! Readers skip keys that they do not know, since the package may be upgraded between a write and
+//! its read.
 
 use std::fmt::Display;
 use std::str::FromStr;
@@ -9,22 +11,23 @@ use std::str::FromStr;
 pub struct Writer(pub Vec<u8>);
 
 impl Writer {
+    /// Writes one field. NULs are left out of the value, so that it cannot start another field.
     pub fn bytes(&mut self, key: &str, value: &[u8]) {
-        self.0.extend(
-            key.bytes()
-                .chain([b'='])
-                .chain(value.iter().copied().filter(|byte| *byte != 0))
-                .chain([0]),
-        );
+        self.0.extend(key.bytes());
+        self.0.push(b'=');
+        self.0.extend(value.iter().filter(|byte| **byte != 0));
+        self.0.push(0);
     }
 
     pub fn text(&mut self, key: &str, value: impl Display) {
         self.bytes(key, value.to_string().as_bytes());
     }
 
-    /// One field for each value.
+    /// Writes one field for each value, and so none for an empty list or `None`.
     pub fn each(&mut self, key: &str, values: impl IntoIterator<Item = impl Display>) {
-        values.into_iter().for_each(|value| self.text(key, value));
+        for value in values {
+            self.text(key, value);
+        }
     }
 }
 
@@ -37,16 +40,19 @@ impl<'a> Reader<'a> {
             .filter_map(move |field| field.strip_prefix(key.as_bytes())?.strip_prefix(b"="))
     }
 
+    /// Returns the first value of this key, unparsed.
     pub fn bytes(&self, key: &str) -> Option<&'a [u8]> {
         self.values(key).next()
     }
 
+    /// Returns every value of this key that parses.
     pub fn all<T: FromStr>(&self, key: &str) -> Vec<T> {
         self.values(key)
             .filter_map(|value| String::from_utf8_lossy(value).parse().ok())
             .collect()
     }
 
+    /// Returns the first value of this key that parses.
     pub fn one<T: FromStr>(&self, key: &str) -> Option<T> {
         self.all(key).into_iter().next()
     }

@@ -12,15 +12,18 @@ pub const HOPPER: ComputeCapability = ComputeCapability(9, 0);
 /// The most GPUs that one task may name to the helper.
 pub const MAX_GPUS: usize = 64;
 
+/// Returns whether an NVIDIA driver seems to be loaded, without opening a GPU.
 pub fn has_driver() -> bool {
     ["/dev/nvidiactl", "/proc/driver/nvidia/version", "/dev/dxg"]
         .iter()
         .any(|path| Path::new(path).exists())
 }
 
-/// Whether the driver keeps the GPUs' counters from ordinary users, as it does by default.
+/// Returns whether the driver withholds the GPUs' counters from ordinary users, as it does by
+/// default.
 ///
-/// This is no refusal: it stays true for a user to whom the site has granted the counters.
+/// This does not prove that the caller is refused: it is also true for a user to whom the site has
+/// granted the counters.
 pub fn driver_restricts_counters() -> bool {
     let parameters = fs::read_to_string("/proc/driver/nvidia/params").unwrap_or_default();
     parameters.lines().any(|line| {
@@ -29,7 +32,7 @@ pub fn driver_restricts_counters() -> bool {
     })
 }
 
-/// `GPU-` and a UUID.
+/// Returns whether `text` is `GPU-` followed by a UUID.
 pub fn is_uuid(text: &str) -> bool {
     text.strip_prefix("GPU-")
         .is_some_and(|id| id.len() == 36 && id.chars().all(|c| c.is_ascii_hexdigit() || c == '-'))

@@ -1,4 +1,18 @@
-//! The formats that root code reads or writes.
+//! Defines the formats that root code reads or writes, and the value types in them.
+//!
+//! The setuid helper links this crate, so all of it counts as root code. The other crates use it,
+//! as the user, for the other end of each format. Code that root does not need belongs in
+//! `slurm-nsys-job` or `slurm-nsys-node`.
+//!
+//! The formats, in the order in which a task meets them, are these:
+//!
+//! - [`step`] is the record that the plugin writes for the helper, with the user's [`options`].
+//! - [`reply`] is the helper's answer. Both are encoded as [`fields`].
+//! - [`lease`] is the node's state: who holds which [`resources`], and what has been changed.
+//! - [`perf`] is the request to the perf broker, with the list of what the broker allows.
+//!
+//! [`api`], [`duration`], [`gpu`] and [`sample`] hold values that both options and the policy use.
+//! [`text`] makes untrusted text safe to print.
 
 #![forbid(unsafe_code)]
 

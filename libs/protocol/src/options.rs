@@ -1,4 +1,4 @@
-//! The options of srun, sbatch and salloc, and their values before any parsing.
+//! Names the options of srun, sbatch and salloc, and holds their values before any parsing.
 
 use crate::fields::{Reader, Writer};
 use std::collections::BTreeMap;
@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 /// The longest value of an option, in bytes.
 pub const MAX_VALUE: usize = 4096;
 
+/// One of our options. The plugin has their help texts, and `slurm-nsys-job` parses their values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Opt {
     Nsys,
@@ -51,7 +52,7 @@ impl Opt {
     }
 }
 
-/// The last value of each option that was given. Root code stores these, whatever they hold.
+/// The last value of each option that was given. The values are unchecked bytes from the user.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RawOptions(BTreeMap<Opt, Vec<u8>>);
 
@@ -63,7 +64,7 @@ impl RawOptions {
     pub fn set(&mut self, opt: Opt, value: &[u8]) {
         // A bare --nsys reaches a nested srun as the text "(null)".
         let value = if value == b"(null)" { b"" } else { value };
-        // One byte over the limit is enough to refuse the value later.
+        // Keeping one byte more than the limit lets the parser see that the value was too long.
         let kept = &value[..value.len().min(MAX_VALUE + 1)];
         self.0.insert(opt, kept.to_vec());
     }

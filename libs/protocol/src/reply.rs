@@ -3,27 +3,29 @@
 use crate::fields::{Reader, Writer};
 use crate::sample::ParanoidLevel;
 
-/// The last field. The socket stays open after it, for as long as the leases are held.
+/// The reply's last field. The socket stays open after it, for as long as the leases are held.
 pub const END: &[u8] = b"end=\0";
-/// What the helper sends later, if it ends the leases before the runner does.
+/// The helper sends this later if it ends the leases before the runner does.
 pub const EXPIRED: &[u8] = b"expired=\0";
 
-/// Reasons are clauses such as "the policy does not let you pause DCGM".
+/// What the task was granted. Each `no_*` field says why a resource is missing, as a clause such as
+/// "the policy does not let you pause DCGM".
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reply {
-    /// Why the helper could decide nothing.
+    /// Why the request failed as a whole.
     pub error: Option<String>,
-    /// The deciding rule says `allow = false`.
+    /// Whether the deciding rule says `allow = false`.
     pub denied: bool,
     pub max_ranks: Option<u32>,
     /// The resources that this task now holds.
     pub leases: Vec<String>,
-    /// The broker's level. Its socket comes with one more byte after [`END`], for the runner.
+    /// The level that the broker grants. Its socket is sent with one more byte after [`END`], which
+    /// the runner reads.
     pub job_perf: Option<ParanoidLevel>,
     pub no_persistence: Option<String>,
     pub no_dcgm: Option<String>,
     pub no_perf: Option<String>,
-    /// Trouble that cost the task nothing.
+    /// Problems that the helper worked around, so that the task lost nothing.
     pub notes: Vec<String>,
 }
 

@@ -2,34 +2,35 @@
 
 use crate::sample::ParanoidLevel;
 
-/// The changes to the node that a task has a use for.
+/// A set of resources that a task wants, is granted, or holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Resources {
+    /// Whether the task's GPUs are kept in persistence mode.
     pub persistence: bool,
+    /// Whether DCGM's profiling is paused.
     pub dcgm: bool,
-    /// For the whole node.
+    /// The level to which `perf_event_paranoid` is lowered for the whole node.
     pub perf: Option<ParanoidLevel>,
-    /// Inside the job's cgroup, through the broker.
+    /// The level that the broker gives to the step's own processes.
     pub job_perf: Option<ParanoidLevel>,
 }
 
 impl Resources {
+    /// Returns the names that the audit log and the manifest use for these resources.
     pub fn names(&self) -> Vec<String> {
-        let flags = [(self.persistence, "persistenced"), (self.dcgm, "dcgm")];
-        let flags = flags
-            .into_iter()
-            .filter(|(set, _)| *set)
-            .map(|(_, name)| name.into());
-        let levels = [
-            ("perf_node_level", self.perf),
-            ("perf_job_level", self.job_perf),
-        ];
-        flags
-            .chain(
-                levels
-                    .into_iter()
-                    .filter_map(|(name, level)| Some(format!("{name}:{}", level?))),
-            )
-            .collect()
+        let mut names = Vec::new();
+        if self.persistence {
+            names.push("persistenced".into());
+        }
+        if self.dcgm {
+            names.push("dcgm".into());
+        }
+        if let Some(level) = self.perf {
+            names.push(format!("perf_node_level:{level}"));
+        }
+        if let Some(level) = self.job_perf {
+            names.push(format!("perf_job_level:{level}"));
+        }
+        names
     }
 }

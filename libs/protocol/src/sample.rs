@@ -1,24 +1,24 @@
-//! CPU sampling, and the kernel's permission for it.
+//! Relates the scopes of CPU sampling to the `perf_event_paranoid` levels that allow them.
 
 use crate::text::unknown;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::str::FromStr;
 
-/// A value of `kernel.perf_event_paranoid`. Lower allows more.
+/// A value of `kernel.perf_event_paranoid`. A lower level allows more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub struct ParanoidLevel(pub i32);
 
 impl ParanoidLevel {
     pub const FILE: &str = "/proc/sys/kernel/perf_event_paranoid";
 
-    /// The node's level. `None` if the kernel has no perf.
+    /// Reads the node's level. Returns `None` if the kernel has no perf events.
     pub fn read() -> Option<ParanoidLevel> {
         let text = std::fs::read_to_string(Self::FILE).ok()?;
         text.trim().parse().ok().map(ParanoidLevel)
     }
 
-    /// The narrowest key of the policy that can grant it.
+    /// Returns the narrowest policy key that can grant this level.
     pub fn policy_key(self) -> &'static str {
         if self.0 >= 1 {
             "perf_job_level"
@@ -27,7 +27,7 @@ impl ParanoidLevel {
         }
     }
 
-    /// The widest sampling that this level allows.
+    /// Returns the widest scope that this level allows.
     pub fn allows(self) -> Sample {
         match self.0 {
             ..=0 => Sample::System,
@@ -44,7 +44,7 @@ impl fmt::Display for ParanoidLevel {
     }
 }
 
-/// Each scope includes the ones before it.
+/// The scope of CPU sampling. Each scope includes the ones before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Sample {
@@ -62,7 +62,7 @@ impl Sample {
         NAMES[self as usize]
     }
 
-    /// The highest level at which this scope works.
+    /// Returns the highest level at which this scope works, or `None` if it works at any.
     pub fn needs(self) -> Option<ParanoidLevel> {
         match self {
             Sample::None => None,

@@ -1,29 +1,31 @@
-//! The record of a step that asked for `--nsys`. The plugin writes it as root, and keeps it
-//! locked for as long as slurmstepd lives. The helper trusts it, and nothing of its caller's.
+//! The record of a step that asked for `--nsys`. The plugin writes it as root, and keeps it locked
+//! for as long as slurmstepd lives. The helper learns about its caller's step only from this
+//! record.
 
 use crate::fields::{Reader, Writer};
 use crate::options::RawOptions;
 use std::fmt;
 
 pub const RUN: &str = "/run/slurm-nsys";
-/// Holds a folder for each step, with the record in it.
+/// This directory holds a directory for each step, in which the record is the file [`RECORD`].
 pub const STEPS: &str = "/run/slurm-nsys/steps";
 pub const RECORD: &str = "record";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Record {
+pub struct StepRecord {
     pub job: u32,
     pub step: StepId,
     pub uid: u32,
     pub cgroup: StepCgroup,
-    /// How many of its tasks run on this node.
+    /// How many of the step's tasks run on this node.
     pub tasks: u32,
-    /// As in Slurm's header: 0x180b00 is 24.11.
+    /// Slurm's release as in its header, where 0x180b00 is 24.11.
     pub slurm: u32,
+    /// The user's options. Unlike the other fields, these are untrusted.
     pub options: RawOptions,
 }
 
-impl Record {
+impl StepRecord {
     pub fn encode(&self) -> Vec<u8> {
         let mut out = Writer::default();
         out.text("job", self.job);
@@ -37,9 +39,9 @@ impl Record {
         out.0
     }
 
-    pub fn decode(bytes: &[u8]) -> Option<Record> {
+    pub fn decode(bytes: &[u8]) -> Option<StepRecord> {
         let fields = Reader(bytes);
-        Some(Record {
+        Some(StepRecord {
             job: fields.one("job")?,
             step: StepId(fields.one("step")?),
             uid: fields.one("uid")?,
@@ -54,7 +56,8 @@ impl Record {
     }
 }
 
-/// The hierarchies and paths in the text of `/proc/PID/cgroup`. That of cgroup v2 has no name.
+/// Lists the hierarchies and paths in the text of `/proc/PID/cgroup`. The hierarchy of cgroup v2
+/// has an empty name.
 pub fn cgroups(text: &str) -> impl Iterator<Item = (&str, &str)> {
     text.lines()
         .filter_map(|line| line.split_once(':')?.1.split_once(':'))
@@ -68,8 +71,9 @@ pub struct StepCgroup {
 }
 
 impl StepCgroup {
-    /// From slurmstepd's own cgroups, so that no job's name need be understood: 26.05 changed them.
-    /// `None` if Slurm does not track by cgroup.
+    /// Derives the step's cgroup from the text of slurmstepd's own `/proc/self/cgroup`. That way it
+    /// does not depend on how Slurm names a job's cgroup, which changed in 26.05. Returns `None` if
+    /// Slurm does not track processes by cgroup.
     pub fn of_slurmstepd(text: &str, step: StepId) -> Option<StepCgroup> {
         cgroups(text).find_map(|(hierarchy, path)| {
             let (parent, last) = path.rsplit_once('/')?;
@@ -88,7 +92,8 @@ impl StepCgroup {
         })
     }
 
-    /// Matches from the root, since users can make look-alike names further down.
+    /// Returns whether the process whose `/proc/PID/cgroup` is `text` is in this step. The whole
+    /// path is compared, since users can create look-alike names further down.
     pub fn holds(&self, text: &str) -> bool {
         let below = |(hierarchy, path): (&str, &str)| {
             // A heterogeneous step's name ends in +COMPONENT.
@@ -101,13 +106,14 @@ impl StepCgroup {
     }
 }
 
+/// Slurm's id of a step. Special steps, such as the batch script, have ids near `u32::MAX`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct StepId(pub u32);
 
 impl StepId {
     pub const BATCH: StepId = StepId(0xffff_fffb);
 
-    /// Whether srun launched it: not a batch, extern or interactive step.
+    /// Returns whether srun launched this step, unlike a batch, extern or interactive one.
     pub fn is_numbered(self) -> bool {
         self.0 <= 0xffff_fff0
     }

@@ -1,11 +1,12 @@
-//! Turns other people's bytes into text that is safe in one line of a terminal or a log.
+//! Makes untrusted text safe to print in one line of a terminal or a log, and suggests fixes for
+//! misspelt words.
 
 use std::io::Write;
 
 /// The longest line that [`say`] prints, in characters.
 const MAX_LINE: usize = 2000;
 
-/// Whether it is a control character, or breaks or reorders a line.
+/// Returns whether `c` is a control character, or one that breaks or reorders a line.
 pub fn steers_a_terminal(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
@@ -27,18 +28,18 @@ pub fn clean(text: &str, limit: usize) -> String {
     out
 }
 
-/// A value as it is shown inside a message.
+/// Cleans, shortens and quotes a value for use inside a message.
 pub fn quote(value: &str) -> String {
     format!("'{}'", clean(value, 60))
 }
 
-/// Prints one `nsys:` line in one write. A closed or full stderr is no error.
+/// Prints one `nsys:` line to stderr in a single write. A failure to write is ignored.
 pub fn say(message: &str) {
     let line = format!("nsys: {}\n", clean(message, MAX_LINE));
     let _ = std::io::stderr().write_all(line.as_bytes());
 }
 
-/// The known word that `word` most likely was meant to be.
+/// Returns the known word that `word` is most likely a misspelling of.
 pub fn closest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word: String = word.to_lowercase().chars().take(64).collect();
     known

@@ -1,4 +1,5 @@
-//! The pure function from the policy, the facts and the wishes of a step to what it is granted.
+//! Decides what a task is granted, from the policy, the facts about its job and what it asks for.
+//! Nothing here changes the node.
 
 mod select;
 #[cfg(test)]
@@ -11,7 +12,7 @@ use slurm_nsys_protocol::duration::Seconds;
 use slurm_nsys_protocol::resources::Resources;
 use slurm_nsys_protocol::sample::ParanoidLevel;
 
-/// Leave to change the node. Only [`decide`] makes one.
+/// Permission to change the node. Only [`decide`] can create a non-empty one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Grant {
     resources: Resources,
@@ -27,7 +28,7 @@ impl Grant {
         self.max_lease
     }
 
-    /// Gives up what turned out not to be needed.
+    /// Gives up the resources that are not `needed`. A grant can only shrink.
     pub fn keep_only(&mut self, needed: Resources) {
         let own = self.resources;
         self.resources = Resources {
@@ -39,20 +40,23 @@ impl Grant {
     }
 }
 
-/// Each refusal is a clause that the user may read: it holds no text of the policy.
+/// The outcome of [`decide`]. Each `no_*` field gives the reason for a refusal, as a clause that
+/// quotes nothing from the policy and so may be shown to the user.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Decision {
     pub selected: Selected,
+    /// Whether the selected rule has `allow = false`.
     pub denied: bool,
     pub max_ranks: Option<u32>,
     pub grant: Grant,
     pub no_persistence: Option<String>,
     pub no_dcgm: Option<String>,
-    /// Set beside a granted level too, if that is higher than the one wanted.
+    /// This is also set if a level is granted, but a higher one than the task wanted.
     pub no_perf: Option<String>,
 }
 
-/// Asks for the job's facts only if the answer depends on them.
+/// Grants as much of `wanted` as the first matching rule allows. It asks `facts` about the job only
+/// if the decision depends on the answer.
 pub fn decide(
     policy: &Policy,
     subject: &Subject,
@@ -97,7 +101,8 @@ pub fn decide(
         .job_perf
         .zip(granting.perf_job_level)
         .map(|(level, lowest)| level.max(lowest.level()));
-    // The node's level opens perf to everyone there, so it is for what job scope cannot give.
+    // Lowering the node's level opens perf to all of its users, so that is granted only where the
+    // broker cannot give as much.
     let beats_job_scope = |level: &ParanoidLevel| job_perf.is_none_or(|in_job| *level < in_job);
     let node_perf = wanted
         .perf

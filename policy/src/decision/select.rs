@@ -1,20 +1,20 @@
-//! Finds the rule that decides.
+//! Finds the first rule of the policy that matches a user and a job.
 
 use crate::file::{Policy, Rule};
 use nix::unistd::{Group, User, getgid, getgroups, getuid};
 use slurm_nsys_protocol::text::quote;
 
-/// Who asks, and where.
+/// The user who asks, and the host on which they ask.
 #[derive(Clone, Debug)]
 pub struct Subject {
     pub uid: u32,
-    /// A caller's real gid comes last.
+    /// The user's groups. [`Subject::caller`] puts the real gid last.
     pub gids: Vec<u32>,
     pub host: String,
 }
 
 impl Subject {
-    /// By the kernel's word: the real ids, and the groups that this process has.
+    /// Describes this process's user by its real ids and its groups, as the kernel reports them.
     pub fn caller() -> nix::Result<Subject> {
         Ok(Subject {
             uid: getuid().as_raw(),
@@ -28,16 +28,16 @@ impl Subject {
     }
 }
 
-/// What only Slurm's controller knows.
+/// The facts about a job that only Slurm's controller knows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JobFacts {
     pub account: String,
     pub partition: String,
-    /// The job was given the whole node.
+    /// Whether the job was given the whole node.
     pub exclusive: bool,
 }
 
-/// What must be looked up. The names come from the system unless a test knows better.
+/// The look-ups that a decision may need. Names are resolved by the system, except in tests.
 pub trait Facts {
     fn job(&self) -> Result<JobFacts, String>;
 
@@ -56,12 +56,13 @@ impl Facts for Result<JobFacts, String> {
     }
 }
 
-/// Rules are counted from 0.
+/// The outcome of the search for a rule. Rules are counted from 0.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Selected {
     Rule(usize),
     NoRule,
-    /// That rule may or may not match, so no later one is tried. `why` is for operators.
+    /// It cannot be told whether this rule matches, so no later one is tried. `why` is meant for
+    /// operators.
     Unresolved {
         rule: usize,
         why: String,
@@ -79,7 +80,7 @@ pub fn select(policy: &Policy, subject: &Subject, facts: &impl Facts) -> Selecte
     Selected::NoRule
 }
 
-/// The ids of a selector's names. A number stands for itself.
+/// Resolves user or group names to ids. A name that is a number is taken as the id itself.
 fn resolve(
     kind: &str,
     names: &[String],
@@ -98,7 +99,7 @@ fn resolve(
 }
 
 impl Rule {
-    /// Whether its `nodes` let it apply on this host.
+    /// Returns whether the rule's `nodes` include this host.
     pub fn covers(&self, host: &str) -> bool {
         let short = host.split('.').next().unwrap_or_default();
         self.nodes.as_ref().is_none_or(|list| {
@@ -107,12 +108,14 @@ impl Rule {
         })
     }
 
+    /// Resolves the rule's `users`. Returns `None` if it has no such selector.
     pub fn uids(&self, facts: &impl Facts) -> Option<Result<Vec<u32>, String>> {
         Some(resolve("user", self.users.as_ref()?, |name| {
             facts.uid_of(name)
         }))
     }
 
+    /// Resolves the rule's `groups`. Returns `None` if it has no such selector.
     pub fn gids(&self, facts: &impl Facts) -> Option<Result<Vec<u32>, String>> {
         Some(resolve("group", self.groups.as_ref()?, |name| {
             facts.gid_of(name)
@@ -120,32 +123,32 @@ impl Rule {
     }
 }
 
-/// One selector that fails settles it, even if another cannot be resolved. Cheap ones go first.
+/// Returns whether all of the rule's selectors match. One that does not match decides the answer,
+/// even if another cannot be resolved.
 fn matches(rule: &Rule, subject: &Subject, facts: &impl Facts) -> Result<bool, String> {
-    let selectors: [&dyn Fn() -> Option<Result<bool, String>>; 5] = [
-        &|| Some(Ok(rule.covers(&subject.host))),
-        &|| Some(rule.uids(facts)?.map(|uids| uids.contains(&subject.uid))),
-        &|| {
-            Some(
-                rule.gids(facts)?
-                    .map(|gids| gids.iter().any(|gid| subject.gids.contains(gid))),
-            )
-        },
-        &|| {
-            rule.partitions
-                .as_ref()
-                .map(|names| Ok(names.contains(&facts.job()?.partition)))
-        },
-        // Slurm folds the case of accounts.
-        &|| {
-            let names = rule.accounts.as_ref()?;
-            Some(facts.job().map(|job| {
-                names
-                    .iter()
-                    .any(|name| name.eq_ignore_ascii_case(&job.account))
-            }))
-        },
-    ];
+    let nodes = || Some(Ok(rule.covers(&subject.host)));
+    let users = || Some(rule.uids(facts)?.map(|uids| uids.contains(&subject.uid)));
+    let groups = || {
+        let has_member = |gids: Vec<u32>| gids.iter().any(|gid| subject.gids.contains(gid));
+        Some(rule.gids(facts)?.map(has_member))
+    };
+    let partitions = || {
+        let names = rule.partitions.as_ref()?;
+        Some(facts.job().map(|job| names.contains(&job.partition)))
+    };
+    let accounts = || {
+        let names = rule.accounts.as_ref()?;
+        // Slurm ignores the case of account names.
+        let is_listed = |job: JobFacts| {
+            names
+                .iter()
+                .any(|name| name.eq_ignore_ascii_case(&job.account))
+        };
+        Some(facts.job().map(is_listed))
+    };
+    // The selectors that need no look-up come first. One that the rule leaves out gives `None`.
+    let selectors: [&dyn Fn() -> Option<Result<bool, String>>; 5] =
+        [&nodes, &users, &groups, &partitions, &accounts];
     let mut verdict = Ok(true);
     for answer in selectors.iter().filter_map(|selector| selector()) {
         if answer == Ok(false) {

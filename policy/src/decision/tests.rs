@@ -45,7 +45,7 @@ fn site(exclusive: bool) -> Site {
     }
 }
 
-/// For ann, of profilers, on gpu03.
+/// Decides for the user ann, who is in the group profilers, on the host gpu03.
 fn decision(rules: &[&str], site: &Site, wanted: Resources) -> Decision {
     let text: String = rules
         .iter()
@@ -175,7 +175,8 @@ fn nothing_is_granted_or_asked_of_slurm_beyond_the_need() {
 #[test]
 fn the_nodes_level_is_lowered_only_for_what_job_scope_cannot_give() {
     let cases = [
-        // The rule's two levels, the one wanted, and whether the job is exclusive.
+        // Each case starts with the rule's two levels, the level wanted, and whether the job is
+        // exclusive.
         ((1, 0), 2, true, "perf_job_level:2", 0, None),
         ((1, 0), 1, true, "perf_job_level:1", 0, None),
         ((1, 0), 0, true, "perf_node_level:0", 1, None),

@@ -1,50 +1,21 @@
-//! Reads the operator's policy file.
+//! Reads the operators' policy file. [`Policy`] lists its keys.
 
+mod error;
 mod nodes;
 mod schema;
 mod values;
 
+pub use error::Error;
 pub use nodes::NodePattern;
 pub use schema::{Dcgm, Defaults, Install, Nvml, Persistenced, Policy, Rule, Slurm};
 pub use values::{AbsolutePath, DcgmHost, DcgmPause, Level, Unit};
 
 use crate::trust::{self, Flaw, Untrusted};
-use slurm_nsys_protocol::text::{clean, unknown};
 use std::io::Read;
 use std::path::Path;
 
 pub const PATH: &str = "/etc/slurm-nsys/policy.toml";
 pub const MAX_SIZE: u64 = 1 << 20;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Untrusted(#[from] Untrusted),
-    #[error("it cannot be read: {0}")]
-    Io(#[from] std::io::Error),
-    #[error("it is larger than the limit of 1 MiB")]
-    TooLarge,
-    #[error("it is saved as UTF-16 or UTF-32. Save it as UTF-8.")]
-    WideEncoding,
-    #[error("line {line}, column {column}: {reason}")]
-    Syntax {
-        line: usize,
-        column: usize,
-        reason: String,
-    },
-}
-
-impl Error {
-    fn at(text: &[u8], offset: usize, reason: String) -> Error {
-        let before = String::from_utf8_lossy(&text[..offset.min(text.len())]);
-        let last_line = before.rsplit('\n').next().unwrap_or_default();
-        Error::Syntax {
-            line: before.matches('\n').count() + 1,
-            column: last_line.chars().count() + 1,
-            reason,
-        }
-    }
-}
 
 /// Reads a policy's text, without its byte order mark.
 pub fn read_text(source: impl Read) -> Result<String, Error> {
@@ -63,7 +34,8 @@ pub fn read_text(source: impl Read) -> Result<String, Error> {
     })
 }
 
-/// The text of the node's policy, if only root can have written it. `None` if there is none.
+/// Returns the text of the node's policy, or `None` if there is no such file. It fails if anyone
+/// but root could have written the file.
 pub fn read_installed() -> Result<Option<String>, Error> {
     match trust::open_file(Path::new(PATH)) {
         Ok(file) => read_text(file).map(Some),
@@ -77,54 +49,7 @@ pub fn read_installed() -> Result<Option<String>, Error> {
 
 impl Policy {
     pub fn parse(text: &str) -> Result<Policy, Error> {
-        toml::from_str(text).map_err(|error| {
-            let offset = error.span().map_or(0, |span| span.start);
-            let line = text.split_inclusive('\n').nth(
-                text.as_bytes()[..offset.min(text.len())]
-                    .iter()
-                    .filter(|byte| **byte == b'\n')
-                    .count(),
-            );
-            Error::at(
-                text.as_bytes(),
-                offset,
-                stray_character(line.unwrap_or_default())
-                    .unwrap_or_else(|| explain(error.message())),
-            )
-        })
-    }
-}
-
-/// What a word processor or a web page leaves in a line, and no one can see.
-fn stray_character(line: &str) -> Option<String> {
-    let code = line.split('#').next()?;
-    let what = match code
-        .trim_end()
-        .chars()
-        .find(|c| "\u{a0}\u{201c}\u{201d}\r".contains(*c))?
-    {
-        '\u{a0}' => "a non-breaking space. Replace it with a plain one",
-        '\r' => "a carriage return with no line feed. Save the file with LF or CRLF",
-        _ => "typographic quotes. Replace them with plain ones",
-    };
-    Some(format!("this line has {what}."))
-}
-
-/// Adds the likely fix to serde's and toml's messages.
-fn explain(message: &str) -> String {
-    // "unknown field `alow`, expected one of `users`, `allow`"
-    let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
-    match quoted.split_first() {
-        Some((key, known)) if message.starts_with("unknown field") => unknown("key", key, known),
-        Some((&"version", _)) if message.starts_with("missing field") => {
-            "there is no version. Start the file with: version = 1".into()
-        }
-        _ if message.contains("map, expected a sequence") => {
-            "this table may repeat, so write its name in double brackets, as [[rule]] or \
-             [[nsys]]."
-                .into()
-        }
-        _ => clean(message, 600),
+        toml::from_str(text).map_err(|error| Error::from_toml(text, &error))
     }
 }
 

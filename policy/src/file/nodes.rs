@@ -1,5 +1,5 @@
-//! Patterns of node names: Slurm's host lists, with `*` and `?` as in a shell.
-//! Names are matched, never expanded, so a list may be as wide as it likes.
+//! Matches node names against Slurm's host lists, which may also use `*` and `?` as in a shell. A
+//! list is never expanded, so its ranges can be of any size.
 
 use serde::Deserialize;
 use slurm_nsys_protocol::text::quote;
@@ -12,14 +12,16 @@ enum Part {
     Char(u8),
     AnyChar,
     AnyText,
-    /// First, last, and the width to which they are padded with zeros.
+    /// Ranges of numbers, each as its first, its last, and the width to which zeros pad them.
     Numbers(Vec<(u64, u64, usize)>),
 }
 
+/// A list of names, each of which is a sequence of parts.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct NodePattern(Vec<Vec<Part>>);
 
+/// Parses the text between square brackets, such as `01-16,20`.
 fn numbers(text: &str) -> Option<Part> {
     let number = |digits: &str| {
         digits
@@ -95,7 +97,7 @@ impl Part {
 impl NodePattern {
     pub fn matches(&self, node: &str) -> bool {
         let node = node.to_ascii_lowercase();
-        // The places in the name that the parts so far can reach.
+        // `places` holds the offsets in the name at which the parts so far can end.
         let advance = |places: Vec<usize>, part: &Part| {
             let reached = |end: &usize| {
                 places.iter().any(|start| {

@@ -1,4 +1,4 @@
-//! The keys of the policy file. Every default grants nothing.
+//! Declares the keys of the policy file, which docs/policy.md explains. No default grants anything.
 
 use super::nodes::NodePattern;
 use super::values::{AbsolutePath, DcgmHost, DcgmPause, Level, Unit, Version};
@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 #[serde(deny_unknown_fields)]
 pub struct Policy {
     version: Version,
-    /// Most preferred first.
+    /// The site's installations of nsys, with the most preferred one first.
     #[serde(default, rename = "nsys")]
     pub installs: Vec<Install>,
     #[serde(default)]
@@ -33,7 +33,7 @@ pub struct Policy {
 #[serde(deny_unknown_fields)]
 pub struct Install {
     pub name: Option<String>,
-    /// With none, the job's PATH is searched.
+    /// If there is no path, nsys is looked up in the job's PATH.
     pub path: Option<AbsolutePath>,
     pub min_compute_capability: Option<ComputeCapability>,
 }
@@ -73,7 +73,7 @@ pub struct Slurm {
     pub conf: Option<AbsolutePath>,
 }
 
-/// A selector that is left out matches every job.
+/// One `[[rule]]`. Its first five fields are selectors, and one that is left out matches every job.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rule {
@@ -91,7 +91,7 @@ pub struct Rule {
     pub max_lease: Option<Seconds>,
 }
 
-const NVML_FOLDERS: [&str; 4] = [
+const NVML_DIRECTORIES: [&str; 4] = [
     "/usr/lib/x86_64-linux-gnu",
     "/usr/lib/aarch64-linux-gnu",
     "/usr/lib64",
@@ -99,10 +99,11 @@ const NVML_FOLDERS: [&str; 4] = [
 ];
 
 impl Policy {
+    /// Returns the NVML library that the policy names, or else the first in the usual directories.
     pub fn nvml_library(&self) -> Option<PathBuf> {
-        let mut usual = NVML_FOLDERS
+        let mut usual = NVML_DIRECTORIES
             .iter()
-            .map(|folder| Path::new(folder).join("libnvidia-ml.so.1"));
+            .map(|directory| Path::new(directory).join("libnvidia-ml.so.1"));
         self.nvml
             .library
             .as_ref()
@@ -117,7 +118,7 @@ impl Policy {
             .map_or(Path::new("/usr/bin/dcgmi"), |dcgmi| dcgmi.path())
     }
 
-    /// Whether there is anything to pause or stop.
+    /// Returns whether the node has a DCGM to pause, or units to stop.
     pub fn has_dcgm(&self) -> bool {
         self.dcgmi().exists() || !self.dcgm.stop_units.is_empty()
     }

@@ -1,4 +1,4 @@
-//! Values of the policy file that are checked as they are read.
+//! Declares the value types of the policy file, each of which is checked as it is read.
 
 use serde::Deserialize;
 use slurm_nsys_protocol::sample::ParanoidLevel;
@@ -46,7 +46,7 @@ impl TryFrom<String> for AbsolutePath {
     }
 }
 
-/// The name of one systemd unit: never a flag, a path or a glob.
+/// The name of one systemd unit. It cannot be taken for a flag, a path or a glob.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Unit(String);
@@ -72,7 +72,7 @@ impl TryFrom<String> for Unit {
     }
 }
 
-/// The argument of `dcgmi --host`: never a flag.
+/// The argument of `dcgmi --host`. It cannot be taken for a flag.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct DcgmHost(pub String);
@@ -114,7 +114,7 @@ impl TryFrom<String> for DcgmPause {
     }
 }
 
-/// A paranoid level from `LOWEST` to 2.
+/// A `perf_event_paranoid` level from `LOWEST` to 2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "i32")]
 pub struct Level<const LOWEST: i32>(ParanoidLevel);

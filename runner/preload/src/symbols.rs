@@ -1,17 +1,19 @@
-//! The kernel's symbols. After each capture nsys reads, sorts and compresses them all, even where
-//! the kernel shows it zeros for their addresses. That is half of the time that a small report
-//! takes.
+//! Tells whether the kernel's symbol table is of any use to nsys.
+//!
+//! After each capture nsys reads, sorts and compresses all symbols, even if the kernel shows it
+//! zeros for their addresses. That takes half of the time that a small report needs.
 
 use std::io::{BufRead, BufReader};
 
 pub const FILE: &str = "/proc/kallsyms";
 
-/// Whether this process sees no address.
+/// Returns whether the kernel hides the symbols' addresses from this process.
 pub fn are_useless() -> bool {
     std::fs::File::open(FILE).is_ok_and(|file| hides_addresses(BufReader::new(file)))
 }
 
-/// The kernel hides all or none. It goes by the first function, as per-CPU data can really be at 0.
+/// The kernel hides all addresses or none, so one is enough to check. This checks the first
+/// function, because per-CPU data can really be at address 0.
 fn hides_addresses(table: impl BufRead) -> bool {
     let function = |line: String| match line.split(' ').collect::<Vec<_>>()[..] {
         [address, "T" | "t", ..] => Some(address.bytes().all(|digit| digit == b'0')),

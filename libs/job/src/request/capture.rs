@@ -1,32 +1,34 @@
-//! When to collect.
+//! Parses `--nsys-capture`, which says when nsys collects.
 
 use slurm_nsys_protocol::duration::Seconds;
 use slurm_nsys_protocol::text::quote;
 use std::str::FromStr;
 
-/// How many ranges one rank captures.
+/// The most ranges that one rank captures.
 pub const MAX_RANGES: u32 = 100;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Capture {
+    /// Collect for the whole run.
     #[default]
     All,
-    /// From `cudaProfilerStart` to `cudaProfilerStop`.
+    /// Collect from each `cudaProfilerStart` to the next `cudaProfilerStop`.
     CudaApi,
-    /// The ranges of this name, or `NAME@DOMAIN`.
+    /// Collect during the NVTX ranges that match this `NAME` or `NAME@DOMAIN`.
     Nvtx(String),
-    /// Counted from the program's start. `to` is later than `from`.
+    /// Collect between two times, counted from the program's start. `to` is later than `from`.
     Time { from: Seconds, to: Option<Seconds> },
-    /// From `slurm-nsys start` to `stop`.
+    /// Collect from `slurm-nsys start` to `slurm-nsys stop`.
     Manual,
 }
 
 impl Capture {
-    /// Whether the program opens the windows.
+    /// Returns whether the program itself opens and closes the windows.
     pub fn is_by_range(&self) -> bool {
         matches!(self, Capture::CudaApi | Capture::Nvtx(_))
     }
 
+    /// Returns whether there can be more than one window.
     pub fn can_repeat(&self) -> bool {
         self.is_by_range() || *self == Capture::Manual
     }

@@ -1,11 +1,12 @@
-//! The user's own flags for `nsys profile`.
+//! Parses `--nsys-args`, which holds the user's own flags for `nsys profile`.
 
 use slurm_nsys_protocol::text::quote;
 use std::str::FromStr;
 
 const KEEPS_THE_JOB: &str = "The job's behaviour depends on it, so leave it out.";
 
-/// Flags that the runner sets itself: long name, short name, and what to do instead.
+/// The flags that the runner sets itself. Each row holds the long name, the short name, and what
+/// the user should do instead.
 const RESERVED: &[(&str, &str, &str)] = &[
     ("--output", "-o", "Use --nsys-output."),
     (
@@ -25,7 +26,7 @@ const RESERVED: &[(&str, &str, &str)] = &[
     ("--run-as", "", KEEPS_THE_JOB),
 ];
 
-/// Words that are all flags or their values, so that nsys cannot take one for the program.
+/// The user's arguments. Each is a flag or a flag's value, so nsys cannot take one for the program.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ExtraArgs(Vec<String>);
 
@@ -34,13 +35,13 @@ impl ExtraArgs {
         &self.0
     }
 
-    /// Whether the user gave this long flag.
+    /// Returns whether the user gave this long flag.
     pub fn has(&self, flag: &str) -> bool {
         self.0.iter().any(|word| flag_of(word) == flag)
     }
 }
 
-/// `--name` of `--name=value`, and `-n` of `-nvalue`.
+/// Returns the flag without its value: `--name` for `--name=value`, and `-n` for `-nvalue`.
 pub fn flag_of(word: &str) -> &str {
     if word.starts_with("--") {
         word.split_once('=').map_or(word, |(flag, _)| flag)

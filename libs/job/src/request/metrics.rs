@@ -1,11 +1,11 @@
-//! GPU hardware metrics.
+//! Parses `--nsys-gpu-metrics`, which asks for the GPUs' hardware metrics.
 
 use slurm_nsys_protocol::text::quote;
 use std::str::FromStr;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GpuMetrics {
-    /// `None` leaves it to nsys.
+    /// The sampling frequency. If this is `None`, nsys uses its default.
     pub hertz: Option<u32>,
 }
 
@@ -13,14 +13,11 @@ impl FromStr for GpuMetrics {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text
-            .trim()
-            .to_ascii_lowercase()
-            .trim_end_matches("hz")
-            .trim_end()
-            .parse()
-        {
-            _ if text.trim().is_empty() => Ok(GpuMetrics { hertz: None }),
+        let lower = text.trim().to_ascii_lowercase();
+        if lower.is_empty() {
+            return Ok(GpuMetrics { hertz: None });
+        }
+        match lower.trim_end_matches("hz").trim_end().parse() {
             Ok(hertz @ 10..=200_000) => Ok(GpuMetrics { hertz: Some(hertz) }),
             _ => Err(format!(
                 "{} is not a frequency that nsys takes. Give 10 to 200000, in Hz.",

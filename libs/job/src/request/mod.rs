@@ -1,4 +1,7 @@
-//! What the user asked for, parsed and checked.
+//! Parses and checks the user's options. Each option with a syntax of its own has a module here.
+//!
+//! srun, sbatch and salloc parse each value to refuse a mistake before the job is queued. The task
+//! parses them again on the node. An error is a sentence that says what to write instead.
 
 mod capture;
 mod extra_args;
@@ -16,18 +19,21 @@ use slurm_nsys_protocol::api::Trace;
 use slurm_nsys_protocol::options::{MAX_VALUE, Opt, RawOptions};
 use slurm_nsys_protocol::sample::Sample;
 
-/// Which nsys to run.
+/// The value of `--nsys-use`, which says which nsys to run.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Use {
+    /// Run the first of the site's installations that supports the task's GPUs.
     #[default]
     FirstThatFits,
+    /// Run the installation that has this name in the policy.
     Name(String),
     Path(String),
 }
 
+/// Everything that the user asked for, with defaults for the options that were not given.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Request {
-    /// `None` leaves the APIs to the policy.
+    /// The APIs to trace. If this is `None`, the policy's default applies.
     pub trace: Option<Trace>,
     pub ranks: Ranks,
     pub output: OutputPattern,
@@ -48,7 +54,7 @@ pub struct BadOption {
 }
 
 impl Request {
-    /// `None` if no option was given, or `--nsys=off` cancels them.
+    /// Returns `None` if no option was given, or if `--nsys=off` cancels them.
     pub fn parse(options: &RawOptions) -> Result<Option<Request>, BadOption> {
         if options.is_empty() || options.is_off() {
             return Ok(None);

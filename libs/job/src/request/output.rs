@@ -1,4 +1,4 @@
-//! The pattern that names the report folder.
+//! Parses and expands `--nsys-output`, the pattern that names the report directory.
 
 use slurm_nsys_protocol::text::quote;
 use std::ffi::OsString;
@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-/// What the pattern's fields stand for.
+/// The values of the pattern's fields: `%j`, `%s`, `%x`, `%u`, `%A` and `%a`, in this order.
 #[derive(Clone, Debug, Default)]
 pub struct JobNames {
     pub job: Vec<u8>,
@@ -30,7 +30,7 @@ pub struct OutputPattern(Vec<Part>);
 const MAX_WIDTH: usize = 10;
 
 impl OutputPattern {
-    /// The folders at its start whose names hold no field.
+    /// Returns the leading directories of the pattern whose names contain no field.
     pub fn fixed_part(&self) -> PathBuf {
         let literal = |part: &Part| {
             if let Part::Literal(c) = part {
@@ -40,13 +40,11 @@ impl OutputPattern {
             }
         };
         let start: String = self.0.iter().map_while(literal).collect();
-        let is_all = start.chars().count() == self.0.len();
-        start[..if is_all {
-            start.len()
-        } else {
-            start.rfind('/').map_or(0, |slash| slash + 1)
-        }]
-            .into()
+        if start.chars().count() == self.0.len() {
+            return start.into();
+        }
+        let end = start.rfind('/').map_or(0, |slash| slash + 1);
+        start[..end].into()
     }
 
     pub fn expand(&self, names: &JobNames) -> PathBuf {
@@ -66,16 +64,16 @@ impl OutputPattern {
                     if value.iter().all(u8::is_ascii_digit) {
                         out.resize(out.len() + width.saturating_sub(value.len()), b'0');
                     }
-                    // A job's name is text: it cannot lead to another folder.
+                    // A value such as the job's name must not be able to lead to another directory.
                     let only_dots = value.iter().all(|byte| *byte == b'.');
-                    let tame = |byte: &u8| {
+                    let sanitize = |byte: &u8| {
                         if only_dots || *byte == b'/' {
                             b'_'
                         } else {
                             *byte
                         }
                     };
-                    out.extend(value.iter().map(tame));
+                    out.extend(value.iter().map(sanitize));
                 }
             }
         }
@@ -153,7 +151,7 @@ mod tests {
     }
 
     #[test]
-    fn a_job_name_cannot_leave_the_folder() {
+    fn a_job_name_cannot_leave_the_directory() {
         assert_eq!(expand("out/%x", "../%j"), PathBuf::from("out/.._%j"));
         assert_eq!(expand("out/%x", ".."), PathBuf::from("out/__"));
     }

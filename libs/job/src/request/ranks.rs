@@ -1,4 +1,4 @@
-//! Which tasks of a step are profiled.
+//! Parses `--nsys-ranks`, which says which tasks of a step are profiled.
 
 use slurm_nsys_protocol::text::{closest, quote};
 use std::ops::RangeInclusive;
@@ -9,12 +9,12 @@ pub enum Ranks {
     #[default]
     All,
     FirstPerNode,
-    /// Never empty.
+    /// The ranks in these ranges. There is at least one range.
     List(Vec<RangeInclusive<u32>>),
 }
 
 impl Ranks {
-    /// Those of one node's ranks that are profiled, lowest first.
+    /// Returns the profiled ranks among those on one node, lowest first.
     pub fn select(&self, on_node: &[u32]) -> Vec<u32> {
         let mut ranks = on_node.to_vec();
         ranks.sort_unstable();
@@ -26,7 +26,7 @@ impl Ranks {
         ranks
     }
 
-    /// The lowest rank that is profiled, if the step has that many tasks.
+    /// Returns the lowest selected rank. The step may have too few tasks to include it.
     pub fn lowest(&self) -> u32 {
         match self {
             Ranks::List(list) => list.iter().map(|range| *range.start()).min().unwrap_or(0),
@@ -34,7 +34,8 @@ impl Ranks {
         }
     }
 
-    /// How many profiled ranks come before this one, which runs on the step's `node`-th node.
+    /// Returns how many profiled ranks come before `rank`, which runs on the node with index
+    /// `node`.
     pub fn position(&self, rank: u32, node: u32) -> u32 {
         match self {
             Ranks::All => rank,
@@ -45,7 +46,7 @@ impl Ranks {
         }
     }
 
-    /// The highest rank that was asked for by number.
+    /// Returns the highest rank that the user gave by number.
     pub fn highest_named(&self) -> Option<u32> {
         match self {
             Ranks::List(list) => list.iter().map(|range| *range.end()).max(),

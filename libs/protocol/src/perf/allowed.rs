@@ -1,5 +1,5 @@
-//! The allow list. The broker's capability switches all of the kernel's own checks off, so
-//! these stand in for them. Names and numbers are those of `linux/perf_event.h`.
+//! Lists what a perf request may contain. The broker's capability switches the kernel's own checks
+//! off, so these take their place. Names and numbers are those of `linux/perf_event.h`.
 
 use super::{ATTR_SIZE, Request};
 use crate::sample::ParanoidLevel;
@@ -9,7 +9,8 @@ use crate::sample::ParanoidLevel;
 pub enum Refusal {
     Malformed,
     CpuWide,
-    /// A group leader or a cgroup, by a number that would mean one of the broker's descriptors.
+    /// The request names a group leader or a cgroup, by a number that would refer to one of the
+    /// broker's own descriptors.
     Descriptor,
     EventType,
     Field,
@@ -19,23 +20,23 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    /// For the audit log.
+    /// Returns the name that the audit log uses.
     pub fn name(self) -> &'static str {
-        [
-            "malformed",
-            "cpu-wide",
-            "descriptor",
-            "event-type",
-            "field",
-            "kernel",
-            "sender",
-            "target",
-        ][self as usize]
+        match self {
+            Refusal::Malformed => "malformed",
+            Refusal::CpuWide => "cpu-wide",
+            Refusal::Descriptor => "descriptor",
+            Refusal::EventType => "event-type",
+            Refusal::Field => "field",
+            Refusal::Kernel => "kernel",
+            Refusal::Sender => "sender",
+            Refusal::Target => "target",
+        }
     }
 }
 
-/// A request that the kernel would take from any user at the granted level. It says nothing
-/// about the target.
+/// A request that the kernel would accept from any user at the granted level. Its target process
+/// still has to be checked.
 pub struct Allowed(Request);
 
 const fn bits(numbers: &[u32]) -> u64 {
@@ -47,36 +48,41 @@ const fn bits(numbers: &[u32]) -> u64 {
 
 const HARDWARE: u64 = 0;
 const SOFTWARE: u64 = 1;
-/// `REF_CPU_CYCLES` and `DUMMY`: the last of each type that only counts.
+/// The highest allowed `config`. It is `REF_CPU_CYCLES` for hardware events and `DUMMY` for
+/// software events, the last ones that only count.
 const LAST_CONFIG: u64 = 9;
 const FD_CLOEXEC: u64 = 8;
+/// The sizes that `perf_event_attr` has had in Linux releases.
 const SIZES: [u64; 9] = [64, 72, 80, 96, 104, 112, 120, 128, 136];
 
 const DISABLED: u64 = 1;
 const EXCLUDE_KERNEL: u64 = 1 << 5;
 const EXCLUDE_HV: u64 = 1 << 6;
 const EXCLUDE_CALLCHAIN_KERNEL: u64 = 1 << 21;
-/// disabled, inherit, exclude_{user,kernel,hv,idle}, mmap, comm, freq, enable_on_exec, task,
-/// watermark, precise_ip, sample_id_all, exclude_{guest,callchain_kernel,callchain_user}, mmap2,
-/// comm_exec, use_clockid, context_switch.
+/// The allowed option bits: disabled, inherit, exclude_{user,kernel,hv,idle}, mmap, comm, freq,
+/// enable_on_exec, task, watermark, precise_ip, sample_id_all,
+/// exclude_{guest,callchain_kernel,callchain_user}, mmap2, comm_exec, use_clockid and
+/// context_switch.
 const OPTIONS: u64 = bits(&[
     0, 1, 4, 5, 6, 7, 8, 9, 10, 12, 13, 14, 15, 16, 18, 20, 21, 22, 23, 24, 25, 26,
 ]);
-/// IP, TID, TIME, READ, CALLCHAIN, ID, CPU, PERIOD, STREAM_ID, BRANCH_STACK, REGS_USER, STACK_USER,
-/// IDENTIFIER.
+/// The allowed `sample_type` bits: IP, TID, TIME, READ, CALLCHAIN, ID, CPU, PERIOD, STREAM_ID,
+/// BRANCH_STACK, REGS_USER, STACK_USER and IDENTIFIER.
 const SAMPLE_TYPES: u64 = bits(&[0, 1, 2, 4, 5, 6, 7, 8, 9, 11, 12, 13, 16]);
-/// TOTAL_TIME_ENABLED, TOTAL_TIME_RUNNING, ID, LOST.
+/// The allowed `read_format` bits: TOTAL_TIME_ENABLED, TOTAL_TIME_RUNNING, ID and LOST.
 const READ_FORMATS: u64 = bits(&[0, 1, 2, 4]);
 const BRANCH_KERNEL: u64 = 1 << 1;
-/// USER, KERNEL, ANY, ANY_CALL, ANY_RETURN, CALL_STACK, NO_FLAGS, NO_CYCLES: backtraces by LBR.
+/// The allowed `branch_sample_type` bits, which LBR backtraces need: USER, KERNEL, ANY, ANY_CALL,
+/// ANY_RETURN, CALL_STACK, NO_FLAGS and NO_CYCLES.
 const BRANCH_TYPES: u64 = bits(&[0, 1, 3, 4, 5, 11, 14, 15]);
-/// bp_type, config1 and config2; then sample_regs_intr and aux_watermark; then all after
-/// sample_max_stack.
+/// The byte ranges that must be zero. The first holds bp_type, config1 and config2, the second
+/// sample_regs_intr and aux_watermark, and the third everything after sample_max_stack.
 const ZEROS: [std::ops::Range<usize>; 3] = [52..72, 96..108, 110..ATTR_SIZE];
 
 /// The bit fields are laid out as on a little-endian machine.
 const _: () = assert!(cfg!(target_endian = "little"));
 
+/// Reads the field of `size` bytes at offset `at` in the request's `perf_event_attr`.
 fn number(request: &Request, at: usize, size: usize) -> u64 {
     request.attr[at..at + size]
         .iter()
@@ -85,6 +91,7 @@ fn number(request: &Request, at: usize, size: usize) -> u64 {
 }
 
 impl Allowed {
+    /// Checks every field of a request against the lists above and the granted level.
     pub fn check(mut request: Request, level: ParanoidLevel) -> Result<Allowed, Refusal> {
         let require = |condition: bool, refusal| if condition { Ok(()) } else { Err(refusal) };
         let (kind, size, config) = (
@@ -105,7 +112,8 @@ impl Allowed {
             Refusal::Descriptor,
         )?;
         require(request.pid >= 0, Refusal::CpuWide)?;
-        // Raw codes are left out: some count the other threads of a core, which takes level 0.
+        // Raw event codes are refused, because some count the other threads of a core, which needs
+        // level 0.
         require(
             [HARDWARE, SOFTWARE].contains(&kind) && config <= LAST_CONFIG,
             Refusal::EventType,
@@ -137,7 +145,7 @@ impl Allowed {
         Ok(Allowed(request))
     }
 
-    /// An event that records nothing, and that takes as much privilege as this level gives.
+    /// Returns an event that records nothing, but needs all the privilege that this level gives.
     pub fn dummy(level: ParanoidLevel) -> Allowed {
         let options = DISABLED | EXCLUDE_HV | if level.0 <= 1 { 0 } else { EXCLUDE_KERNEL };
         let mut attr = [0; ATTR_SIZE];

@@ -1,8 +1,8 @@
-//! perf inside the job's cgroup: what the preload library sends to the helper's broker, and
-//! which of those requests the broker may pass to the kernel.
+//! Defines the requests that the preload library sends to the helper's perf broker, and which of
+//! them the broker may pass on to the kernel.
 //!
-//! A request is one packet of [`Request::SIZE`] bytes, with one socket for the answer. The answer
-//! is an `errno` of four bytes; with 0 comes the event's descriptor.
+//! A request is one packet of [`Request::SIZE`] bytes, which carries one socket for the answer. The
+//! answer is an `errno` of four bytes. If that is 0, the event's descriptor comes with it.
 
 mod allowed;
 #[cfg(test)]
@@ -13,7 +13,7 @@ pub use allowed::{Allowed, Refusal};
 /// How many requests a broker serves. nsys needs one for each CPU and up to 170 more. In a
 /// window that opens late, it needs one for each CPU and thread.
 pub const MAX_REQUESTS: u32 = 1 << 20;
-/// Of the newest `perf_event_attr` that we know, that of Linux 6.3.
+/// The size of the newest `perf_event_attr` that we know, which is that of Linux 6.3.
 pub const ATTR_SIZE: usize = 136;
 
 /// The arguments of `perf_event_open`, by value.
@@ -62,19 +62,20 @@ impl Request {
     }
 }
 
-/// What the runner and the preload library agree on.
+/// The names through which the runner and the preload library communicate.
 pub mod preload {
-    /// In nsys's environment: `DESCRIPTOR:INODE:FOLDER`, the first two of the broker's socket.
+    /// This variable in nsys's environment holds `DESCRIPTOR:INODE:DIRECTORY`. The first two
+    /// identify the broker's socket, and the directory holds the next four files.
     pub const VARIABLE: &str = "SLURM_NSYS_PERF";
-    /// In that folder: what nsys is to read as `perf_event_paranoid`.
+    /// The runner writes this file, which nsys then reads in place of `perf_event_paranoid`.
     pub const LEVEL: &str = "level";
-    /// Empty files that the library makes there: the broker has opened an event on nsys itself,
+    /// The library creates this file once the broker has opened an event on nsys itself.
     pub const REACHED: &str = "reached";
-    /// or on another process,
+    /// The library creates this file once the broker has opened an event on another process.
     pub const ATTACHED: &str = "attached";
-    /// or has not answered.
+    /// The library creates this file if the broker has failed to answer.
     pub const LOST: &str = "lost";
-    /// How the paths of nsys's settings for the program start. Before nsys makes one, the library
-    /// makes an empty file of that name in TMPDIR.
+    /// The prefix of the files in which nsys passes settings to the program. Before nsys creates
+    /// one, the library creates an empty file of the same name in TMPDIR.
     pub const SETTINGS: &str = "/tmp/injection_config_";
 }

@@ -4,14 +4,13 @@ use crate::sample::ParanoidLevel;
 const USER_ONLY: u64 = 1 << 5;
 
 fn with(mut request: Request, at: usize, value: u64) -> Request {
-    request.attr[at..at + 8]
-        .iter_mut()
-        .zip(value.to_le_bytes())
-        .for_each(|(byte, more)| *byte |= more);
+    for (byte, more) in request.attr[at..at + 8].iter_mut().zip(value.to_le_bytes()) {
+        *byte |= more;
+    }
     request
 }
 
-/// What nsys opens to sample a program, kernel included.
+/// Returns the request with which nsys samples a program, including its time in the kernel.
 fn of_nsys() -> Request {
     let empty = Request {
         pid: 7,
@@ -84,8 +83,9 @@ fn no_mutation_gets_past_with_what_the_kernel_keeps_from_users() {
     let (mut random, mut passed) = (fastrand::Rng::with_seed(4), 0);
     for _ in 0..300_000 {
         let mut bytes = with(of_nsys(), 40, USER_ONLY).encode();
-        (0..random.usize(1..4))
-            .for_each(|_| bytes[random.usize(..Request::SIZE)] ^= 1 << random.u8(..8));
+        for _ in 0..random.usize(1..4) {
+            bytes[random.usize(..Request::SIZE)] ^= 1 << random.u8(..8);
+        }
         let request = Request::decode(&bytes).unwrap();
         if refusal(request, 2).is_none() {
             let bit = |at: usize, bit: usize| request.attr[at + bit / 8] >> (bit % 8) & 1 == 1;

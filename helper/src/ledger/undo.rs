@@ -1,14 +1,12 @@
 //! Undoes the changes that no living holder needs.
 
-use super::{
-    Dcgm, Node, earlier_level, is_about_persistence, level_of, log_entry, move_perf_level,
-    own_perf_entries,
-};
-use crate::Result;
+use super::node::{Dcgm, Node, log_entry};
+use super::perf_level::{earlier_level, level_of, move_perf_level, own_perf_entries};
+use crate::error::Result;
 use slurm_nsys_protocol::lease::{Entry, Fact};
 use slurm_nsys_protocol::resources::Resources;
 
-/// What these entries' holders need between them.
+/// Returns what all the holders among these entries need together.
 fn needed(entries: &[Entry]) -> Resources {
     entries
         .iter()
@@ -23,6 +21,15 @@ fn needed(entries: &[Entry]) -> Resources {
         })
 }
 
+/// Returns whether the entry records a change, or an attempt, made for persistence mode.
+pub fn is_about_persistence(entry: &Entry) -> bool {
+    matches!(
+        entry.fact,
+        Fact::UnitStarted { .. } | Fact::ModeSet { .. } | Fact::PersistencedTried { .. }
+    )
+}
+
+/// Returns whether the entry's change goes beyond what is `needed`, and so must be undone.
 fn is_due(entry: &Entry, needed: Resources) -> bool {
     match entry.fact {
         Fact::Holder { .. } => false,
@@ -32,8 +39,8 @@ fn is_due(entry: &Entry, needed: Resources) -> bool {
     }
 }
 
-/// Whether `settle` would have nothing to do.
-pub fn is_settled(entries: &[Entry], is_live: impl Fn(&Entry) -> bool) -> bool {
+/// Returns whether [`undo_unneeded`] would have nothing to do.
+pub fn has_nothing_to_undo(entries: &[Entry], is_live: impl Fn(&Entry) -> bool) -> bool {
     let needed = needed(entries);
     entries.iter().all(|entry| {
         if let Fact::Holder { .. } = entry.fact {
@@ -44,8 +51,10 @@ pub fn is_settled(entries: &[Entry], is_live: impl Fn(&Entry) -> bool) -> bool {
     })
 }
 
-/// With `everything`, living holders lose their leases too. An undo that fails keeps its entry.
-pub fn settle(node: &mut impl Node, everything: bool) -> Result {
+/// Removes the holders that have ended, and undoes the changes that no remaining holder needs. If
+/// `everything` is set, living holders lose their leases too. An undo that fails keeps its entry,
+/// so that it is tried again.
+pub fn undo_unneeded(node: &mut impl Node, everything: bool) -> Result {
     for entry in node.entries()? {
         if let Fact::Holder { resources, .. } = entry.fact
             && (everything || !node.is_live_holder(&entry))
@@ -62,8 +71,8 @@ pub fn settle(node: &mut impl Node, everything: bool) -> Result {
     let mut entries = node.entries()?;
     let needed = needed(&entries);
     entries.retain(|entry| is_due(entry, needed));
-    // Results go first, so that no later holder trusts a half-undone change. Then the reverse of
-    // `take`.
+    // The stored outcomes are removed first, so that no later holder trusts a half-undone change.
+    // The changes are then undone in the reverse order of `take`.
     entries.sort_by_key(|entry| match entry.fact {
         Fact::DcgmTried { .. } | Fact::PersistencedTried { .. } | Fact::Holder { .. } => 0,
         Fact::PerfLowered { .. } => 1,
@@ -89,6 +98,7 @@ pub fn settle(node: &mut impl Node, everything: bool) -> Result {
     }
 }
 
+/// Raises the level as far as the remaining holders allow, but never above its earlier value.
 fn raise_perf_level(node: &mut impl Node, needed: Resources) -> Result {
     let (now, old) = own_perf_entries(node)?;
     let Some(earlier) = earlier_level(&old) else {
@@ -101,6 +111,7 @@ fn raise_perf_level(node: &mut impl Node, needed: Resources) -> Result {
     move_perf_level(node, &old[0].who, earlier, level, &old)
 }
 
+/// Undoes one change and removes its entry. What an operator has changed since is left alone.
 fn undo(node: &mut impl Node, entry: &Entry) -> Result {
     let mut note = "";
     match &entry.fact {

@@ -1,11 +1,21 @@
-//! Decides whether one task is profiled. This runs in Slurm's forked child, as the user,
-//! with the task's own stderr.
+//! The plugin inside one task. It decides whether the task is profiled, and if so hands it over to
+//! the runner.
+//!
+//! This runs in slurmstepd's forked child, as the user and with the task's own stderr. Start with
+//! [`init`].
 
-use crate::shared::{ANSWERS, PINS, TRAILS};
+mod host;
+mod launch;
+mod place;
+mod prepare;
+
+use crate::options;
+use crate::stepd::shared::{PINS, PROBE_CACHE, RECOVERY_RECORDS};
+use crate::stepd::step::{is_profiled, options_of_step};
+use crate::stepd::view;
 use crate::sys::{self, Item, Spank};
-use crate::{host, launch, options, prepare, view};
-use slurm_nsys_job::handoff::Handoff;
-use slurm_nsys_job::handoff::TaskSpec;
+use place::Place;
+use slurm_nsys_job::handoff::{Handoff, TaskSpec};
 use slurm_nsys_job::notice::{Code, Notice};
 use slurm_nsys_job::request::Request;
 use slurm_nsys_policy::file::{self, Policy};
@@ -13,7 +23,9 @@ use slurm_nsys_protocol::gpu;
 use slurm_nsys_protocol::options::{Opt, RawOptions};
 use slurm_nsys_protocol::step::StepId;
 use slurm_nsys_protocol::text::say;
-use std::os::fd::AsRawFd;
+use std::fs::File;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
 
 const SLURMS_CONTAINER: &str = "Slurm's own --container cannot be profiled, as Slurm would look for the profiler in \
     the bundle. Start the container with Apptainer or pyxis, or run nsys from inside it.";
@@ -21,75 +33,20 @@ const ALREADY_IN_CONTAINER: &str = "this task was in a container before Slurm ca
      directories are out of reach. The likely cause is the order of plugstack.conf: ask your \
      operators to list slurm-nsys on its first line, ahead of pyxis.";
 
-/// A task's place in its step, numbered across all components as `SLURM_PROCID` is.
-struct Place {
-    rank: u32,
-    on_node: Vec<u32>,
-    tasks: u32,
-    /// The first rank of its component.
-    offset: u32,
-}
-
-impl Place {
-    const BATCH: fn() -> Place = || Place {
-        rank: 0,
-        on_node: vec![0],
-        tasks: 1,
-        offset: 0,
-    };
-
-    fn of(spank: Spank) -> Option<Place> {
-        let own = spank.number(Item::TaskGlobalId)?;
-        let from_slurm = |name| {
-            str::from_utf8(&spank.getenv(name)?)
-                .ok()?
-                .parse::<u32>()
-                .ok()
-        };
-        // SPANK's ids restart at 0 in each component of a heterogeneous step.
-        let rank = from_slurm("SLURM_PROCID").unwrap_or(own);
-        let offset = rank.checked_sub(own)?;
-        let in_component = spank.number(Item::TotalTasks)?;
-        let on_node = (0..spank.number(Item::LocalTasks)?)
-            .map(|local| spank.global_id(local)?.checked_add(offset))
-            .collect::<Option<_>>()?;
-        let tasks = from_slurm("SLURM_NTASKS")
-            .unwrap_or(0)
-            .max(offset.checked_add(in_component)?);
-        Some(Place {
-            rank,
-            on_node,
-            tasks,
-            offset,
-        })
-    }
-}
-
-/// `None` for a step that runs no command of the user's, or has none of our options.
-pub fn options_of_step(spank: Spank, mut options: RawOptions) -> Option<(StepId, RawOptions)> {
-    let step = StepId(spank.number(Item::StepId)?);
-    if step == StepId::BATCH {
-        add_inherited(spank, &mut options);
-    }
-    ((step == StepId::BATCH || step.is_numbered()) && !options.is_empty())
-        .then_some((step, options))
-}
-
-pub fn is_profiled(step: StepId, options: &RawOptions) -> bool {
-    !options.is_off() && (step != StepId::BATCH || options.has(Opt::Batch))
-}
-
-pub fn prepare(spank: Spank, options: RawOptions) {
+/// Parses the options, and profiles this task if they select it.
+pub fn init(spank: Spank, options: RawOptions) {
     let Some((step, options)) = options_of_step(spank, options) else {
         return;
     };
     if !is_profiled(step, &options) && !options.is_off() {
-        // The variables stay, and hand the options to each srun in the script.
+        // The options' variables stay in the environment, which passes them to each srun in the
+        // script.
         return say(
             "profiling each srun step of this job, not the script itself. \
             If the script has no srun, submit it with --nsys-batch.",
         );
     }
+    // An srun inside the program must not inherit the options.
     for opt in Opt::ALL {
         spank.unsetenv(&options::variable(opt));
         spank.unsetenv(&options::inherited_variable(opt));
@@ -97,7 +54,7 @@ pub fn prepare(spank: Spank, options: RawOptions) {
 
     let strict = options.has(Opt::Strict);
     let place = if step == StepId::BATCH {
-        Some(Place::BATCH())
+        Some(Place::of_batch_script())
     } else {
         Place::of(spank)
     };
@@ -127,18 +84,6 @@ pub fn prepare(spank: Spank, options: RawOptions) {
     }
 }
 
-/// With `--export`, some releases give the batch step its options only in this form.
-fn add_inherited(spank: Spank, options: &mut RawOptions) {
-    for opt in Opt::ALL {
-        if let Some(value) = spank
-            .getenv(&options::inherited_variable(opt))
-            .filter(|_| !options.has(opt))
-        {
-            options.set(opt, &value);
-        }
-    }
-}
-
 fn profile_if_selected(spank: Spank, request: &Request, place: &Place, mut handoff: Handoff) {
     let last = place.tasks.saturating_sub(1);
     if request.ranks.lowest() > last {
@@ -150,15 +95,15 @@ fn profile_if_selected(spank: Spank, request: &Request, place: &Place, mut hando
         return;
     }
     if let Some(reason) = container_obstacle(spank) {
-        // The step's lowest rank cannot speak for a later component, which may be the only one with
-        // a container.
+        // Each node of a later component prints the reason itself, because that component may be
+        // the only one with a container.
         let lowest = request.ranks.lowest();
-        let speaker = if lowest < place.offset {
+        let printing_rank = if lowest < place.offset {
             selected[0]
         } else {
             lowest
         };
-        return give_up(reason, place.rank == speaker, request.strict);
+        return give_up(reason, place.rank == printing_rank, request.strict);
     }
     if let Some(highest) = request
         .ranks
@@ -191,30 +136,13 @@ fn profile_if_selected(spank: Spank, request: &Request, place: &Place, mut hando
         });
 
     let has_rules = add_policy(&mut handoff);
-    let answers = ANSWERS.open();
-    handoff.descriptors.probe_cache = answers.as_ref().map(AsRawFd::as_raw_fd);
-    let mut lease = None;
+    let mut inherited = Vec::new();
+    let probe_cache = PROBE_CACHE.open();
     if has_rules || gpu::has_driver() {
-        match prepare::run(spank, &handoff.spec, answers.as_ref()) {
-            Ok(answer) => {
-                handoff.prepared = answer.prepared;
-                handoff.findings.unmet.extend(answer.findings.unmet);
-                handoff.findings.notes.extend(answer.findings.notes);
-                handoff.descriptors.lease = answer.lease.as_ref().map(AsRawFd::as_raw_fd);
-                lease = answer.lease;
-            }
-            Err(error) => {
-                let node = &handoff.spec.node;
-                let cause =
-                    format!("no GPU metrics and no leases on {node}: the probe failed: {error}.");
-                handoff.findings.unmet.push(Notice::new(
-                    Code::PrepareFailed,
-                    cause,
-                    "Tell your operators.",
-                ));
-            }
-        }
+        let lease = run_prepare(spank, probe_cache.as_ref(), &mut handoff);
+        handoff.descriptors.lease = inherit(&mut inherited, lease);
     }
+    handoff.descriptors.probe_cache = inherit(&mut inherited, probe_cache);
     if let Some(most) = handoff
         .prepared
         .reply
@@ -228,37 +156,65 @@ fn profile_if_selected(spank: Spank, request: &Request, place: &Place, mut hando
         );
         return give_up(&reason, handoff.spec.position == most, request.strict);
     }
-    let trails = TRAILS.open();
-    handoff.descriptors.recovery = trails.as_ref().map(AsRawFd::as_raw_fd);
-    let pins = PINS
-        .get()
-        .and_then(|pins| pins.runners_end.try_clone().ok());
-    handoff.descriptors.pins = pins.as_ref().map(AsRawFd::as_raw_fd);
-    handoff.descriptors.sweeper_namespace = view::node_mount_namespace();
-    let control = host::control_socket();
-    handoff.descriptors.control = control.as_ref().map(AsRawFd::as_raw_fd);
-    let (folder, host_folder) = host::open_folder(spank, &request.output).unzip();
-    handoff.descriptors.host_directory = host_folder;
-    let inherited = [
-        lease.map(Into::into),
-        trails.map(Into::into),
-        answers.map(Into::into),
-        pins.map(Into::into),
-        control,
-        folder,
-    ];
-    match launch::through_runner(
-        spank,
-        &mut handoff,
-        inherited.into_iter().flatten().collect(),
-    ) {
-        Ok(()) => {}
-        Err(reason) => give_up(
+    add_descriptors(spank, request, &mut handoff, &mut inherited);
+    if let Err(reason) = launch::through_runner(spank, &mut handoff, inherited) {
+        give_up(
             &reason,
             place.rank == handoff.spec.first_rank_on_node,
             request.strict,
-        ),
+        );
     }
+}
+
+/// Adds the results of `prepare` to the handoff. Returns the socket that holds the leases, if any.
+fn run_prepare(
+    spank: Spank,
+    probe_cache: Option<&File>,
+    handoff: &mut Handoff,
+) -> Option<UnixStream> {
+    match prepare::run(spank, &handoff.spec, probe_cache) {
+        Ok(answer) => {
+            handoff.prepared = answer.prepared;
+            handoff.findings.unmet.extend(answer.findings.unmet);
+            handoff.findings.notes.extend(answer.findings.notes);
+            answer.lease
+        }
+        Err(error) => {
+            let node = &handoff.spec.node;
+            let cause =
+                format!("no GPU metrics and no leases on {node}: the probe failed: {error}.");
+            let notice = Notice::new(Code::PrepareFailed, cause, "Tell your operators.");
+            handoff.findings.unmet.push(notice);
+            None
+        }
+    }
+}
+
+/// Opens the runner's links to the sweeper and to the host, and names them in the handoff.
+fn add_descriptors(
+    spank: Spank,
+    request: &Request,
+    handoff: &mut Handoff,
+    inherited: &mut Vec<OwnedFd>,
+) {
+    let descriptors = &mut handoff.descriptors;
+    descriptors.recovery = inherit(inherited, RECOVERY_RECORDS.open());
+    let pins = PINS
+        .get()
+        .and_then(|pins| pins.runners_end.try_clone().ok());
+    descriptors.pins = inherit(inherited, pins);
+    descriptors.sweeper_namespace = view::node_mount_namespace();
+    descriptors.control = inherit(inherited, host::control_socket());
+    if let Some((fd, directory)) = host::open_directory(spank, &request.output) {
+        inherited.push(fd);
+        descriptors.host_directory = Some(directory);
+    }
+}
+
+/// Adds a descriptor to those that the runner inherits, and returns its number for the handoff.
+fn inherit(inherited: &mut Vec<OwnedFd>, fd: Option<impl Into<OwnedFd>>) -> Option<RawFd> {
+    inherited.push(fd?.into());
+    inherited.last().map(AsRawFd::as_raw_fd)
 }
 
 /// Returns the reason why this task's container cannot be profiled, if there is one.
@@ -272,7 +228,7 @@ fn container_obstacle(spank: Spank) -> Option<&'static str> {
     view::is_in_container().then_some(ALREADY_IN_CONTAINER)
 }
 
-/// Tells whether it has any rule.
+/// Adds the policy's text to the handoff, and returns whether the policy has any rule.
 fn add_policy(handoff: &mut Handoff) -> bool {
     let parse = |text: String| Policy::parse(&text).map(|policy| (text, !policy.rules.is_empty()));
     let policy = file::read_installed()
@@ -291,8 +247,9 @@ fn add_policy(handoff: &mut Handoff) -> bool {
     has_rules == Some(true)
 }
 
-/// Lets the task run without a profiler, or ends it under `--nsys-strict`.
-fn give_up(reason: &str, speaks: bool, strict: bool) {
+/// Lets the task run without a profiler, or ends it under `--nsys-strict`. Without that option only
+/// the rank for which `prints` is set gives the reason, so that it does not repeat.
+fn give_up(reason: &str, prints: bool, strict: bool) {
     if strict {
         say(&format!(
             "not starting the program (--nsys-strict): {reason}"
@@ -300,7 +257,7 @@ fn give_up(reason: &str, speaks: bool, strict: bool) {
         // Slurm ignores the failure of an optional plugin, so the task ends itself.
         sys::end_task(1);
     }
-    if speaks {
+    if prints {
         say(&format!("running unprofiled: {reason}"));
     }
 }

@@ -8,14 +8,14 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::sync::OnceLock;
 
-static OF_SLURMSTEPD: OnceLock<View> = OnceLock::new();
+static SLURMSTEPD_VIEW: OnceLock<View> = OnceLock::new();
 
 /// A part is `None` if it cannot be read, as in a container without /proc.
 struct View {
     /// The device and inode of the root directory.
     root: Option<(u64, u64)>,
-    /// It tells user namespaces apart also on gVisor, where a namespace's inode can change from
-    /// look to look.
+    /// The uid map identifies the user namespace. Its inode would not do on gVisor, where that can
+    /// change from one read to the next.
     uid_map: Option<Vec<u8>>,
     mount_namespace: Option<u64>,
 }
@@ -32,21 +32,21 @@ impl View {
 
 /// Records slurmstepd's view. Call it before slurmstepd forks the tasks.
 pub fn remember() {
-    OF_SLURMSTEPD.get_or_init(View::current);
+    SLURMSTEPD_VIEW.get_or_init(View::current);
 }
 
-/// Whether this task has another root directory or user namespace than slurmstepd.
+/// Returns whether this task has another root directory or user namespace than slurmstepd.
 ///
-/// A mount namespace alone is no container: `job_container/tmpfs` and some plugins make one only
-/// for a private /tmp.
+/// A mount namespace alone is not a container: `job_container/tmpfs` and some plugins create one
+/// only for a private /tmp.
 pub fn is_in_container() -> bool {
     let own = View::current();
-    OF_SLURMSTEPD
+    SLURMSTEPD_VIEW
         .get()
         .is_some_and(|node| node.root != own.root || node.uid_map != own.uid_map)
 }
 
 /// Returns slurmstepd's mount namespace, in which the sweeper will run.
 pub fn node_mount_namespace() -> Option<u64> {
-    OF_SLURMSTEPD.get()?.mount_namespace
+    SLURMSTEPD_VIEW.get()?.mount_namespace
 }

@@ -1,20 +1,23 @@
-//! What NVML has told root about a step's GPUs, kept in the step's folder so that its other tasks
-//! need not ask.
+//! Checks a step's GPUs with NVML. The results are cached in the step's directory, because opening
+//! a GPU can take seconds and the step's other tasks often name the same ones.
 
-use crate::node::{self, nvml};
+use crate::error::{Result, because};
+use crate::lock::lock_file;
+use crate::node::nvml;
 use crate::step::Step;
-use crate::{Result, because};
 use slurm_nsys_policy::file::Policy;
 use slurm_nsys_protocol::gpu::HOPPER;
 use slurm_nsys_protocol::lease::{self, Entry, Fact};
 use std::fs::{self, File};
 use std::io::{Read, Write};
 
-/// Whether any is older than Hopper. Fails unless each is the step's: this or an earlier task's
-/// helper could open it. Must run while we are still in the job's cgroup, whose device filter hides
-/// other jobs' GPUs.
+/// Fails unless each GPU belongs to the step, which means that this helper or that of an earlier
+/// task could open it. Returns whether any of them is older than Hopper, and so needs DCGM paused.
+///
+/// Call this while still in the job's cgroup, whose device filter hides the GPUs of other jobs.
 pub fn check(step: &Step, policy: &Policy, uuids: &[String]) -> Result<bool> {
-    // Tasks with a GPU each do not wait for one another.
+    // The cache file is named after the first GPU, so tasks with different GPUs do not wait for
+    // each other.
     let name = uuids.first().ok_or("no GPU was named")?;
     let file = File::options()
         .read(true)
@@ -23,12 +26,13 @@ pub fn check(step: &Step, policy: &Policy, uuids: &[String]) -> Result<bool> {
         .open(step.file(name));
     let mut file = file
         .map_err(because("gpus"))
-        .and_then(|file| node::lock_file(file, nvml::LIMIT))
+        .and_then(|file| lock_file(file, nvml::TIMEOUT))
         .ok();
     let mut known = String::new();
-    file.iter_mut()
-        .for_each(|file| drop(file.read_to_string(&mut known)));
-    // A line that was cut short matches neither.
+    if let Some(file) = &mut file {
+        let _ = file.read_to_string(&mut known);
+    }
+    // A line that was cut short matches neither value, and so counts as unknown.
     let is_old = |uuid: &String| {
         [true, false]
             .into_iter()
@@ -42,13 +46,14 @@ pub fn check(step: &Step, policy: &Policy, uuids: &[String]) -> Result<bool> {
         .iter()
         .map(|gpu| format!("\n{} {}\n", gpu.uuid, gpu.capability < HOPPER))
         .collect();
-    file.iter_mut()
-        .for_each(|file| drop(file.write_all(lines.as_bytes())));
+    if let Some(file) = &mut file {
+        let _ = file.write_all(lines.as_bytes());
+    }
     Ok(gpus.iter().any(|gpu| gpu.capability < HOPPER))
 }
 
-/// Under the node's lock: whether a task of the step that still holds its lease has seen to the
-/// persistence of these.
+/// Returns whether another task of the step has put these GPUs in persistence mode and still holds
+/// its lease. Call this under the node's lock.
 pub fn are_kept_persistent(step: &Step, uuids: &[String]) -> bool {
     let keeps = |entry: &Entry| {
         matches!(&entry.fact, Fact::Holder { record, .. } if *record == step.name)
@@ -64,6 +69,7 @@ pub fn are_kept_persistent(step: &Step, uuids: &[String]) -> bool {
     lease::read().is_ok_and(|(entries, _)| entries.iter().any(keeps))
 }
 
+/// Records that this task's lease keeps these GPUs in persistence mode.
 pub fn note_persistent(step: &Step, task: u32, uuids: &[String]) {
     let _ = fs::write(step.file(&format!("persistent-{task}")), uuids.join("\n"));
 }

@@ -1,11 +1,13 @@
-//! Runs `prepare`, which probes the GPUs and calls the helper. That cannot wait for the runner,
-//! which may start inside a container, and is too much for Slurm's forked hook.
+//! Runs the program `prepare`, which probes the GPUs and calls the helper.
+//!
+//! The runner cannot do that work, because it may start inside a container. It is a separate
+//! program so that NVML, which can hang, is never loaded into Slurm's own process.
 
-use crate::launch::libexec;
+use crate::child::wait_or_kill;
+use crate::paths::libexec;
 use crate::sys::Spank;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
-use slurm_nsys_job::handoff::Handoff;
-use slurm_nsys_job::handoff::{Descriptors, Findings, Prepared, TaskSpec};
+use slurm_nsys_job::handoff::{Descriptors, Findings, Handoff, Prepared, TaskSpec};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -14,11 +16,15 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-/// More than its own limits on NVML and on the helper add up to.
-const PATIENCE: Duration = Duration::from_secs(190);
-const DEVICES: [&str; 6] = [
+/// How long `prepare` may take. This is more than its own timeouts for NVML and the helper add up
+/// to.
+const TIMEOUT: Duration = Duration::from_secs(190);
+/// How long `prepare` may take to exit once it has been killed.
+const EXIT_TIMEOUT: Duration = Duration::from_millis(200);
+/// The only variables of the job that `prepare` sees. They tell it which GPUs the task has.
+const GPU_VARIABLES: [&str; 6] = [
     "CUDA_VISIBLE_DEVICES",
     "CUDA_DEVICE_ORDER",
     "SLURM_STEP_GPUS",
@@ -34,18 +40,20 @@ pub struct Answer {
     pub lease: Option<UnixStream>,
 }
 
-pub fn run(spank: Spank, spec: &TaskSpec, answers: Option<&File>) -> io::Result<Answer> {
+/// Sends the task's description to `prepare` on its stdin, and reads the answer from the same
+/// socket. Its stdout is the helper's end of the lease socket.
+pub fn run(spank: Spank, spec: &TaskSpec, probe_cache: Option<&File>) -> io::Result<Answer> {
     let ((lease, helpers_end), (mut ours, theirs)) = (UnixStream::pair()?, UnixStream::pair()?);
     fcntl(&lease, FcntlArg::F_SETFD(FdFlag::empty()))?;
-    answers
-        .map(|answers| fcntl(answers, FcntlArg::F_SETFD(FdFlag::empty())))
-        .transpose()?;
-    ours.set_read_timeout(Some(PATIENCE))?;
-    ours.set_write_timeout(Some(PATIENCE))?;
+    if let Some(file) = probe_cache {
+        fcntl(file, FcntlArg::F_SETFD(FdFlag::empty()))?;
+    }
+    ours.set_read_timeout(Some(TIMEOUT))?;
+    ours.set_write_timeout(Some(TIMEOUT))?;
     let mut child = Command::new(libexec().join("prepare"))
         .env_clear()
         .envs(
-            DEVICES
+            GPU_VARIABLES
                 .iter()
                 .filter_map(|name| Some((name, OsString::from_vec(spank.getenv(name)?)))),
         )
@@ -55,7 +63,7 @@ pub fn run(spank: Spank, spec: &TaskSpec, answers: Option<&File>) -> io::Result<
         .spawn()?;
     let descriptors = Descriptors {
         lease: Some(lease.as_raw_fd()),
-        probe_cache: answers.map(AsRawFd::as_raw_fd),
+        probe_cache: probe_cache.map(AsRawFd::as_raw_fd),
         ..Descriptors::default()
     };
     let question = Handoff {
@@ -68,11 +76,9 @@ pub fn run(spank: Spank, spec: &TaskSpec, answers: Option<&File>) -> io::Result<
         .write_all(&question.encode())
         .and_then(|()| ours.shutdown(Shutdown::Write))
         .and_then(|()| ours.read_to_end(&mut answer));
-    // It may be stuck in the driver, so the wait for it is bounded too.
+    // `prepare` may be stuck in the driver, so even after the kill the wait is limited.
     let _ = child.kill();
-    for _ in (0..1000).take_while(|_| matches!(child.try_wait(), Ok(None))) {
-        std::thread::sleep(Duration::from_micros(200));
-    }
+    wait_or_kill(child, Instant::now() + EXIT_TIMEOUT);
     if talked? == 0 {
         return Err(io::Error::other("it gave no answer"));
     }

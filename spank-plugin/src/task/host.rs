@@ -1,6 +1,7 @@
-//! Keeps the host within the runner's reach. A container plugin may move the task into a container
-//! after this hook. What is written there vanishes with the container, and a socket made there may
-//! be invisible from outside.
+//! Opens descriptors through which the runner can still reach the host.
+//!
+//! A container plugin may move the task into a container after our hook. Files written there vanish
+//! with the container, and a socket created there may be invisible from outside.
 
 use crate::sys::Spank;
 use nix::fcntl::{OFlag, open};
@@ -26,8 +27,8 @@ pub fn control_socket() -> Option<OwnedFd> {
     .ok()
 }
 
-/// The deepest folder on the way to the reports that exists now.
-pub fn open_folder(spank: Spank, output: &OutputPattern) -> Option<(OwnedFd, HostDirectory)> {
+/// Opens the deepest directory that already exists on the path to the reports.
+pub fn open_directory(spank: Spank, output: &OutputPattern) -> Option<(OwnedFd, HostDirectory)> {
     let fixed = output.fixed_part();
     let resolve = |path: &Path| match (path.strip_prefix("~"), spank.getenv("HOME")) {
         (Ok(rest), Some(home)) => Some(PathBuf::from(OsString::from_vec(home)).join(rest)),
@@ -45,12 +46,12 @@ pub fn open_folder(spank: Spank, output: &OutputPattern) -> Option<(OwnedFd, Hos
             ancestor.components().count(),
             slurm_nsys_job::namespace::mount_namespace()?,
         );
-        let folder = HostDirectory {
+        let directory = HostDirectory {
             fd: fd.as_raw_fd(),
             path,
             depth,
             namespace,
         };
-        Some((fd, folder))
+        Some((fd, directory))
     })
 }

@@ -1,5 +1,6 @@
 //! Makes Slurm execute the runner instead of the program.
 
+use crate::paths::libexec;
 use crate::sys::{self, Spank};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -10,27 +11,10 @@ use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-/// `PREFIX/libexec/slurm-nsys`, for a plugin in `PREFIX/lib/slurm-nsys`.
-pub fn libexec() -> PathBuf {
-    sys::plugin_path()
-        .and_then(|plugin| {
-            Some(
-                plugin
-                    .canonicalize()
-                    .ok()?
-                    .ancestors()
-                    .nth(3)?
-                    .join("libexec/slurm-nsys"),
-            )
-        })
-        .filter(|folder| folder.is_dir())
-        .unwrap_or_else(|| "/usr/libexec/slurm-nsys".into())
-}
-
-/// The runner is started through a descriptor, which stays valid inside a container. It
-/// inherits these others too.
+/// Puts the runner in front of the task's command, and lets it inherit `inherited` and the handoff.
+/// It is started through a descriptor, which unlike its path stays valid inside a container.
 pub fn through_runner(
     spank: Spank,
     handoff: &mut Handoff,
@@ -70,7 +54,7 @@ pub fn through_runner(
     if !spank.put_in_front(name) {
         return Err("Slurm did not let the plugin change the task's command.".into());
     }
-    // The runner closes them.
+    // The descriptors must stay open until the exec. The runner closes them.
     std::mem::forget(inherited);
     Ok(())
 }
@@ -81,7 +65,8 @@ fn write_handoff(handoff: &Handoff) -> io::Result<File> {
     Ok(file)
 }
 
-/// SPANK does not report `--multi-prog`. The job's arguments are then the file's name and its text.
+/// Guesses whether the step uses `--multi-prog`, which SPANK does not report. The job's arguments
+/// are then the name of the configuration file and its text.
 fn is_multi_prog(argv: &[Vec<u8>]) -> bool {
     let [name, text, ..] = argv else {
         return false;
@@ -92,7 +77,8 @@ fn is_multi_prog(argv: &[Vec<u8>]) -> bool {
     if same_size && fs::read(path).is_ok_and(|content| content == *text) {
         return true;
     }
-    // The file need not exist on this node: go by the text, which maps ranks to commands.
+    // The file need not exist on this node. In that case, check whether the text maps ranks to
+    // commands.
     let text = String::from_utf8_lossy(text).replace("\\\n", "");
     let mut lines = text
         .lines()

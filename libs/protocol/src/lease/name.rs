@@ -1,71 +1,9 @@
-//! The node's lease state: a folder of empty files, each of whose names is one entry.
-//!
-//! An entry is created or removed in one system call and takes no block of the disk. So a
-//! kill cannot tear it, a full `/run` cannot stop an undo, and there is no content to corrupt.
-//! The names are a stored format: see docs/architecture.md.
+//! Converts an entry to and from its file name: the kind, the task and the details, with commas
+//! between them. These names are a stored format, which a later release must still be able to undo.
 
+use super::entry::{Entry, Fact, Who};
 use crate::resources::Resources;
 use crate::sample::ParanoidLevel;
-use std::fmt;
-
-/// The digit is the format's version.
-pub const DIRECTORY: &str = "/run/slurm-nsys/leases-1";
-
-/// The task for which an entry was made.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Who {
-    pub job: u32,
-    pub step: String,
-    /// Counted on this node.
-    pub task: u32,
-    pub uid: u32,
-    pub user: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Fact {
-    /// Valid while its helper keeps the file locked and its step lives. `until` is in seconds since
-    /// boot.
-    Holder {
-        resources: Resources,
-        record: String,
-        until: Option<u64>,
-    },
-    /// Each of the next five is written before its change, and removed after its undo.
-    PerfLowered {
-        earlier: ParanoidLevel,
-        level: ParanoidLevel,
-    },
-    DcgmPaused {
-        dcgmi: String,
-        host: String,
-    },
-    UnitStopped {
-        unit: String,
-    },
-    /// `run` is systemd's id of that start, once it is known.
-    UnitStarted {
-        unit: String,
-        run: String,
-    },
-    ModeSet {
-        gpu: String,
-        nvml: String,
-    },
-    /// How the first holder fared, so that later ones neither try again nor miss a failure.
-    DcgmTried {
-        trouble: String,
-    },
-    PersistencedTried {
-        trouble: String,
-    },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
-    pub who: Who,
-    pub fact: Fact,
-}
 
 fn escape(text: &str) -> String {
     text.replace('%', "%25")
@@ -94,6 +32,7 @@ fn parse_optional<T: std::str::FromStr>(text: &str) -> Option<Option<T>> {
 }
 
 impl Entry {
+    /// Returns the entry's file name.
     pub fn name(&self) -> String {
         let (kind, details) = match self.fact.clone() {
             Fact::Holder {
@@ -129,8 +68,8 @@ impl Entry {
             Fact::UnitStopped { unit } => ("stopped", vec![unit]),
             Fact::UnitStarted { unit, run } => ("started", vec![unit, run]),
             Fact::ModeSet { gpu, nvml } => ("mode", vec![gpu, nvml]),
-            Fact::DcgmTried { trouble } => ("tried-dcgm", vec![trouble]),
-            Fact::PersistencedTried { trouble } => ("tried-persistenced", vec![trouble]),
+            Fact::DcgmTried { failure } => ("tried-dcgm", vec![failure]),
+            Fact::PersistencedTried { failure } => ("tried-persistenced", vec![failure]),
         };
         let Who {
             job,
@@ -155,6 +94,7 @@ impl Entry {
             .join(",")
     }
 
+    /// Returns `None` for a name that this release would not have written.
     pub fn parse(name: &str) -> Option<Entry> {
         let parts: Vec<String> = name.split(',').map(unescape).collect();
         let [kind, job, step, task, uid, user, details @ ..] = &parts[..] else {
@@ -189,11 +129,11 @@ impl Entry {
                 gpu: gpu.clone(),
                 nvml: nvml.clone(),
             },
-            ("tried-dcgm", [trouble]) => Fact::DcgmTried {
-                trouble: trouble.clone(),
+            ("tried-dcgm", [failure]) => Fact::DcgmTried {
+                failure: failure.clone(),
             },
-            ("tried-persistenced", [trouble]) => Fact::PersistencedTried {
-                trouble: trouble.clone(),
+            ("tried-persistenced", [failure]) => Fact::PersistencedTried {
+                failure: failure.clone(),
             },
             _ => return None,
         };
@@ -208,91 +148,10 @@ impl Entry {
             },
             fact,
         };
-        // An entry is removed by its name, so another spelling would stay for ever.
+        // An entry is removed by the name that we give it, so one that is spelt otherwise would
+        // stay for ever.
         (entry.name() == name).then_some(entry)
     }
-}
-
-impl Fact {
-    /// For a change to the node: the resource, and what was done to it.
-    pub fn change(&self) -> Option<(&'static str, String)> {
-        Some(match self {
-            Fact::PerfLowered { earlier, level } => (
-                "perf_node_level",
-                format!("perf_event_paranoid {earlier} -> {level}"),
-            ),
-            Fact::DcgmPaused { host, .. } => ("dcgm", format!("profiling paused at {host}")),
-            Fact::UnitStopped { unit } => ("dcgm", format!("{unit} stopped")),
-            Fact::UnitStarted { unit, .. } => ("persistenced", format!("{unit} started")),
-            Fact::ModeSet { gpu, .. } => ("persistenced", format!("persistence mode on for {gpu}")),
-            Fact::Holder { .. } | Fact::DcgmTried { .. } | Fact::PersistencedTried { .. } => {
-                return None;
-            }
-        })
-    }
-}
-
-impl fmt::Display for Who {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(
-            f,
-            "{}, step {}.{}, task {}",
-            crate::text::clean(&self.user, 64),
-            self.job,
-            self.step,
-            self.task
-        )
-    }
-}
-
-/// Seconds since boot, as `/run` is emptied at boot and the wall clock can jump.
-pub fn now() -> u64 {
-    nix::time::clock_gettime(nix::time::ClockId::CLOCK_BOOTTIME)
-        .map_or(u64::MAX, |time| time.tv_sec() as u64)
-}
-
-/// Whether a living process holds this file locked.
-pub fn is_locked(path: &std::path::Path) -> bool {
-    use nix::fcntl::{Flock, FlockArg};
-    let probe =
-        std::fs::File::open(path).map(|file| Flock::lock(file, FlockArg::LockSharedNonblock));
-    matches!(probe, Ok(Err((_, nix::Error::EWOULDBLOCK))))
-}
-
-impl Entry {
-    /// Whether this is a holder whose helper and step are alive, and whose time is not up.
-    pub fn is_live_holder(&self) -> bool {
-        use std::path::Path;
-        let Fact::Holder { record, until, .. } = &self.fact else {
-            return false;
-        };
-        until.is_none_or(|until| now() < until)
-            && is_locked(&Path::new(DIRECTORY).join(self.name()))
-            && is_locked(
-                &Path::new(crate::step::STEPS)
-                    .join(record)
-                    .join(crate::step::RECORD),
-            )
-    }
-}
-
-/// The node's entries, and the names that this release does not understand.
-pub fn read() -> std::io::Result<(Vec<Entry>, Vec<String>)> {
-    let (mut entries, mut unknown) = (Vec::new(), Vec::new());
-    let listing = match std::fs::read_dir(DIRECTORY) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
-            return Ok((entries, unknown));
-        }
-        listing => listing?,
-    };
-    for file in listing {
-        let name = file?.file_name().to_string_lossy().into_owned();
-        match Entry::parse(&name) {
-            Some(entry) => entries.push(entry),
-            None => unknown.push(name),
-        }
-    }
-    Ok((entries, unknown))
 }
 
 #[cfg(test)]

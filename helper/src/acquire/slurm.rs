@@ -1,7 +1,10 @@
-//! Asks Slurm for a job's account, partition and exclusivity: once for a step and node.
+//! Asks Slurm for a job's account, partition and exclusivity. squeue runs at most once for each
+//! step on a node, and only if the policy needs its answer.
 
+use crate::child;
+use crate::error::{Result, because};
+use crate::lock::lock_file;
 use crate::step::Step;
-use crate::{Result, because, child, node};
 use slurm_nsys_policy::decision::{Facts, JobFacts};
 use slurm_nsys_policy::file::Policy;
 use slurm_nsys_policy::squeue::Question;
@@ -11,12 +14,12 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::time::Duration;
 
-const LIMIT: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Slurm<'a> {
-    pub policy: &'a Policy,
-    pub step: &'a Step,
-    pub answer: OnceCell<Result<JobFacts>>,
+    policy: &'a Policy,
+    step: &'a Step,
+    answer: OnceCell<Result<JobFacts>>,
 }
 
 impl Facts for Slurm<'_> {
@@ -25,16 +28,27 @@ impl Facts for Slurm<'_> {
     }
 }
 
-impl Slurm<'_> {
-    /// The first task asks, and leaves the answer or the failure for the others.
+impl<'a> Slurm<'a> {
+    pub fn new(policy: &'a Policy, step: &'a Step) -> Self {
+        Slurm {
+            policy,
+            step,
+            answer: OnceCell::new(),
+        }
+    }
+
+    /// The first task's helper runs squeue, and stores the answer or the failure for the other
+    /// tasks.
     fn shared_answer(&self) -> Result<JobFacts> {
         let file = File::options()
             .read(true)
             .append(true)
             .create(true)
             .open(self.step.file("facts"));
-        let mut file =
-            node::lock_file(file.map_err(because("cannot keep the answer"))?, 2 * LIMIT)?;
+        let mut file = lock_file(
+            file.map_err(because("cannot keep the answer"))?,
+            2 * TIMEOUT,
+        )?;
         let mut kept = Writer::default();
         file.read_to_end(&mut kept.0)
             .map_err(because("cannot read the answer"))?;
@@ -47,7 +61,7 @@ impl Slurm<'_> {
                 }
                 Err(error) => kept.text("error", error),
             }
-            // Half an answer could name another account.
+            // A partly written answer could name another account, so it is discarded.
             let _ = file.write_all(&kept.0).or_else(|_| file.set_len(0));
         }
         let fields = Reader(&kept.0);
@@ -79,7 +93,7 @@ impl Slurm<'_> {
             self.policy.squeue(),
             &question.arguments.each_ref().map(String::as_str),
             &conf,
-            LIMIT,
+            TIMEOUT,
         )?;
         if output.code != Some(0) {
             return Err(output.describe("squeue"));

@@ -1,5 +1,5 @@
-//! The memory files and the socket that a step's tasks on the node share. Root makes them, and
-//! never reads them.
+//! Creates the memory files and the socket that a step's tasks share on one node. Root never reads
+//! from them.
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -7,10 +7,10 @@ use std::fs::File;
 use std::os::unix::net::UnixDatagram;
 use std::sync::OnceLock;
 
-/// Where the runners work, for the sweeper.
-pub static TRAILS: SharedFile = SharedFile(OnceLock::new());
-/// What one task has learnt from nsys and NVML, for the others.
-pub static ANSWERS: SharedFile = SharedFile(OnceLock::new());
+/// Each runner records here where it works, so that the sweeper can recover its data.
+pub static RECOVERY_RECORDS: SharedFile = SharedFile(OnceLock::new());
+/// Tasks cache here what they have learnt from nsys and NVML, so that the others need not ask.
+pub static PROBE_CACHE: SharedFile = SharedFile(OnceLock::new());
 
 /// Runners send descriptors of their directories through this, for the sweeper.
 ///
@@ -23,13 +23,14 @@ pub struct Pins {
     pub sweepers_end: UnixDatagram,
 }
 
+/// An append-only memory file, which tasks inherit when slurmstepd forks them.
 pub struct SharedFile(OnceLock<File>);
 
-/// In slurmstepd, before it forks the tasks.
+/// Creates the files and the socket. Call this before slurmstepd forks the tasks.
 pub fn create() {
     for (shared, name) in [
-        (&TRAILS, "slurm-nsys-trails"),
-        (&ANSWERS, "slurm-nsys-answers"),
+        (&RECOVERY_RECORDS, "slurm-nsys-trails"),
+        (&PROBE_CACHE, "slurm-nsys-answers"),
     ] {
         if let Ok(file) = memfd_create(name, MFdFlags::MFD_CLOEXEC)
             && fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND)).is_ok()
@@ -46,6 +47,7 @@ pub fn create() {
 }
 
 impl SharedFile {
+    /// Returns a new descriptor of the file, or `None` if the file could not be created.
     pub fn open(&self) -> Option<File> {
         self.0.get()?.try_clone().ok()
     }

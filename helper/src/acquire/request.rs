@@ -1,0 +1,94 @@
+//! Reads the two options that can call for privilege.
+//!
+//! The values are the user's text, so root parses as little of them as it can. It does not matter
+//! here whether the other options are valid: the user could as well have given valid ones.
+
+use slurm_nsys_protocol::options::{MAX_VALUE, Opt, RawOptions};
+use slurm_nsys_protocol::sample::Sample;
+
+#[derive(Debug, PartialEq)]
+pub struct Request {
+    pub sample: Sample,
+    /// Whether `--nsys-gpu-metrics` was given, with any value.
+    pub gpu_metrics: bool,
+}
+
+impl Request {
+    /// Returns `None` if the step is not profiled, or if its `--nsys-sample` is invalid.
+    pub fn parse(options: &RawOptions) -> Option<Request> {
+        if options.is_empty() || options.is_off() {
+            return None;
+        }
+        let sample = match options.get(Opt::Sample) {
+            None => Sample::default(),
+            // The record holds only the start of such a value.
+            Some(value) if value.len() > MAX_VALUE => return None,
+            Some(value) => str::from_utf8(value).ok()?.parse().ok()?,
+        };
+        Some(Request {
+            sample,
+            gpu_metrics: options.has(Opt::GpuMetrics),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(given: &[(Opt, &[u8])]) -> Option<Request> {
+        let mut options = RawOptions::new();
+        for (opt, value) in given {
+            options.set(*opt, value);
+        }
+        Request::parse(&options)
+    }
+
+    #[test]
+    fn an_invalid_option_that_needs_no_privilege_is_ignored() {
+        let invalid: [(Opt, &[u8]); 4] = [
+            (Opt::Nsys, b"cdua"),
+            (Opt::Ranks, b"7-4"),
+            (Opt::Args, b"'open"),
+            (Opt::Output, b"\xff"),
+        ];
+        let expected = Some(Request {
+            sample: Sample::Kernel,
+            gpu_metrics: false,
+        });
+        for option in invalid {
+            assert_eq!(
+                parse(&[option, (Opt::Sample, b"kernel")]),
+                expected,
+                "{option:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn gpu_metrics_count_whatever_their_frequency() {
+        let expected = Some(Request {
+            sample: Sample::User,
+            gpu_metrics: true,
+        });
+        assert_eq!(parse(&[(Opt::GpuMetrics, b"")]), expected);
+        assert_eq!(parse(&[(Opt::GpuMetrics, b"fast")]), expected);
+    }
+
+    #[test]
+    fn an_invalid_sample_scope_is_refused() {
+        let truncated = format!("system{}x", " ".repeat(MAX_VALUE));
+        for value in [&b""[..], b"everything", b"\xff", truncated.as_bytes()] {
+            assert_eq!(parse(&[(Opt::Sample, value)]), None);
+        }
+    }
+
+    #[test]
+    fn a_step_that_is_not_profiled_is_refused() {
+        assert_eq!(parse(&[]), None);
+        assert_eq!(
+            parse(&[(Opt::Nsys, b"off"), (Opt::Sample, b"system")]),
+            None
+        );
+    }
+}

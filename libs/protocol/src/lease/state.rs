@@ -1,0 +1,53 @@
+//! Reads the node's entries, and tells which holders are still alive.
+
+use super::entry::{Entry, Fact};
+use crate::step::{RECORD, STEPS};
+use nix::fcntl::{Flock, FlockArg};
+use std::path::Path;
+
+/// The directory that holds the entries. The digit is the version of their format.
+pub const DIRECTORY: &str = "/run/slurm-nsys/leases-1";
+
+/// Returns the seconds since boot. That clock cannot jump, and `/run` is emptied when it restarts.
+pub fn now() -> u64 {
+    nix::time::clock_gettime(nix::time::ClockId::CLOCK_BOOTTIME)
+        .map_or(u64::MAX, |time| time.tv_sec() as u64)
+}
+
+/// Returns whether a living process holds an exclusive lock on this file.
+pub fn is_locked(path: &Path) -> bool {
+    let probe =
+        std::fs::File::open(path).map(|file| Flock::lock(file, FlockArg::LockSharedNonblock));
+    matches!(probe, Ok(Err((_, nix::Error::EWOULDBLOCK))))
+}
+
+impl Entry {
+    /// Returns whether this is a holder whose helper and step are alive, and whose time is not up.
+    pub fn is_live_holder(&self) -> bool {
+        let Fact::Holder { record, until, .. } = &self.fact else {
+            return false;
+        };
+        until.is_none_or(|until| now() < until)
+            && is_locked(&Path::new(DIRECTORY).join(self.name()))
+            && is_locked(&Path::new(STEPS).join(record).join(RECORD))
+    }
+}
+
+/// Returns the node's entries, and the file names that this release does not understand.
+pub fn read() -> std::io::Result<(Vec<Entry>, Vec<String>)> {
+    let (mut entries, mut unknown) = (Vec::new(), Vec::new());
+    let listing = match std::fs::read_dir(DIRECTORY) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+            return Ok((entries, unknown));
+        }
+        listing => listing?,
+    };
+    for file in listing {
+        let name = file?.file_name().to_string_lossy().into_owned();
+        match Entry::parse(&name) {
+            Some(entry) => entries.push(entry),
+            None => unknown.push(name),
+        }
+    }
+    Ok((entries, unknown))
+}
