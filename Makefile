@@ -77,16 +77,18 @@ dist:
 
 include tests/tests.mk
 
+# Not `git ls-files`, since a source tarball has no repository.
+find_sources = find . \( -name .git -o -name target -o -path ./vendor -o -path ./dist \) -prune -o -type f
+is_shell_script = FILENAME ~ /\.(ba)?sh$$/ || /^.!.*[ \/](ba)?sh$$/
+
 lint:
 	$(CARGO) fmt --all --check
 	$(CARGO) check --locked --workspace
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
-	helper/check-size-and-crates
-	shellcheck .ci/run helper/check-size-and-crates tests/cluster tests/bed/*.sh tests/demo/run tests/demo/*.sh
-	shellcheck tests/kit/build tests/kit/judge tests/kit/*.sh tests/programs/*.sh
-	shellcheck packaging/build packaging/source packaging/notices packaging/scripts/* packaging/debian/*.postinst packaging/*/*.bash tests/programs/*.bash
-	ruff check --no-cache tests
-	biome lint --error-on-warnings analysis/src/summary/show/*.js tests/page/*.js
+	$(CARGO) run --locked --quiet -p slurm-nsys-layout
+	shellcheck $$($(find_sources) -exec awk '$(is_shell_script) { print FILENAME } { nextfile }' {} +)
+	ruff check --no-cache $$($(find_sources) -name '*.py' -print)
+	biome lint --error-on-warnings $$($(find_sources) -name '*.js' -print)
 	mandoc -Tlint -Wwarning packaging/man/*
 
 clean:

@@ -29,8 +29,8 @@ pub struct SharedFile(OnceLock<File>);
 /// Creates the files and the socket. Call this before slurmstepd forks the tasks.
 pub fn create() {
     for (shared, name) in [
-        (&RECOVERY_RECORDS, "slurm-nsys-trails"),
-        (&PROBE_CACHE, "slurm-nsys-answers"),
+        (&RECOVERY_RECORDS, "slurm-nsys-recovery"),
+        (&PROBE_CACHE, "slurm-nsys-probe-cache"),
     ] {
         if let Ok(file) = memfd_create(name, MFdFlags::MFD_CLOEXEC)
             && fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND)).is_ok()
