@@ -1,15 +1,15 @@
 //! `spank_nsys.so` adds `--nsys` to srun, sbatch and salloc, and makes Slurm start the runner in
 //! place of each profiled task.
 //!
-//! Slurm loads it into several processes. Start with [`hooks`], which picks the module for each:
+//! Slurm loads it into several processes. Start with `hooks`, which picks the module for each:
 //!
-//! - [`client`] runs as the user in srun, sbatch and salloc, and checks the options.
-//! - [`stepd`] runs as root in slurmstepd. It records the step for the helper, and starts the
+//! - `client` runs as the user in srun, sbatch and salloc, and checks the options.
+//! - `stepd` runs as root in slurmstepd. It records the step for the helper, and starts the
 //!   sweeper.
-//! - [`task`] runs as the user in each forked task. It calls `prepare`, and hands over to the
+//! - `task` runs as the user in each forked task. It calls `prepare`, and hands over to the
 //!   runner.
 //!
-//! They share [`options`], [`paths`], [`child`] and [`sys`], which wraps the SPANK interface.
+//! They share `options`, `paths`, `child` and `sys`, which wraps the SPANK interface.
 //!
 //! A hook that fails in slurmstepd can drain the node, so none ever does. A problem on a node is
 //! reported by the task instead.
