@@ -14,11 +14,9 @@ pub struct Request {
 }
 
 impl Request {
-    /// Returns `None` if the step is not profiled, or if its `--nsys-sample` is invalid.
+    /// Returns `None` if `--nsys-sample` is invalid. A step that is not profiled has no record, and
+    /// never gets this far.
     pub fn parse(options: &RawOptions) -> Option<Request> {
-        if options.is_empty() || options.is_off() {
-            return None;
-        }
         let sample = match options.get(Opt::Sample) {
             None => Sample::default(),
             // The record holds only the start of such a value.
@@ -81,14 +79,5 @@ mod tests {
         for value in [&b""[..], b"everything", b"\xff", truncated.as_bytes()] {
             assert_eq!(parse(&[(Opt::Sample, value)]), None);
         }
-    }
-
-    #[test]
-    fn a_step_that_is_not_profiled_is_refused() {
-        assert_eq!(parse(&[]), None);
-        assert_eq!(
-            parse(&[(Opt::Nsys, b"off"), (Opt::Sample, b"system")]),
-            None
-        );
     }
 }
