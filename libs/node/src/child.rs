@@ -1,20 +1,22 @@
 //! Runs a child process that may hang.
 //!
 //! nsys, squeue and programs that wait for the GPU driver all hang at times. [`run`] is the one way
-//! in which code that runs as the user waits for such a program. The setuid helper has a smaller
+//! in which code that runs as the user waits for such a program. A caller that needs several
+//! children at once uses [`Child`], on which `run` is built. The setuid helper has a smaller
 //! version of its own, so that an audit of root code need not read this crate.
 
 use crate::files::measure;
-use crate::sys::{self, ChildState};
+use crate::sys::{self, ChildState, Ended};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use slurm_nsys_job::manifest::Exit;
 use std::fs::{self, File};
 use std::io::{self, PipeReader, Read};
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -27,8 +29,11 @@ const LONGEST_POLL: Duration = Duration::from_millis(200);
 /// this.
 const TIME_TO_DIE: Duration = Duration::from_millis(50);
 
-/// The process groups that [`run`] is waiting for.
+/// The process groups of all children that have been started and not yet cleaned up.
 static RUNNING: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
+/// Each start of a child holds this lock for reading, and [`kill_all`] holds it for writing. Starts
+/// must not exclude each other, since one can hang on a dead mount.
+static STARTS: RwLock<()> = RwLock::new(());
 
 /// Says when a child counts as hung.
 #[derive(Clone, Copy)]
@@ -39,6 +44,8 @@ pub enum Limit<'a> {
         directory: &'a Path,
         timeout: Duration,
     },
+    /// The child may take as long as it likes, as an srun may that waits in the queue.
+    Never,
 }
 
 impl Limit<'_> {
@@ -60,6 +67,7 @@ pub enum Streams<'a> {
 pub struct Output {
     /// This is `None` if another thread reaped the child, as the runner's supervisor does.
     pub exit: Option<Exit>,
+    pub dumped_core: bool,
     /// The streams are empty unless they were captured.
     pub stdout: String,
     pub stderr: String,
@@ -69,6 +77,11 @@ impl Output {
     pub fn succeeded(&self) -> bool {
         self.exit == Some(Exit::Code(0))
     }
+
+    /// Returns the end of the child in the form that the standard library prints.
+    pub fn status(&self) -> Option<ExitStatus> {
+        Some(exit_status(self.exit?, self.dumped_core))
+    }
 }
 
 /// Runs the command in a session of its own, and returns `None` if it reaches the limit.
@@ -76,53 +89,149 @@ impl Output {
 /// The child's whole process group is killed before this returns, unless another thread has reaped
 /// the child.
 pub fn run(command: &mut Command, limit: Limit, streams: Streams) -> io::Result<Option<Output>> {
-    let mut captures = redirect(command, streams)?;
-    let child = {
-        let mut running = running();
-        let child = Pid::from_raw(sys::spawn_detached(command, &[])?.id() as i32);
-        running.push(child);
-        child
-    };
-    let mut timer = Timer::start(limit);
-    let state = loop {
-        let state = sys::child_state(child);
-        for capture in &mut captures {
-            capture.drain();
-        }
-        if state != ChildState::Running || timer.has_expired() {
-            break state;
-        }
-        thread::sleep(timer.poll_interval());
-    };
-    // Until the child is reaped, no other process group can get its id.
-    if state != ChildState::Reaped {
-        let _ = killpg(child, Signal::SIGKILL);
+    let mut child = Child::start(command.stdin(Stdio::null()), streams)?;
+    if !child.wait(limit) {
+        return Ok(None);
     }
-    running().retain(|other| *other != child);
-    reap(child);
-    let exit = match state {
-        ChildState::Running => return Ok(None),
-        ChildState::Ended(exit) => Some(exit),
-        ChildState::Reaped => None,
-    };
-    let [stdout, stderr] =
-        [0, 1].map(|stream| captures.get(stream).map(Capture::text).unwrap_or_default());
+    let ended = child.ended();
+    let [stdout, stderr] = [0, 1].map(|stream| {
+        child
+            .captures
+            .get(stream)
+            .map(Capture::text)
+            .unwrap_or_default()
+    });
     Ok(Some(Output {
-        exit,
+        exit: ended.map(|ended| ended.exit),
+        dumped_core: ended.is_some_and(|ended| ended.dumped_core),
         stdout,
         stderr,
     }))
 }
 
-/// Kills all children that [`run`] is waiting for, in any thread. No other starts while the result
-/// is held.
+/// A child that runs in the background, in a session of its own. Dropping it kills its whole
+/// process group.
+pub struct Child {
+    pid: Pid,
+    captures: Vec<Capture>,
+    /// Once the child is reaped, its pid may belong to another process and must not be used.
+    is_reaped: bool,
+}
+
+impl Child {
+    /// Starts the command, with the stdin that the caller has given it.
+    pub fn start(command: &mut Command, streams: Streams) -> io::Result<Child> {
+        let captures = redirect(command, streams)?;
+        let _start = STARTS.read().unwrap_or_else(PoisonError::into_inner);
+        let pid = Pid::from_raw(sys::spawn_detached(command, &[])?.id() as i32);
+        running().push(pid);
+        Ok(Child {
+            pid,
+            captures,
+            is_reaped: false,
+        })
+    }
+
+    /// Waits for the child to end. Returns false if it reaches the limit, and leaves it running.
+    pub fn wait(&mut self, limit: Limit) -> bool {
+        self.wait_until(limit, || false)
+    }
+
+    /// Waits like [`Child::wait`], but also returns true as soon as `is_ready` holds.
+    pub fn wait_until(&mut self, limit: Limit, mut is_ready: impl FnMut() -> bool) -> bool {
+        let mut timer = Timer::start(limit);
+        loop {
+            let is_running = self.is_running();
+            for capture in &mut self.captures {
+                capture.drain();
+            }
+            if !is_running || is_ready() {
+                return true;
+            }
+            if timer.has_expired() {
+                return false;
+            }
+            thread::sleep(timer.poll_interval());
+        }
+    }
+
+    /// Returns how the child ended, or `None` if it still runs or has been reaped.
+    pub fn status(&self) -> Option<ExitStatus> {
+        self.ended()
+            .map(|ended| exit_status(ended.exit, ended.dumped_core))
+    }
+
+    /// Sends the child SIGTERM, and SIGKILL if it has not ended after `timeout`.
+    ///
+    /// The rest of its process group is spared. srun keeps a process there that cancels the job if
+    /// srun is killed.
+    pub fn terminate(&mut self, timeout: Duration) {
+        if self.is_running() {
+            sys::send_signal(self.pid, libc::SIGTERM);
+            if !self.wait(Limit::after(timeout)) {
+                sys::send_signal(self.pid, libc::SIGKILL);
+            }
+        }
+        self.release();
+    }
+
+    fn is_running(&mut self) -> bool {
+        if self.is_reaped {
+            return false;
+        }
+        let state = sys::child_state(self.pid);
+        if state == ChildState::Reaped {
+            self.is_reaped = true;
+            running().retain(|other| *other != self.pid);
+        }
+        state == ChildState::Running
+    }
+
+    fn ended(&self) -> Option<Ended> {
+        if self.is_reaped {
+            return None;
+        }
+        Some(sys::ended_child(Some(self.pid), false)?.1)
+    }
+
+    /// Takes the child off the list of [`kill_all`], and reaps it.
+    fn release(&mut self) {
+        if !std::mem::replace(&mut self.is_reaped, true) {
+            running().retain(|other| *other != self.pid);
+            reap(self.pid);
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        // Until the child is reaped, no other process group can get its id.
+        if self.is_running() || !self.is_reaped {
+            let _ = killpg(self.pid, Signal::SIGKILL);
+        }
+        self.release();
+    }
+}
+
+/// Kills the process groups of all children, in any thread. While the result is held, no child
+/// starts, and no thread learns that its child has died.
 pub fn kill_all() -> impl Sized {
+    let starts = STARTS.write().unwrap_or_else(PoisonError::into_inner);
     let running = running();
     for child in running.iter() {
         let _ = killpg(*child, Signal::SIGKILL);
         reap(*child);
     }
-    running
+    (starts, running)
+}
+
+fn exit_status(exit: Exit, dumped_core: bool) -> ExitStatus {
+    const CORE_FLAG: i32 = 0x80;
+    ExitStatus::from_raw(match exit {
+        Exit::Code(code) => code << 8,
+        Exit::Signal(signal) if dumped_core => signal | CORE_FLAG,
+        Exit::Signal(signal) => signal,
+    })
 }
 
 fn running() -> MutexGuard<'static, Vec<Pid>> {
@@ -139,7 +248,6 @@ fn reap(child: Pid) {
 
 /// Returns the captures of stdout and stderr, or none.
 fn redirect(command: &mut Command, streams: Streams) -> io::Result<Vec<Capture>> {
-    command.stdin(Stdio::null());
     match streams {
         Streams::Capture => {
             let ((stdout, stdout_writer), (stderr, stderr_writer)) = (io::pipe()?, io::pipe()?);
@@ -175,6 +283,7 @@ impl<'a> Timer<'a> {
     fn has_expired(&mut self) -> bool {
         match self.limit {
             Limit::Deadline(deadline) => Instant::now() >= deadline,
+            Limit::Never => false,
             Limit::NoProgress { directory, timeout } => {
                 let size = measure(directory, fs::Metadata::len);
                 if size != self.size {
@@ -189,7 +298,7 @@ impl<'a> Timer<'a> {
     fn poll_interval(&self) -> Duration {
         match self.limit {
             Limit::Deadline(_) => SHORTEST_POLL,
-            Limit::NoProgress { .. } => {
+            Limit::NoProgress { .. } | Limit::Never => {
                 (self.started.elapsed() / 20).clamp(SHORTEST_POLL, LONGEST_POLL)
             }
         }
@@ -240,6 +349,7 @@ mod tests {
         );
         let expected = Output {
             exit: Some(Exit::Code(3)),
+            dumped_core: false,
             stdout: "out\n".into(),
             stderr: "err\n".into(),
         };
@@ -265,6 +375,35 @@ mod tests {
         };
         assert_eq!(shell("sleep 600", limit, Streams::Log(&log)), None);
         assert!(log.is_file());
+    }
+
+    #[test]
+    fn a_background_child_is_awaited_until_it_is_ready_and_gets_sigterm_first() {
+        let directory = tempfile::tempdir().unwrap();
+        let log = directory.path().join("log");
+        let mut command = Command::new("/bin/sh");
+        command.args([
+            "-c",
+            "trap 'echo ending; exit' TERM; echo ready; while :; do sleep 0.01; done",
+        ]);
+        let mut child = Child::start(&mut command, Streams::Log(&log)).unwrap();
+        let logged = || fs::read_to_string(&log).unwrap();
+        assert!(child.wait_until(Limit::after(AMPLE), || logged() == "ready\n"));
+        assert_eq!(child.status(), None);
+        child.terminate(AMPLE);
+        assert_eq!(logged(), "ready\nending\n");
+    }
+
+    #[test]
+    fn a_status_prints_as_that_of_the_standard_library() {
+        for script in ["exit 3", "kill -KILL $$"] {
+            let output = shell(script, Limit::after(AMPLE), Streams::Capture).unwrap();
+            let expected = Command::new("/bin/sh")
+                .args(["-c", script])
+                .status()
+                .unwrap();
+            assert_eq!(output.status(), Some(expected));
+        }
     }
 
     #[test]
