@@ -86,7 +86,7 @@ lint:
 	shellcheck tests/kit/build tests/kit/judge tests/kit/*.sh tests/programs/*.sh
 	shellcheck packaging/build packaging/source packaging/notices packaging/scripts/* packaging/debian/*.postinst packaging/*/*.bash tests/programs/*.bash
 	ruff check --no-cache tests
-	biome lint --error-on-warnings analysis/src/summary/show/*.js tests/page/*.js
+	biome lint --error-on-warnings analysis/src/show/*.js tests/page/*.js
 	mandoc -Tlint -Wwarning packaging/man/*
 
 clean:

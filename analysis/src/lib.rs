@@ -1,8 +1,71 @@
-//! Converts, reads and summarises reports.
+//! Converts, reads and summarises the reports that profiled jobs leave.
+//!
+//! This crate runs after the job, as the user, usually on a login node. It is the only crate that
+//! uses SQLite. It parses no command line and prints nothing but a progress bar: the `slurm-nsys`
+//! command passes it [`Options`], and prints what it returns.
+//!
+//! # The flow of data
+//!
+//! 1. [`input`] turns the user's paths into ranks, each with its manifest and its captures.
+//! 2. [`export`] gets an SQLite database for each capture, by running `nsys export` if need be. It
+//!    caches what an analysis has extracted from that database.
+//! 3. [`read`] turns the rows of a database into a stream of [`read::Event`]s for a
+//!    [`read::EventSink`].
+//! 4. [`summary`] has the first such sink. It sums the events of each capture into a digest, and
+//!    merges the digests of all ranks into a [`summary::Summary`].
+//! 5. [`show`] writes a summary for the screen, or as JSON, CSV or a web page.
+//!
+//! [`convert`] turns raw captures into reports. [`parallel`] spreads captures over threads, and
+//! [`cleanup`] makes sure that Ctrl-C leaves no process or export behind.
+//!
+//! # Writing another analysis
+//!
+//! An analysis is a sink. This one finds the longest kernel of a capture:
+//!
+//! ```no_run
+//! use slurm_nsys_analysis::read::{self, Database, Event, EventKind, EventSink, NameId};
+//!
+//! #[derive(Default)]
+//! struct LongestKernel {
+//!     ns: i64,
+//! }
+//!
+//! impl EventSink for LongestKernel {
+//!     // This analysis ignores names, so one id serves for all of them.
+//!     fn name_id(&mut self, _: EventKind, _: &str) -> NameId {
+//!         NameId(0)
+//!     }
+//!
+//!     fn add(&mut self, event: Event) -> std::io::Result<()> {
+//!         if event.kind == EventKind::Kernel {
+//!             self.ns = self.ns.max(event.duration());
+//!         }
+//!         Ok(())
+//!     }
+//! }
+//!
+//! let database = Database::open("rank0000.sqlite".as_ref())?;
+//! let mut longest = LongestKernel::default();
+//! read::events(&database, &mut longest)?;
+//! println!("The longest kernel took {} ns.", longest.ns);
+//! # Ok::<(), read::Error>(())
+//! ```
+//!
+//! To run it on reports and raw captures too, implement [`export::Extract`] for its result, and get
+//! the database from [`export::Exporter::with_export`].
 
 #![forbid(unsafe_code)]
 
-pub mod children;
+pub mod cleanup;
 pub mod convert;
+pub mod export;
+pub mod input;
+mod options;
 pub mod parallel;
+pub mod read;
+pub mod show;
 pub mod summary;
+pub mod text;
+mod tool;
+
+pub use options::Options;

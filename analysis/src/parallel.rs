@@ -7,8 +7,8 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-/// A login node has many CPUs, and many users.
-const MOST_JOBS_UNASKED: usize = 8;
+/// A login node has many CPUs, but also many users who share them.
+const MAX_DEFAULT_JOBS: usize = 8;
 
 /// Runs `work` on each item, in `jobs` threads. Each result goes to `take` as it comes, on the
 /// calling thread, so that few are in memory at once. `take` may print.
@@ -20,8 +20,8 @@ pub fn for_each<T: Sync, R: Send>(
     mut take: impl FnMut(&T, R),
 ) {
     let cpus = thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    let jobs = jobs.map_or(cpus.min(MOST_JOBS_UNASKED), NonZeroUsize::get);
-    // It draws on stderr, and only if that is a terminal.
+    let jobs = jobs.map_or(cpus.min(MAX_DEFAULT_JOBS), NonZeroUsize::get);
+    // The bar draws on stderr, and only if that is a terminal.
     let bar = ProgressBar::new(items.len() as u64);
     if let Ok(style) = ProgressStyle::with_template(&format!(
         "{title} [{{wide_bar}}] {{pos}}/{{len}} {{elapsed}}"
@@ -46,7 +46,7 @@ pub fn for_each<T: Sync, R: Send>(
             };
             thread::Builder::new().spawn_scoped(scope, worker)
         };
-        // A login node may limit a user's threads.
+        // A login node may limit a user's threads, so the work goes on with those that could start.
         let _ = (0..jobs.min(items.len()))
             .take_while(|_| start(sender.clone()).is_ok())
             .count();
@@ -55,7 +55,7 @@ pub fn for_each<T: Sync, R: Send>(
             take(item, result);
         }
     });
-    // Anything is left only if no thread could start.
+    // Items are left over only if no thread could start.
     for item in items.iter().skip(next.load(Ordering::Relaxed)) {
         take(item, work(item));
     }

@@ -1,4 +1,4 @@
-//! `make page`: the summary's page of 1,024 ranks, in headless Chromium.
+//! Tests the summary's page of 1,024 ranks in headless Chromium. `make page` runs it.
 
 use serde_json::json;
 use std::fs;
@@ -9,22 +9,26 @@ use std::process::Command;
 const HOSTILE: &str = "</script><img src=x onerror=\"document.title='ran'\"><!--&amp;";
 const SLOW_RANK: i64 = 700;
 
-/// Only the columns that the summary reads. The suite in the cluster covers the real schema.
-fn write_rank(folder: &Path, rank: i64) {
+/// Writes a rank's manifest and export. The export has only the columns that the summary reads,
+/// since the suite in the cluster covers the real schema.
+fn write_rank(directory: &Path, rank: i64) {
     let has_report = !(300..310).contains(&rank);
     let manifest = json!({
-        "format_version": 1, "job": 123, "step": "0", "rank": rank, "tasks": 1024, "node": format!("gpu{:03}", rank / 8),
-        "outcome": if has_report { "report" } else { "no-report" }, "warnings": Vec::from_iter((rank == 3).then_some(HOSTILE)),
+        "format_version": 1, "job": 123, "step": "0", "rank": rank, "tasks": 1024,
+        "node": format!("gpu{:03}", rank / 8),
+        "outcome": if has_report { "report" } else { "no-report" },
+        "warnings": Vec::from_iter((rank == 3).then_some(HOSTILE)),
     });
     fs::write(
-        folder.join(format!("rank{rank:04}.json")),
+        directory.join(format!("rank{rank:04}.json")),
         manifest.to_string(),
     )
     .unwrap();
     if !has_report {
         return;
     }
-    let export = rusqlite::Connection::open(folder.join(format!("rank{rank:04}.sqlite"))).unwrap();
+    let export =
+        rusqlite::Connection::open(directory.join(format!("rank{rank:04}.sqlite"))).unwrap();
     let length = if rank == SLOW_RANK {
         2_000_000
     } else {
@@ -34,10 +38,12 @@ fn write_rank(folder: &Path, rank: i64) {
         "PRAGMA synchronous = OFF; BEGIN;
          CREATE TABLE DIAGNOSTIC_EVENT (severity, text);
          CREATE TABLE ANALYSIS_DETAILS AS SELECT 900000000 + {rank} * 9000 AS duration;
-         CREATE TABLE StringIds AS WITH n(id) AS (VALUES (1) UNION ALL SELECT id + 1 FROM n WHERE id < 20)
+         CREATE TABLE StringIds AS
+             WITH n(id) AS (VALUES (1) UNION ALL SELECT id + 1 FROM n WHERE id < 20)
              SELECT id, 'void stencil<double, ' || id || '>(Grid<double>)' AS value FROM n;
          CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL AS
-             SELECT id * 40000000 AS start, id * (40000000 + {length}) AS end, 0 AS deviceId, id AS demangledName FROM StringIds;
+             SELECT id * 40000000 AS start, id * (40000000 + {length}) AS end,
+                 0 AS deviceId, id AS demangledName FROM StringIds;
          COMMIT"
     );
     export.execute_batch(&script).unwrap();
@@ -67,12 +73,14 @@ fn the_page_sorts_filters_and_charts_1024_ranks_and_runs_no_name() {
         return std::io::stderr().write_all(why.as_bytes()).unwrap();
     };
     let work = tempfile::tempdir().unwrap();
-    let (folder, page) = (
+    let (directory, page) = (
         work.path().join("nsys-123.0"),
         Path::new(env!("CARGO_TARGET_TMPDIR")).join("summary.html"),
     );
-    fs::create_dir(&folder).unwrap();
-    (0..1024).for_each(|rank| write_rank(&folder, rank));
+    fs::create_dir(&directory).unwrap();
+    for rank in 0..1024 {
+        write_rank(&directory, rank);
+    }
     let mut summary = Command::new(env!("CARGO_BIN_EXE_slurm-nsys"));
     let run = summary
         .args(["summary", "nsys-123.0", "--html"])

@@ -3,7 +3,8 @@
 //! An importer of another release does not refuse a capture. It may drop events and still save a
 //! report, so the releases are compared first.
 
-use crate::children;
+use crate::options::Options;
+use crate::tool;
 use slurm_nsys_node::nsys::install;
 use slurm_nsys_node::nsys::report_file::{self, Maker, Version};
 use std::fs::{self, File};
@@ -13,17 +14,18 @@ use std::process::Command;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-/// Fewer characters than this could stand in any version.
+/// A shorter build id could occur in any version string by chance.
 const MIN_BUILD_ID: usize = 7;
 
 struct Importer {
     path: PathBuf,
-    /// That of the nsys beside it, if there is one. The importer itself prints only its build id.
+    /// The version of the nsys beside the importer, if there is one. The importer itself prints
+    /// only its build id.
     version: Option<Version>,
     build_id: Option<String>,
 }
 
-/// How well an importer fits a raw capture, the best first.
+/// Says how well an importer fits a raw capture. A better fit compares as less.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fit {
     SameBuild,
@@ -54,23 +56,24 @@ impl Importer {
     }
 }
 
+/// The importers on this machine. Many threads can share them.
 pub struct Importers {
     installs: Vec<PathBuf>,
-    /// The user chose the one install, so its importer is tried whatever its release.
+    /// The user has chosen the install, so its importer is tried whatever its release is.
     is_chosen: bool,
     timeout: Duration,
-    /// Looked for when the first capture needs one.
+    /// The importers are looked for when the first capture needs one.
     found: OnceLock<Vec<Importer>>,
 }
 
 pub struct Converted {
     pub report: PathBuf,
-    /// Why the report may lack events that the raw capture has.
+    /// This is set if the report may lack events that the raw capture has, and says why.
     pub doubt: Option<String>,
 }
 
 pub struct Failure {
-    /// A cause and a fix.
+    /// The message for the user, with the cause and the fix.
     pub reason: String,
     /// A report that the importer saved although it met errors.
     pub partial: Option<PathBuf>,
@@ -86,19 +89,23 @@ impl From<String> for Failure {
 }
 
 impl Importers {
-    pub fn new(installs: Vec<PathBuf>, is_chosen: bool, timeout: Duration) -> Importers {
+    pub fn new(installs: Vec<PathBuf>, options: &Options) -> Importers {
         Importers {
             installs,
-            is_chosen,
-            timeout,
+            is_chosen: options.nsys_use.is_some(),
+            timeout: options.timeout,
             found: OnceLock::new(),
         }
     }
 
-    /// Converts into `folder`, which must be private and empty. The raw capture is left as it is.
-    pub fn convert(&self, raw: &Path, folder: &Path) -> Result<Converted, Failure> {
+    /// Converts a raw capture into `directory`, which must be private and empty. It tries each
+    /// usable importer, the best fit first, and leaves the raw capture as it is.
+    pub fn convert(&self, raw: &Path, directory: &Path) -> Result<Converted, Failure> {
         let maker = report_file::check_raw(raw)?;
-        let (all, made_by) = (self.found.get_or_init(|| self.find(folder)), maker.version);
+        let (all, made_by) = (
+            self.found.get_or_init(|| self.find(directory)),
+            maker.version,
+        );
         let mut usable: Vec<(Fit, &Importer)> = all
             .iter()
             .map(|importer| (importer.fit(&maker), importer))
@@ -117,11 +124,11 @@ impl Importers {
                 Fit::Other(own) => Some(format!("the importer is that of {own}")),
             };
             let doubt = doubt.map(|why| format!("it was made by nsys {made_by}, and {why}."));
-            match self.import(importer, raw, &folder.join(number.to_string())) {
+            match self.import(importer, raw, &directory.join(number.to_string())) {
                 Ok(report) => return Ok(Converted { report, doubt }),
                 Err(mut failure) => {
                     if fit != Fit::SameBuild {
-                        failure.reason += &format!(" {}", use_the_maker(made_by));
+                        failure.reason += &format!(" {}", advice_to_use(made_by));
                         failure.partial = None;
                     }
                     first_failure.get_or_insert(failure);
@@ -131,7 +138,7 @@ impl Importers {
         Err(first_failure.unwrap_or_else(|| none_fits(all, made_by).into()))
     }
 
-    fn find(&self, folder: &Path) -> Vec<Importer> {
+    fn find(&self, directory: &Path) -> Vec<Importer> {
         let on_path =
             slurm_nsys_node::paths::on_path(install::IMPORTER).filter(|_| !self.is_chosen);
         let paths = self
@@ -141,9 +148,12 @@ impl Importers {
             .chain(on_path);
         let importer = |path: PathBuf| {
             let version = install::nsys_beside(&path)
-                .and_then(|nsys| children::version_of(&nsys, folder, self.timeout));
-            let answer =
-                children::answer(Command::new(&path).arg("--build-id"), folder, self.timeout);
+                .and_then(|nsys| tool::version_of(&nsys, directory, self.timeout));
+            let answer = tool::output_of(
+                Command::new(&path).arg("--build-id"),
+                directory,
+                self.timeout,
+            );
             let build_id = answer
                 .map(|id| id.trim().to_owned())
                 .filter(|id| id.len() >= MIN_BUILD_ID);
@@ -159,40 +169,45 @@ impl Importers {
             .collect()
     }
 
-    fn import(&self, importer: &Importer, raw: &Path, folder: &Path) -> Result<PathBuf, Failure> {
-        // The importer writes into its input, and could spoil it if it is killed. So it gets a
-        // copy.
+    fn import(
+        &self,
+        importer: &Importer,
+        raw: &Path,
+        directory: &Path,
+    ) -> Result<PathBuf, Failure> {
+        // The importer gets a copy, since it writes into its input and could spoil it if it is
+        // killed.
         let (input, report, log) = (
-            folder.join("raw.qdstrm"),
-            folder.join("report.nsys-rep"),
-            folder.join("log"),
+            directory.join("raw.qdstrm"),
+            directory.join("report.nsys-rep"),
+            directory.join("log"),
         );
-        let copied = fs::create_dir(folder)
+        let copied = fs::create_dir(directory)
             .and_then(|()| io::copy(&mut File::open(raw)?, &mut File::create(&input)?));
         copied.map_err(|error| {
             format!(
                 "cannot copy it into {}: {error}. Make room there.",
-                folder.display()
+                directory.display()
             )
         })?;
         let mut command = Command::new(&importer.path);
         command.args(["-i", "raw.qdstrm", "-o", "report.nsys-rep"]);
-        let ended = children::run(&mut command, folder, &log, self.timeout);
+        let ended = tool::run(&mut command, directory, &log, self.timeout);
         let (name, is_whole) = (
             importer.path.display(),
             report_file::is_whole_report(&report),
         );
         let reason = match ended {
             Ok(Some(status)) if status.success() && is_whole => return Ok(report),
-            _ if children::is_out_of_room(folder) => {
+            _ if tool::is_disk_full(directory) => {
                 format!(
                     "the file system of {} is full. Make room there.",
-                    folder.display()
+                    directory.display()
                 )
             }
             Ok(Some(status)) if status.success() => format!("{name} left no whole report."),
-            Ok(Some(status)) => match children::complaint(&log) {
-                Some(words) => format!("{name} failed ({status}, \"{words}\")."),
+            Ok(Some(status)) => match tool::error_in_log(&log) {
+                Some(error) => format!("{name} failed ({status}, \"{error}\")."),
                 None => format!("{name} failed ({status})."),
             },
             Ok(None) => format!(
@@ -208,7 +223,7 @@ impl Importers {
     }
 }
 
-fn use_the_maker(made_by: Version) -> String {
+fn advice_to_use(made_by: Version) -> String {
     format!(
         "It was made by nsys {made_by}: load a whole install of that release, or pass \
          --nsys-use=PATH."
@@ -231,5 +246,5 @@ fn none_fits(all: &[Importer], made_by: Version) -> String {
             others.join(" or ")
         ),
     };
-    format!("{cause} {}", use_the_maker(made_by))
+    format!("{cause} {}", advice_to_use(made_by))
 }

@@ -1,6 +1,7 @@
-//! Brings a rank's manifest in line with its folder after a conversion.
+//! Brings a rank's manifest in line with its directory after a conversion.
 
-use super::{partial_of, report_of};
+use super::files::{partial_of, report_of};
+use crate::text::file_name;
 use anyhow::Result;
 use serde_json::json;
 use slurm_nsys_job::manifest::{self, Manifest, Outcome};
@@ -16,12 +17,6 @@ pub fn update(raw: &Path) -> Result<()> {
     let Some((path, before)) = manifest::of_file(raw) else {
         return Ok(());
     };
-    let name = |file: &Path| {
-        file.file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned()
-    };
     let mut after = Manifest {
         files: Vec::new(),
         ..before.clone()
@@ -33,22 +28,22 @@ pub fn update(raw: &Path) -> Result<()> {
             after.files.push(listed.clone());
             continue;
         }
-        let is_new = |made: &PathBuf| made.exists() && !before.files.contains(&name(made));
+        let is_new = |made: &PathBuf| made.exists() && !before.files.contains(&file_name(made));
         after.files.extend(
             [report_of(&file), partial_of(&file)]
                 .into_iter()
                 .filter(is_new)
-                .map(|made| name(&made)),
+                .map(|made| file_name(&made)),
         );
         let has_report = report_file::is_whole_report(&report_of(&file));
         if file.exists() || !has_report {
             after.files.push(listed.clone());
         }
-        *(if has_report {
-            &mut converted
+        if has_report {
+            converted += 1;
         } else {
-            &mut unconverted
-        }) += 1;
+            unconverted += 1;
+        }
     }
     if converted > 0 && before.outcome == Outcome::Raw {
         after.outcome = Outcome::Report;

@@ -1,109 +1,110 @@
-//! All that the summary needs of one report. It is small, so it is what the cache keeps.
+//! Reduces the events of one capture to what the summary needs of them.
 
+use super::busy::{Busy, Spans};
+use super::table::{Kind, Stat};
+use super::tally::Tally;
+use crate::export::Extract;
+use crate::read::{self, Database, Event, EventKind, EventSink, Location, NameId};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::io;
 
-/// The row that sums the names beyond a limit.
-pub const OTHERS: &str = "(other names)";
+const GRAPHS_CAVEAT: &str = "kernels inside CUDA graphs count as GPU busy time, but are not \
+    listed. Pass --nsys-args=--cuda-graph-trace=node to list them.";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    CudaKernels,
-    CudaMemory,
-    CudaApi,
-    Nvtx,
-    Mpi,
-    OsCalls,
-    CpuFunctions,
-}
-
-impl Kind {
-    pub fn title(self) -> &'static str {
-        match self {
-            Kind::CudaKernels => "CUDA kernels",
-            Kind::CudaMemory => "Memory copies",
-            Kind::CudaApi => "CUDA API calls",
-            Kind::Nvtx => "NVTX ranges",
-            Kind::Mpi => "MPI calls",
-            Kind::OsCalls => "OS calls",
-            Kind::CpuFunctions => "CPU functions",
-        }
-    }
-
-    pub fn unit(self) -> Unit {
-        if self == Kind::CpuFunctions {
-            Unit::Samples
-        } else {
-            Unit::Ns
-        }
-    }
-
-    pub fn is_cuda(self) -> bool {
-        matches!(self, Kind::CudaKernels | Kind::CudaMemory | Kind::CudaApi)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Unit {
-    Ns,
-    Samples,
-}
-
-/// The events of one name. A sample counts as an event of length 1.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stat {
-    pub count: u64,
-    pub total: i64,
-    pub shortest: i64,
-    pub longest: i64,
-    pub bytes: i64,
-}
-
-impl Stat {
-    pub fn one(length: i64, bytes: i64) -> Stat {
-        Stat {
-            count: 1,
-            total: length,
-            shortest: length,
-            longest: length,
-            bytes,
-        }
-    }
-
-    pub fn add(&mut self, other: Stat) {
-        if self.count == 0 {
-            *self = other;
-        } else if other.count > 0 {
-            self.count = self.count.saturating_add(other.count);
-            self.total = self.total.saturating_add(other.total);
-            self.bytes = self.bytes.saturating_add(other.bytes);
-            self.shortest = self.shortest.min(other.shortest);
-            self.longest = self.longest.max(other.longest);
-        }
-    }
-}
-
-#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Busy {
-    /// While any of the GPUs worked.
-    pub any: i64,
-    pub by_device: BTreeMap<i64, i64>,
-}
-
+/// The sums of one capture. The cache stores this as JSON.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Digest {
     pub node: Option<String>,
     pub elapsed: Option<i64>,
+    /// This is `None` if no GPU did any work.
     pub busy: Option<Busy>,
     pub has_gpu_metrics: bool,
-    /// Only those with rows.
+    /// A table with no rows is left out.
     pub tables: BTreeMap<Kind, Vec<(String, Stat)>>,
-    /// The export's tables that hold events which are not summarised.
+    /// If the capture has no traced events to summarise, this names the tables of the export that
+    /// hold other events.
     pub other_events: Vec<String>,
-    /// Its warnings and errors, in the words of nsys. `None` if the export leaves them out.
+    /// The warnings and errors of nsys in its own words, or `None` if the export leaves them out.
     pub diagnostics: Option<Vec<String>>,
-    /// What the figures leave out.
+    /// Sentences for the user on what the figures leave out.
     pub caveats: Vec<String>,
+}
+
+impl Digest {
+    pub fn read(database: &Database) -> read::Result<Digest> {
+        let mut sink = DigestSink::default();
+        // The sink writes nothing but the spans that it sorts on disk.
+        let session = read::events(database, &mut sink).map_err(|error| match error {
+            read::Error::Sink(_) => read::Error::NoSpaceToSort,
+            other => other,
+        })?;
+        let busy = sink.spans.busy().map_err(|_| read::Error::NoSpaceToSort)?;
+        let mut caveats = sink.tally.caveats();
+        if sink.has_graphs {
+            caveats.push(GRAPHS_CAVEAT.into());
+        }
+        let tables = sink.tally.into_tables();
+        let other_events = match tables.keys().all(|kind| *kind == Kind::CpuFunctions) {
+            true => read::tables_of_other_events(database)?,
+            false => Vec::new(),
+        };
+        Ok(Digest {
+            node: session.node,
+            elapsed: session.elapsed_ns,
+            busy,
+            has_gpu_metrics: session.has_gpu_metrics,
+            tables,
+            other_events,
+            diagnostics: session.diagnostics,
+            caveats,
+        })
+    }
+}
+
+impl Extract for Digest {
+    const CACHE_TAG: &'static str = "2";
+
+    fn add_caveat(&mut self, caveat: String) {
+        self.caveats.push(caveat);
+    }
+
+    fn lacks_diagnostics(&self) -> bool {
+        self.diagnostics.is_none()
+    }
+
+    fn set_diagnostics(&mut self, diagnostics: Vec<String>) {
+        self.diagnostics = Some(diagnostics);
+    }
+}
+
+#[derive(Default)]
+struct DigestSink {
+    tally: Tally,
+    spans: Spans,
+    has_graphs: bool,
+}
+
+impl EventSink for DigestSink {
+    const NEEDS_PROCESSES: bool = false;
+
+    fn name_id(&mut self, kind: EventKind, name: &str) -> NameId {
+        // The name of an event that belongs in no table is never used.
+        Kind::of(kind).map_or(NameId(usize::MAX), |table| self.tally.row(table, name))
+    }
+
+    #[inline]
+    fn add(&mut self, event: Event) -> io::Result<()> {
+        if let Some(table) = Kind::of(event.kind) {
+            self.tally.add(
+                event.name,
+                Stat::one(table.unit().measure(&event), event.bytes),
+            );
+        }
+        self.has_graphs |= event.kind == EventKind::Graph;
+        match event.location {
+            Location::Device(device) => self.spans.add([event.start, event.end, device]),
+            _ => Ok(()),
+        }
+    }
 }

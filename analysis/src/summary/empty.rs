@@ -1,56 +1,60 @@
-//! The likeliest reason why a report has no events.
+//! Finds the likeliest reason why a report has no events.
 
-use super::warnings::{NO_CUDA, OLD_NSYS, TWO_PROFILERS};
+use super::warnings::{Problem, RankWarning, Reason};
 use slurm_nsys_job::manifest::{Exit, Manifest};
+use slurm_nsys_job::notice::Code;
 
-const WINDOWS: [&str; 3] = ["--capture-range=", "--delay=", "--start-later="];
+/// Each of these flags makes nsys collect during only a part of the run.
+const WINDOW_FLAGS: [&str; 3] = ["--capture-range=", "--delay=", "--start-later="];
+const NO_CUDA: RankWarning = RankWarning::Known(Problem::NoCudaEvents);
 
-/// `warnings` are the report's, in our words.
-pub fn cause(manifest: Option<&Manifest>, warnings: &[String]) -> String {
-    let warned = |text: &&str| warnings.iter().any(|warning| warning == text);
-    if let Some(cause) = [TWO_PROFILERS, OLD_NSYS].into_iter().find(warned) {
-        return cause.into();
+/// Returns the reason for which the rank's manifest and warnings give the most specific evidence.
+pub fn reason(manifest: Option<&Manifest>, warnings: &[RankWarning]) -> Reason {
+    let certain = [Problem::SecondProfiler, Problem::NsysOlderThanDriver].map(RankWarning::Known);
+    if let Some(warning) = certain.into_iter().find(|own| warnings.contains(own)) {
+        return Reason::Warning(warning);
     }
-    let Some(manifest) = manifest else {
-        let unknown = "the program may have made no call of the kinds that were traced, while nsys \
-             collected. Check --trace.";
-        return Some(NO_CUDA).filter(warned).unwrap_or(unknown).into();
-    };
-    let is_window = |flag: &String| WINDOWS.iter().any(|start| flag.starts_with(start));
-    let has_window = manifest
-        .nsys
-        .iter()
-        .flat_map(|nsys| &nsys.arguments)
-        .any(is_window);
-    let traced = manifest
-        .granted
-        .iter()
-        .flat_map(|granted| &granted.trace)
-        .cloned()
-        .collect::<Vec<_>>();
-    let dropped = manifest
-        .warnings
-        .iter()
-        .find(|warning| warning.starts_with("not tracing"));
-    match (manifest.exit, dropped) {
-        (Some(exit), _) if exit != Exit::Code(0) => {
-            format!(
-                "the program {exit}, perhaps before it did anything that is traced. See the \
-                 job's output."
-            )
-        }
-        (_, Some(dropped)) => dropped.clone(),
-        _ if has_window => {
-            "nothing was recorded inside the window, which may have missed the work. Widen \
-             --nsys-capture."
-                .into()
-        }
-        _ if traced.iter().any(|api| api == "cuda") => NO_CUDA.into(),
-        _ => format!(
-            "only {} was traced, and no such call was recorded. Name more with --nsys=API,...",
-            traced.join(",")
+    match manifest {
+        Some(manifest) => from_manifest(manifest),
+        None if warnings.contains(&NO_CUDA) => Reason::Warning(NO_CUDA),
+        None => Reason::Other(
+            "the program may have made no call of the kinds that were traced, while nsys \
+             collected. Check --trace."
+                .into(),
         ),
     }
+}
+
+fn from_manifest(manifest: &Manifest) -> Reason {
+    if let Some(exit) = manifest.exit.filter(|exit| *exit != Exit::Code(0)) {
+        return Reason::Other(format!(
+            "the program {exit}, perhaps before it did anything that is traced. See the job's \
+             output."
+        ));
+    }
+    let mut notices = manifest.notices().into_iter();
+    if let Some(notice) = notices.find(|notice| notice.code == Code::ApiNotTraced) {
+        return Reason::Warning(RankWarning::Job(notice));
+    }
+    let mut flags = manifest.nsys.iter().flat_map(|nsys| &nsys.arguments);
+    if flags.any(|flag| WINDOW_FLAGS.iter().any(|start| flag.starts_with(start))) {
+        return Reason::Other(
+            "nothing was recorded inside the window, which may have missed the work. Widen \
+             --nsys-capture."
+                .into(),
+        );
+    }
+    let traced = manifest
+        .granted
+        .as_ref()
+        .map_or(&[][..], |granted| &granted.trace);
+    if traced.iter().any(|api| api == "cuda") {
+        return Reason::Warning(NO_CUDA);
+    }
+    Reason::Other(format!(
+        "only {} was traced, and no such call was recorded. Name more with --nsys=API,...",
+        traced.join(",")
+    ))
 }
 
 #[cfg(test)]
@@ -65,7 +69,7 @@ mod tests {
         let cases = [
             (
                 json!({"exit": {"code": 1}}),
-                Some(OLD_NSYS),
+                Some(Problem::NsysOlderThanDriver),
                 "older than the CUDA driver",
             ),
             (
@@ -83,6 +87,14 @@ mod tests {
                 None,
                 "inside the window",
             ),
+            (
+                json!({
+                    "warnings": ["reworded."],
+                    "notices": [{"code": "api-not-traced", "cause": "reworded."}],
+                }),
+                None,
+                "reworded.",
+            ),
             (json!({"granted": granted("cuda")}), None, "'spawn'"),
             (
                 json!({"granted": granted("nvtx")}),
@@ -91,8 +103,9 @@ mod tests {
             ),
         ];
         for (manifest, warning, expected) in cases {
-            let warnings = Vec::from_iter(warning.map(String::from));
-            let cause = cause(Some(&serde_json::from_value(manifest).unwrap()), &warnings);
+            let warnings = Vec::from_iter(warning.map(RankWarning::Known));
+            let cause =
+                reason(Some(&serde_json::from_value(manifest).unwrap()), &warnings).to_string();
             assert!(cause.contains(expected), "{cause}");
         }
     }

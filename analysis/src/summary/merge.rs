@@ -1,70 +1,48 @@
-//! Joins the digests of all ranks into the summary. The order in which they come does not show in
-//! it.
+//! Merges the digests of all ranks into the summary. The result does not depend on the order in
+//! which the digests arrive.
 
-use super::digest::{Digest, Kind, OTHERS, Stat};
-use super::inputs::{Capture, Found, Input};
+use super::assess::{Notes, assess};
+use super::digest::Digest;
 use super::model::{
-    Cell, FORMAT_VERSION, Measure, Rank, Row, Slowest, Spread, State, Summary, Table, Warning,
+    Cell, FORMAT_VERSION, Measure, Rank, Row, Slowest, Spread, Summary, Table, Warning,
 };
-use super::{empty, warnings};
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use super::table::{Kind, OTHERS, Stat};
+use crate::input::{Capture, Inputs, RankInput};
+use std::collections::{BTreeMap, HashMap};
 
-/// Even `true` gets some 10 CPU samples, while the shim and the libraries of nsys load.
-const SAMPLES_OF_A_START: u64 = 50;
-
-/// In one table. Each rank may have names of its own, such as `rank 3 step 9`.
+/// The ranks share this many names in each table. A limit is needed because each rank may have
+/// names of its own, such as `rank 3 step 9`.
 const NAMES_OF_ALL_RANKS: usize = 400_000;
+/// Each rank may keep at least this many names in each table, however many ranks there are.
 const NAMES_OF_ANY_RANK: usize = 4000;
 
-/// What a rank's captures say beside their figures.
-#[derive(Default)]
-struct Notes {
-    recorded: BTreeSet<Kind>,
-    samples: u64,
-    other_events: BTreeSet<String>,
-    diagnostics: BTreeSet<String>,
-    caveats: BTreeSet<String>,
-    failures: BTreeSet<String>,
-}
-
-impl Notes {
-    fn has_figures(&self) -> bool {
-        self.recorded.iter().any(|kind| *kind != Kind::CpuFunctions)
-            || self.samples > SAMPLES_OF_A_START
-    }
-}
+const NO_DIAGNOSTICS: &str =
+    "this SQLite export does not hold the warnings of nsys. Give the .nsys-rep to see them.";
 
 pub struct Merger<'a> {
-    found: &'a Found,
+    inputs: &'a Inputs,
     ranks: Vec<(Rank, Notes)>,
+    /// Each row has its cells in the order of their ranks.
     tables: BTreeMap<Kind, HashMap<String, Vec<Cell>>>,
 }
 
-/// Whether there were more than `most`.
-fn keep_largest(rows: &mut Vec<(String, Stat)>, most: usize) -> bool {
-    if rows.len() <= most {
-        return false;
-    }
+/// Keeps the `limit` rows with the largest totals, and sums the others into one more row.
+fn keep_largest(rows: &mut Vec<(String, Stat)>, limit: usize) {
     rows.sort_unstable_by(|a, b| b.1.total.cmp(&a.1.total).then_with(|| a.0.cmp(&b.0)));
-    let mut rest = Stat::default();
-    rows.drain(most..).for_each(|(_, stat)| rest.add(stat));
+    let rest = rows.drain(limit..).map(|(_, stat)| stat).sum();
     rows.push((OTHERS.into(), rest));
-    true
 }
 
-fn add_to(sum: &mut Option<i64>, value: Option<i64>) {
-    if let Some(value) = value {
-        *sum = Some(sum.unwrap_or(0).saturating_add(value));
-    }
+fn add_to(sum: &mut Option<i64>, value: i64) {
+    *sum = Some(sum.unwrap_or(0).saturating_add(value));
 }
 
 impl<'a> Merger<'a> {
-    pub fn new(found: &'a Found) -> Merger<'a> {
-        let rank = |input: &Input| {
+    pub fn new(inputs: &'a Inputs) -> Merger<'a> {
+        let rank = |input: &RankInput| {
             let manifest = input.manifest.as_ref();
             Rank {
                 label: input.label.clone(),
-                prefix: input.prefix.clone(),
                 job: manifest.map(|own| own.job),
                 step: manifest.map(|own| own.step.clone()),
                 rank: manifest.map(|own| own.rank),
@@ -72,218 +50,145 @@ impl<'a> Merger<'a> {
                 ..Rank::default()
             }
         };
-        let ranks = found
+        let ranks = inputs
             .ranks
             .iter()
-            .map(|input| (rank(input), Notes::default()))
-            .collect();
+            .map(|input| (rank(input), Notes::default()));
         Merger {
-            found,
-            ranks,
+            inputs,
+            ranks: ranks.collect(),
             tables: BTreeMap::new(),
         }
     }
 
-    /// A rank's windows add up.
+    /// Adds one capture to its rank. The figures of a rank with several captures add up.
     pub fn add(&mut self, rank_index: usize, capture: &Capture, digest: Result<Digest, String>) {
         let (rank, notes) = &mut self.ranks[rank_index];
         let digest = match digest {
             Ok(digest) => digest,
             Err(reason) => {
-                return notes
+                notes
                     .failures
-                    .extend([format!("{}: {reason}", capture.shown())]);
+                    .insert(format!("{}: {reason}", capture.shown()));
+                return;
             }
         };
         rank.counted = true;
         rank.files.push(capture.shown());
         rank.node = rank.node.take().or(digest.node);
-        add_to(&mut rank.elapsed_ns, digest.elapsed);
-        add_to(
-            &mut rank.gpu_busy_ns,
-            digest.busy.as_ref().map(|busy| busy.any),
-        );
-        for (device, busy) in digest.busy.into_iter().flat_map(|busy| busy.by_device) {
-            let sum = rank.gpu_busy_ns_by_device.entry(device).or_default();
-            *sum = sum.saturating_add(busy);
+        if let Some(elapsed) = digest.elapsed {
+            add_to(&mut rank.elapsed_ns, elapsed);
+        }
+        if let Some(busy) = digest.busy {
+            add_to(&mut rank.gpu_busy_ns, busy.any);
+            for (device, busy) in busy.by_device {
+                let sum = rank.gpu_busy_ns_by_device.entry(device).or_default();
+                *sum = sum.saturating_add(busy);
+            }
         }
         if digest.diagnostics.is_none() && capture.report.is_none() {
-            let note = "this SQLite export does not hold the warnings of nsys. Give the .nsys-rep to \
-                 see them.";
-            notes.caveats.insert(note.into());
+            notes.caveats.insert(NO_DIAGNOSTICS.into());
         }
         notes
             .diagnostics
             .extend(digest.diagnostics.into_iter().flatten());
         notes.caveats.extend(digest.caveats);
         notes.other_events.extend(digest.other_events);
-        for (kind, mut rows) in digest.tables {
-            notes.recorded.insert(kind);
-            let most = (NAMES_OF_ALL_RANKS / self.found.ranks.len()).max(NAMES_OF_ANY_RANK);
-            notes.caveats.extend(keep_largest(&mut rows, most).then(|| {
-                format!(
-                    "{}: beyond a rank's top {most} names, the rest are summed as {OTHERS}.",
-                    kind.title()
-                )
-            }));
-            let table = self.tables.entry(kind).or_default();
-            for (name, stat) in rows {
-                add_to(&mut rank.mpi_ns, (kind == Kind::Mpi).then_some(stat.total));
-                notes.samples = notes.samples.saturating_add(if kind == Kind::CpuFunctions {
-                    stat.count
-                } else {
-                    0
+        for (kind, rows) in digest.tables {
+            self.add_rows(rank_index, kind, rows);
+        }
+    }
+
+    fn add_rows(&mut self, rank_index: usize, kind: Kind, mut rows: Vec<(String, Stat)>) {
+        let limit = (NAMES_OF_ALL_RANKS / self.ranks.len()).max(NAMES_OF_ANY_RANK);
+        let (rank, notes) = &mut self.ranks[rank_index];
+        notes.recorded.insert(kind);
+        if rows.len() > limit {
+            keep_largest(&mut rows, limit);
+            notes.caveats.insert(format!(
+                "{}: beyond a rank's top {limit} names, the rest are summed as {OTHERS}.",
+                kind.title()
+            ));
+        }
+        let table = self.tables.entry(kind).or_default();
+        for (name, stat) in rows {
+            match kind {
+                Kind::Mpi => add_to(&mut rank.mpi_ns, stat.total),
+                Kind::CpuFunctions => notes.samples = notes.samples.saturating_add(stat.count),
+                _ => {}
+            }
+            let cells = table.entry(name).or_insert_with(|| Vec::with_capacity(1));
+            match cells.binary_search_by_key(&rank_index, |cell| cell.rank_index) {
+                Ok(at) => cells[at].stat.add(stat),
+                Err(at) => cells.insert(at, Cell { rank_index, stat }),
+            }
+        }
+    }
+
+    pub fn finish(mut self) -> Summary {
+        let warnings = self.assess_ranks();
+        let mut ranks: Vec<Rank> = self.ranks.into_iter().map(|(rank, _)| rank).collect();
+        // If any rank has GPU work or MPI calls, a rank without them has spent no time on them.
+        let has_gpu_work = ranks.iter().any(|rank| rank.gpu_busy_ns.is_some());
+        let has_mpi = ranks.iter().any(|rank| rank.mpi_ns.is_some());
+        for rank in ranks.iter_mut().filter(|rank| rank.counted) {
+            rank.files.sort();
+            rank.gpu_busy_ns = rank.gpu_busy_ns.or(has_gpu_work.then_some(0));
+            rank.mpi_ns = rank.mpi_ns.or(has_mpi.then_some(0));
+        }
+        let counted = ranks.iter().filter(|rank| rank.counted).count();
+        let tables = self
+            .tables
+            .into_iter()
+            .map(|(kind, rows)| table(kind, rows, counted));
+        let mut summary = Summary {
+            format_version: FORMAT_VERSION,
+            title: self.inputs.title.clone(),
+            ranks,
+            absent: self.inputs.absent.clone(),
+            warnings,
+            slowest: None,
+            tables: tables.collect(),
+        };
+        summary.slowest = slowest(&summary);
+        summary
+    }
+
+    /// Decides each rank's state. Returns each distinct warning once, in the words of the first
+    /// rank that has it.
+    fn assess_ranks(&mut self) -> Vec<Warning> {
+        let (mut warnings, mut positions) = (Vec::new(), HashMap::new());
+        for (index, (rank, notes)) in self.ranks.iter_mut().enumerate() {
+            for warning in assess(rank, notes, &self.inputs.ranks[index]) {
+                let position = *positions.entry(warning.dedup_key(rank)).or_insert_with(|| {
+                    warnings.push(Warning {
+                        text: warning.to_string(),
+                        rank_indexes: Vec::new(),
+                    });
+                    warnings.len() - 1
                 });
-                let cells = table.entry(name).or_insert_with(|| Vec::with_capacity(1));
-                match cells.binary_search_by_key(&rank_index, |cell| cell.rank_index) {
-                    Ok(at) => cells[at].stat.add(stat),
-                    Err(at) => cells.insert(at, Cell { rank_index, stat }),
+                let indexes = &mut warnings[position].rank_indexes;
+                if indexes.last() != Some(&index) {
+                    indexes.push(index);
                 }
             }
         }
-    }
-
-    pub fn finish(self) -> Summary {
-        let (mut ranks, mut warnings, mut gists) =
-            (Vec::new(), Vec::<Warning>::new(), HashMap::new());
-        let has_gpu_work = self
-            .ranks
-            .iter()
-            .any(|(rank, _)| rank.gpu_busy_ns.is_some());
-        let has_mpi = self.ranks.iter().any(|(rank, _)| rank.mpi_ns.is_some());
-        for (index, ((mut rank, notes), input)) in
-            self.ranks.into_iter().zip(&self.found.ranks).enumerate()
-        {
-            for text in judge(&mut rank, notes, input) {
-                let at = *gists
-                    .entry(warnings::gist(&text, &rank))
-                    .or_insert_with(|| {
-                        warnings.push(Warning {
-                            text,
-                            rank_indexes: Vec::new(),
-                        });
-                        warnings.len() - 1
-                    });
-                warnings[at].rank_indexes.push(index);
-                warnings[at].rank_indexes.dedup();
-            }
-            add_to(
-                &mut rank.gpu_busy_ns,
-                (has_gpu_work && rank.counted).then_some(0),
-            );
-            add_to(&mut rank.mpi_ns, (has_mpi && rank.counted).then_some(0));
-            ranks.push(rank);
-        }
-        let (title, absent) = (self.found.title.clone(), self.found.absent.clone());
-        let mut summary = Summary {
-            format_version: FORMAT_VERSION,
-            title,
-            ranks,
-            absent,
-            warnings,
-            slowest: None,
-            tables: Vec::new(),
-        };
-        let counted = summary.counted();
-        summary.tables = self
-            .tables
-            .into_iter()
-            .map(|(kind, rows)| table(kind, rows, counted))
-            .collect();
-        summary.slowest = Measure::ALL.into_iter().find_map(|by| {
-            let spread = summary.spread(by)?;
-            Some(Slowest {
-                by,
-                label: summary.ranks[spread.max_rank_index].label.clone(),
-                spread,
-            })
-        });
-        summary
+        warnings
     }
 }
 
-/// Settles the rank's state, and gives its warnings in plain words.
-fn judge(rank: &mut Rank, notes: Notes, input: &Input) -> Vec<String> {
-    let has_figures = notes.has_figures();
-    let mut plain = input
-        .manifest
-        .as_ref()
-        .map_or(Vec::new(), |manifest| manifest.warnings.clone());
-    rank.warnings = plain
-        .iter()
-        .chain(&notes.diagnostics)
-        .chain(&notes.caveats)
-        .cloned()
-        .collect();
-    if let Some(manifest) = input
-        .manifest
-        .as_ref()
-        .filter(|_| rank.counted && notes.failures.is_empty())
-    {
-        plain = manifest
-            .notices_once_converted()
-            .into_iter()
-            .map(String::from)
-            .collect();
-    }
-    rank.files.sort();
-    plain.extend(
-        notes
-            .diagnostics
-            .iter()
-            .filter_map(|text| warnings::in_plain_words(text, &notes.recorded)),
-    );
-    plain.extend(notes.caveats);
-    let granted = input
-        .manifest
-        .as_ref()
-        .and_then(|manifest| manifest.granted.as_ref());
-    let lacks_cuda = !notes.recorded.iter().any(|kind| kind.is_cuda());
-    if rank.counted
-        && lacks_cuda
-        && granted.is_some_and(|granted| granted.trace.iter().any(|api| api == "cuda"))
-    {
-        plain.push(warnings::NO_CUDA.into());
-    }
-    if !has_figures && !notes.other_events.is_empty() {
-        let tables = Vec::from_iter(notes.other_events.iter().cloned()).join(", ");
-        plain.push(format!(
-            "the report has only events that are not summarised ({tables}). Open it in \
-                 Nsight Systems."
-        ));
-    }
-    let failures = Vec::from_iter(notes.failures).join(" ");
-    let is_raw_only = || {
-        input
-            .captures
-            .iter()
-            .all(|capture| capture.to_convert().is_some())
-    };
-    (rank.state, rank.reason) = match &input.trouble {
-        _ if !failures.is_empty() && !rank.counted && is_raw_only() => {
-            (State::NoReport, Some(failures))
-        }
-        _ if !failures.is_empty() => (State::Unreadable, Some(failures)),
-        Some(trouble) if rank.counted => (State::Unreadable, Some(trouble.clone())),
-        _ if !rank.counted => (State::NoReport, input.trouble.clone()),
-        _ if !has_figures && notes.other_events.is_empty() => (
-            State::Empty,
-            Some(empty::cause(input.manifest.as_ref(), &plain)),
-        ),
-        _ => (State::Report, None),
-    };
-    plain.retain(|warning| {
-        rank.reason
-            .as_ref()
-            .is_none_or(|reason| !warning.ends_with(reason))
-    });
-    plain
+/// Finds the slowest rank by the first measure that the ranks have.
+fn slowest(summary: &Summary) -> Option<Slowest> {
+    Measure::ALL.into_iter().find_map(|by| {
+        let spread = summary.spread(by)?;
+        let label = summary.ranks[spread.max_rank_index].label.clone();
+        Some(Slowest { by, label, spread })
+    })
 }
 
 fn table(kind: Kind, names: HashMap<String, Vec<Cell>>, ranks: usize) -> Table {
     let row = |(name, by_rank): (String, Vec<Cell>)| {
-        let mut all = Stat::default();
-        by_rank.iter().for_each(|cell| all.add(cell.stat));
+        let all = by_rank.iter().map(|cell| cell.stat).sum();
         let spread = Spread::of(
             by_rank
                 .iter()
@@ -306,7 +211,7 @@ fn table(kind: Kind, names: HashMap<String, Vec<Cell>>, ranks: usize) -> Table {
     });
     Table {
         id: kind,
-        title: kind.title(),
+        title: kind.title().into(),
         unit: kind.unit(),
         rows,
     }
@@ -315,21 +220,23 @@ fn table(kind: Kind, names: HashMap<String, Vec<Cell>>, ranks: usize) -> Table {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::input::{Absent, State};
+    use crate::summary::busy::Busy;
 
     fn merged(ranks: usize, digest: impl Fn(usize) -> Digest) -> Summary {
-        let inputs = (0..ranks).map(|rank| Input {
+        let inputs = (0..ranks).map(|rank| RankInput {
             label: rank.to_string(),
-            ..Input::default()
+            ..RankInput::default()
         });
-        let found = Found {
+        let inputs = Inputs {
             title: String::new(),
             ranks: inputs.collect(),
             absent: Vec::new(),
         };
-        let mut merger = Merger::new(&found);
-        (0..ranks)
-            .rev()
-            .for_each(|rank| merger.add(rank, &Capture::default(), Ok(digest(rank))));
+        let mut merger = Merger::new(&inputs);
+        for rank in (0..ranks).rev() {
+            merger.add(rank, &Capture::default(), Ok(digest(rank)));
+        }
         merger.finish()
     }
 
@@ -353,6 +260,36 @@ mod tests {
             (slowest.by, &*slowest.label, slowest.spread.max),
             (Measure::OutsideMpi, "2", 10)
         );
+    }
+
+    #[test]
+    fn a_summary_read_back_from_its_json_is_the_same_summary() {
+        let mut summary = merged(2, |rank| {
+            let time = 5 + rank as i64;
+            let rows = vec![("a \"name\"".into(), Stat::one(time, 64))];
+            Digest {
+                elapsed: Some(100),
+                busy: Some(Busy {
+                    any: time,
+                    by_device: [(1, time)].into(),
+                }),
+                tables: [(Kind::CudaMemory, rows.clone()), (Kind::CpuFunctions, rows)].into(),
+                ..Digest::default()
+            }
+        });
+        for (number, rank) in (0..).zip(&mut summary.ranks) {
+            (rank.rank, rank.label) = (Some(number), format!("7.0/{number}"));
+        }
+        summary.absent.push(Absent {
+            ranks: "7.0/2-3".into(),
+            count: 2,
+            state: State::NotSelected,
+            reason: "not selected.".into(),
+        });
+        let json = serde_json::to_string(&summary).unwrap();
+        let loaded: Summary = serde_json::from_str(&json).unwrap();
+        assert_eq!(loaded, summary);
+        assert_eq!(loaded.labels(&loaded.warnings[0].rank_indexes), "7.0/0-1");
     }
 
     #[test]

@@ -1,13 +1,16 @@
-//! The summary. Its JSON form is the one that docs/summary.md describes.
+//! The data of a summary. Its JSON form is the one that docs/summary.md describes, and can be read
+//! back.
 
-use super::digest::{Kind, Stat, Unit};
-use serde::Serialize;
+use super::table::{Kind, Stat, Unit};
+use crate::input::{Absent, State};
+use crate::text::rank_list;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 
 pub const FORMAT_VERSION: u32 = 1;
 
-#[derive(Debug, Serialize)]
+/// The figures and warnings of all ranks. Its parts refer to a rank by its index in `ranks`.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub format_version: u32,
     pub title: String,
@@ -18,61 +21,62 @@ pub struct Summary {
     pub tables: Vec<Table>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum State {
-    Report,
-    /// A report with no events.
-    Empty,
-    /// At least one of its files.
-    Unreadable,
-    #[default]
-    NoReport,
-    NotSelected,
-}
-
-/// A rank with a manifest, or a report without one.
-#[derive(Debug, Default, Serialize)]
+/// A rank that left a manifest, or a report that belongs to no manifest.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rank {
     pub label: String,
-    /// What the label has in front of the rank's number.
-    #[serde(skip)]
-    pub prefix: String,
     pub job: Option<u32>,
     pub step: Option<String>,
     pub rank: Option<u32>,
     pub node: Option<String>,
     pub state: State,
     pub reason: Option<String>,
-    /// Those that were read.
+    /// The files that the rank's figures were read from.
     pub files: Vec<String>,
-    /// Whether it counts in the minimum, mean and maximum.
+    /// This is true if the rank has figures, and so counts in minima, means and maxima.
     pub counted: bool,
     pub elapsed_ns: Option<i64>,
     pub gpu_busy_ns: Option<i64>,
     pub gpu_busy_ns_by_device: BTreeMap<i64, i64>,
     pub mpi_ns: Option<i64>,
-    /// Word for word.
+    /// The warnings of the job and of nsys, in their original words.
     pub warnings: Vec<String>,
 }
 
-/// Ranks of a step that left no manifest.
-#[derive(Clone, Debug, Serialize)]
-pub struct Absent {
-    pub ranks: String,
-    pub count: u32,
-    pub state: State,
-    pub reason: String,
+impl Rank {
+    /// Returns the part of a numbered rank's label that names its directory and its step.
+    fn label_prefix(&self) -> &str {
+        self.label.trim_end_matches(|c: char| c.is_ascii_digit())
+    }
+
+    /// Tells whether both are numbered ranks of the same step, so that one list can name them.
+    pub fn is_in_step_of(&self, other: &Rank) -> bool {
+        self.rank.is_some() && other.rank.is_some() && self.label_prefix() == other.label_prefix()
+    }
+
+    /// Removes the name of this rank's node, and its number in file names, from a message. The
+    /// messages of ranks that say the same thing are then equal.
+    pub fn without_node_and_rank(&self, message: &str) -> String {
+        let mut message = message.to_owned();
+        if let Some(node) = &self.node {
+            message = message.replace(&format!("on {node}"), "on");
+        }
+        if let Some(rank) = self.rank {
+            message = message.replace(&format!("rank{rank:04}"), "rank");
+        }
+        message
+    }
 }
 
-#[derive(Debug, Serialize)]
+/// A warning in plain words, with all ranks that have it.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Warning {
     pub text: String,
-    /// Indexes into the summary's ranks, as everywhere below.
     pub rank_indexes: Vec<usize>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+/// A time by which ranks can be compared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Measure {
     GpuBusy,
@@ -81,7 +85,8 @@ pub enum Measure {
 }
 
 impl Measure {
-    /// The most telling first: ranks that wait for each other all take equally long.
+    /// Lists the measures with the most telling one first. Elapsed time says least, since ranks
+    /// that wait for each other all take equally long.
     pub const ALL: [Measure; 3] = [Measure::GpuBusy, Measure::OutsideMpi, Measure::Elapsed];
 
     pub fn title(self) -> &'static str {
@@ -101,7 +106,7 @@ impl Measure {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Slowest {
     pub by: Measure,
     pub label: String,
@@ -109,8 +114,8 @@ pub struct Slowest {
     pub spread: Spread,
 }
 
-/// Of the ranks' totals.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+/// Describes how a total varies between the ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Spread {
     pub min: i64,
     pub mean: f64,
@@ -119,7 +124,8 @@ pub struct Spread {
 }
 
 impl Spread {
-    /// `values` are those of some of `ranks` ranks. The others count as 0.
+    /// Takes pairs of a rank's index and its total. If there are fewer than `ranks` pairs, the
+    /// other ranks count as 0.
     pub fn of(values: impl IntoIterator<Item = (usize, i64)>, ranks: usize) -> Option<Spread> {
         let mut values = values.into_iter();
         let (mut max_rank_index, first) = values.next()?;
@@ -140,12 +146,12 @@ impl Spread {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Table {
     pub id: Kind,
-    pub title: &'static str,
+    pub title: String,
     pub unit: Unit,
-    /// The largest total first.
+    /// The rows are sorted by their totals, the largest first.
     pub rows: Vec<Row>,
 }
 
@@ -155,7 +161,7 @@ impl Table {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Row {
     pub name: String,
     #[serde(flatten)]
@@ -165,29 +171,12 @@ pub struct Row {
     pub by_rank: Vec<Cell>,
 }
 
-#[derive(Debug, Serialize)]
+/// The share of one rank in a row.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cell {
     pub rank_index: usize,
     #[serde(flatten)]
     pub stat: Stat,
-}
-
-/// `0-3,7`, of rising numbers.
-pub fn runs(numbers: impl IntoIterator<Item = u32>) -> String {
-    let mut runs: Vec<RangeInclusive<u32>> = Vec::new();
-    for number in numbers {
-        match runs.last_mut() {
-            Some(last) if last.end().checked_add(1) == Some(number) => {
-                *last = *last.start()..=number
-            }
-            _ => runs.push(number..=number),
-        }
-    }
-    let text = |run: &RangeInclusive<u32>| match (run.start(), run.end()) {
-        (first, last) if first == last => first.to_string(),
-        (first, last) => format!("{first}-{last}"),
-    };
-    runs.iter().map(text).collect::<Vec<_>>().join(",")
 }
 
 impl Summary {
@@ -217,17 +206,15 @@ impl Summary {
         Spread::of(self.values(measure), 0)
     }
 
-    /// Their labels, with runs of numbers shortened.
+    /// Lists the labels of these ranks, with consecutive numbers joined as in `0-3`.
     pub fn labels(&self, indexes: &[usize]) -> String {
         let rank = |index: &usize| &self.ranks[*index];
-        let together = |a: &usize, b: &usize| {
-            rank(a).rank.and(rank(b).rank).is_some() && rank(a).prefix == rank(b).prefix
-        };
+        let together = |a: &usize, b: &usize| rank(a).is_in_step_of(rank(b));
         let text = |group: &[usize]| match group {
             [only] => rank(only).label.clone(),
             _ => {
-                rank(&group[0]).prefix.clone()
-                    + &runs(group.iter().filter_map(|index| rank(index).rank))
+                rank(&group[0]).label_prefix().to_owned()
+                    + &rank_list(group.iter().filter_map(|index| rank(index).rank))
             }
         };
         indexes
@@ -263,10 +250,5 @@ mod tests {
                 max_rank_index: 4
             }
         );
-    }
-
-    #[test]
-    fn neighbours_are_joined() {
-        assert_eq!(runs([0, 1, 2, 5, 7, 8, u32::MAX]), "0-2,5,7-8,4294967295");
     }
 }

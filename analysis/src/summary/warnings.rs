@@ -1,108 +1,251 @@
-//! Puts the warnings of nsys into plain words, and finds those of different ranks that say the
-//! same.
+//! The warnings of a rank, and the translation of nsys's diagnostics into plain words.
 
-use super::digest::Kind;
 use super::model::Rank;
+use super::table::Kind;
+use slurm_nsys_job::notice::{Code, Notice};
 use std::collections::BTreeSet;
+use std::fmt;
 
-pub const OLD_NSYS: &str = "nsys is older than the CUDA driver that the program loaded, so kernels may be missing. \
-    Choose a later one with --nsys-use. In Julia, JULIA_CUDA_USE_COMPAT=false may be enough.";
-pub const TWO_PROFILERS: &str = "another profiler inside the program kept nsys from tracing CUDA. It may be that of CUDA.jl \
-    or PyTorch. Switch it off; in Julia, write CUDA.@profile external=true.";
-const QUOTED: &str = "nsys says: ";
-const NO_SAMPLES: &str = "nsys could not sample the CPU. 'srun slurm-nsys doctor' tells which --nsys-sample would \
-     work.";
-pub const NO_CUDA: &str = "CUDA was traced, but none was recorded. The program may have used no GPU, or only in a \
-     process that it forked (in Python, use the 'spawn' start method). It may also have been \
-     killed before CUDA's buffers were saved, or nsys's tracing may have failed.";
+/// A problem that the summary recognises, and explains in its own words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Problem {
+    NsysOlderThanDriver,
+    SecondProfiler,
+    NoCudaEvents,
+    NoNvtxEvents,
+    NoOsEvents,
+    NoSamples,
+    NoKernelSamples,
+    NoCallStacks,
+    NoSchedulingData,
+    SamplesThrottled,
+    SamplesLost,
+    LastCudaEventsLost,
+    LastNvtxEventsLost,
+    LastOsEventsLost,
+    CountersDenied,
+    CountersBusy,
+}
 
-/// Part of a text of nsys, and ours for it.
-const PLAIN: [(&str, &str); 17] = [
-    ("is not supported by this build of Nsight Systems", OLD_NSYS),
-    ("MULTIPLE_SUBSCRIBERS", TWO_PROFILERS),
-    ("No CUDA events collected", NO_CUDA),
-    ("CUDA profiling might have not been started", NO_CUDA),
+/// Maps a part of a diagnostic of nsys to its problem. The first entry that matches counts.
+const DIAGNOSTICS: [(&str, Problem); 17] = [
     (
-        "Unable to collect CPU kernel IP",
-        "CPU samples leave out time in the Linux kernel. --nsys-sample=kernel asks for it.",
+        "is not supported by this build of Nsight Systems",
+        Problem::NsysOlderThanDriver,
     ),
-    ("Unable to configure the collection of CPU IP", NO_SAMPLES),
+    ("MULTIPLE_SUBSCRIBERS", Problem::SecondProfiler),
+    ("No CUDA events collected", Problem::NoCudaEvents),
+    (
+        "CUDA profiling might have not been started",
+        Problem::NoCudaEvents,
+    ),
+    ("Unable to collect CPU kernel IP", Problem::NoKernelSamples),
+    (
+        "Unable to configure the collection of CPU IP",
+        Problem::NoSamples,
+    ),
     (
         "Unable to configure the system to collect backtraces",
-        "CPU samples have no call stacks on this node.",
+        Problem::NoCallStacks,
     ),
     (
         "Scheduling information is absent",
-        "thread states in the timeline are guesses, as nsys had no scheduling data.",
+        Problem::NoSchedulingData,
     ),
     (
         "throttled the collection of sampling",
-        "Linux dropped CPU samples, as they came too fast. Lower the rate with --nsys-args.",
+        Problem::SamplesThrottled,
     ),
-    (
-        "Try to decrease sampling rate",
-        "CPU samples were lost, so their counts are too low. Lower the rate with --nsys-args.",
-    ),
+    ("Try to decrease sampling rate", Problem::SamplesLost),
     (
         "Not all CUDA events might have been",
-        "the last CUDA events may be missing. Synchronise the GPU before the program or the \
-         capture ends.",
+        Problem::LastCudaEventsLost,
     ),
     (
         "Not all NVTX events might have been",
-        "the last NVTX ranges may be missing. A process may have been killed, or have outlived \
-         the capture.",
+        Problem::LastNvtxEventsLost,
     ),
     (
         "Not all OS runtime libraries events might",
-        "the last OS calls may be missing. A process may have been killed, or have outlived the \
-         capture.",
+        Problem::LastOsEventsLost,
     ),
-    (
-        "ERR_NVGPUCTRPERM",
-        "the driver denied nsys the GPU's counters. Ask your operators about \
-         NVreg_RestrictProfilingToAdminUsers.",
-    ),
-    (
-        "Already under profiling",
-        "another program held the GPU's counters. If it is DCGM, 'srun slurm-nsys doctor' names \
-         it.",
-    ),
+    ("ERR_NVGPUCTRPERM", Problem::CountersDenied),
+    ("Already under profiling", Problem::CountersBusy),
     (
         "No OS runtime libraries events collected",
-        "OS calls were traced, but none was recorded. nsys leaves out short ones.",
+        Problem::NoOsEvents,
     ),
-    ("No NVTX events collected", "no NVTX range was recorded."),
+    ("No NVTX events collected", Problem::NoNvtxEvents),
 ];
 
-/// `None` for a warning that the report itself belies: nsys gives some for each process that it
-/// saw.
-pub fn in_plain_words(diagnostic: &str, recorded: &BTreeSet<Kind>) -> Option<String> {
-    let has = |kind| recorded.contains(&kind);
-    let plain = PLAIN
-        .iter()
-        .find(|(theirs, _)| diagnostic.contains(theirs))
-        .map(|(_, ours)| *ours);
-    let is_belied = (plain == Some(NO_CUDA) && recorded.iter().any(|kind| kind.is_cuda()))
-        || (diagnostic.starts_with("No NVTX events") && (has(Kind::Nvtx) || has(Kind::Mpi)))
-        || (diagnostic.starts_with("No OS runtime") && has(Kind::OsCalls));
-    (!is_belied).then(|| plain.map_or_else(|| format!("{QUOTED}{diagnostic}"), Into::into))
+impl Problem {
+    /// Returns the cause and the fix. The fix is empty if there is nothing to do.
+    fn cause_and_fix(self) -> (&'static str, &'static str) {
+        const LOWER_THE_RATE: &str = "Lower the rate with --nsys-args.";
+        match self {
+            Problem::NsysOlderThanDriver => (
+                "nsys is older than the CUDA driver that the program loaded, so kernels may be \
+                 missing.",
+                "Choose a later one with --nsys-use. In Julia, JULIA_CUDA_USE_COMPAT=false may \
+                 be enough.",
+            ),
+            Problem::SecondProfiler => (
+                "another profiler inside the program kept nsys from tracing CUDA. It may be \
+                 that of CUDA.jl or PyTorch.",
+                "Switch it off; in Julia, write CUDA.@profile external=true.",
+            ),
+            Problem::NoCudaEvents => (
+                "CUDA was traced, but none was recorded. The program may have used no GPU, or \
+                 only in a process that it forked (in Python, use the 'spawn' start method). It \
+                 may also have been killed before CUDA's buffers were saved, or nsys's tracing \
+                 may have failed.",
+                "",
+            ),
+            Problem::NoNvtxEvents => ("no NVTX range was recorded.", ""),
+            Problem::NoOsEvents => (
+                "OS calls were traced, but none was recorded. nsys leaves out short ones.",
+                "",
+            ),
+            Problem::NoSamples => (
+                "nsys could not sample the CPU.",
+                "'srun slurm-nsys doctor' tells which --nsys-sample would work.",
+            ),
+            Problem::NoKernelSamples => (
+                "CPU samples leave out time in the Linux kernel.",
+                "--nsys-sample=kernel asks for it.",
+            ),
+            Problem::NoCallStacks => ("CPU samples have no call stacks on this node.", ""),
+            Problem::NoSchedulingData => (
+                "thread states in the timeline are guesses, as nsys had no scheduling data.",
+                "",
+            ),
+            Problem::SamplesThrottled => (
+                "Linux dropped CPU samples, as they came too fast.",
+                LOWER_THE_RATE,
+            ),
+            Problem::SamplesLost => (
+                "CPU samples were lost, so their counts are too low.",
+                LOWER_THE_RATE,
+            ),
+            Problem::LastCudaEventsLost => (
+                "the last CUDA events may be missing.",
+                "Synchronise the GPU before the program or the capture ends.",
+            ),
+            Problem::LastNvtxEventsLost => (
+                "the last NVTX ranges may be missing. A process may have been killed, or have \
+                 outlived the capture.",
+                "",
+            ),
+            Problem::LastOsEventsLost => (
+                "the last OS calls may be missing. A process may have been killed, or have \
+                 outlived the capture.",
+                "",
+            ),
+            Problem::CountersDenied => (
+                "the driver denied nsys the GPU's counters.",
+                "Ask your operators about NVreg_RestrictProfilingToAdminUsers.",
+            ),
+            Problem::CountersBusy => (
+                "another program held the GPU's counters.",
+                "If it is DCGM, 'srun slurm-nsys doctor' names it.",
+            ),
+        }
+    }
+
+    /// Tells whether the tables that have rows prove the problem false. nsys reports missing events
+    /// for each process that it saw, even if another process had such events.
+    fn is_disproved_by(self, recorded: &BTreeSet<Kind>) -> bool {
+        match self {
+            Problem::NoCudaEvents => recorded.iter().any(|kind| kind.is_cuda()),
+            Problem::NoNvtxEvents => {
+                recorded.contains(&Kind::Nvtx) || recorded.contains(&Kind::Mpi)
+            }
+            Problem::NoOsEvents => recorded.contains(&Kind::OsCalls),
+            _ => false,
+        }
+    }
 }
 
-/// The same for the texts of two ranks that differ only in their nodes and the names of their
-/// files. In a text of nsys numbers do not count either, as they are counts of events and ids of
-/// processes.
-pub fn gist(text: &str, rank: &Rank) -> String {
-    let text = rank.node.as_ref().map_or(text.into(), |node| {
-        text.replace(&format!("on {node}"), "on")
-    });
-    let mut text = rank.rank.map_or(text.clone(), |number| {
-        text.replace(&format!("rank{number:04}"), "rank")
-    });
-    if text.starts_with(QUOTED) {
-        text.retain(|c| !c.is_ascii_digit());
+/// One warning of one rank.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RankWarning {
+    /// The job recorded this notice in its manifest.
+    Job(Notice),
+    Known(Problem),
+    /// nsys wrote this diagnostic, which has no translation.
+    Quoted(String),
+    /// This sentence says what the summary's figures leave out.
+    Caveat(String),
+}
+
+/// The warnings of different ranks are shown as one if their keys are equal.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub enum DedupKey {
+    Job(Code, String),
+    Known(Problem),
+    Quoted(String),
+    Caveat(String),
+}
+
+impl RankWarning {
+    /// Translates a diagnostic of nsys. Returns `None` if the `recorded` tables prove it false.
+    pub fn from_diagnostic(diagnostic: &str, recorded: &BTreeSet<Kind>) -> Option<RankWarning> {
+        match DIAGNOSTICS
+            .iter()
+            .find(|(part, _)| diagnostic.contains(part))
+        {
+            Some((_, problem)) if problem.is_disproved_by(recorded) => None,
+            Some((_, problem)) => Some(RankWarning::Known(*problem)),
+            None => Some(RankWarning::Quoted(diagnostic.into())),
+        }
     }
-    text
+
+    pub fn dedup_key(&self, rank: &Rank) -> DedupKey {
+        match self {
+            RankWarning::Job(notice) => {
+                DedupKey::Job(notice.code, rank.without_node_and_rank(&notice.to_string()))
+            }
+            RankWarning::Known(problem) => DedupKey::Known(*problem),
+            // The numbers in a diagnostic are counts of events and ids of processes, which differ
+            // between ranks.
+            RankWarning::Quoted(text) => {
+                let mut text = rank.without_node_and_rank(text);
+                text.retain(|c| !c.is_ascii_digit());
+                DedupKey::Quoted(text)
+            }
+            RankWarning::Caveat(text) => DedupKey::Caveat(rank.without_node_and_rank(text)),
+        }
+    }
+}
+
+impl fmt::Display for RankWarning {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            RankWarning::Job(notice) => notice.fmt(f),
+            RankWarning::Known(problem) => match problem.cause_and_fix() {
+                (cause, "") => f.write_str(cause),
+                (cause, fix) => write!(f, "{cause} {fix}"),
+            },
+            RankWarning::Quoted(text) => write!(f, "nsys says: {text}"),
+            RankWarning::Caveat(text) => f.write_str(text),
+        }
+    }
+}
+
+/// Says why a rank has no figures.
+pub enum Reason {
+    /// One of the rank's warnings is the reason, so it is not shown as a warning too.
+    Warning(RankWarning),
+    Other(String),
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Reason::Warning(warning) => warning.fmt(f),
+            Reason::Other(text) => f.write_str(text),
+        }
+    }
 }
 
 #[cfg(test)]
@@ -110,41 +253,46 @@ mod tests {
     use super::*;
 
     #[test]
-    fn known_warnings_are_reworded_belied_ones_dropped_and_others_quoted() {
+    fn known_diagnostics_are_translated_disproved_ones_dropped_and_others_quoted() {
         let no_cuda = "No CUDA events collected. Does the process use CUDA?";
+        let translate = |text, kind| RankWarning::from_diagnostic(text, &[kind].into());
         assert_eq!(
-            in_plain_words(no_cuda, &[Kind::Nvtx].into()).as_deref(),
-            Some(NO_CUDA)
+            translate(no_cuda, Kind::Nvtx),
+            Some(RankWarning::Known(Problem::NoCudaEvents))
         );
-        assert_eq!(in_plain_words(no_cuda, &[Kind::CudaApi].into()), None);
+        assert_eq!(translate(no_cuda, Kind::CudaApi), None);
         assert_eq!(
-            in_plain_words("Odd.", &[].into()).as_deref(),
-            Some("nsys says: Odd.")
+            translate("Odd.", Kind::Nvtx).unwrap().to_string(),
+            "nsys says: Odd."
         );
     }
 
     #[test]
-    fn texts_of_two_ranks_say_the_same_unless_a_number_of_ours_differs() {
+    fn warnings_of_two_ranks_are_one_unless_their_code_or_a_number_of_ours_differs() {
         let rank = |number, node: &str| Rank {
             rank: Some(number),
             node: Some(node.into()),
             ..Rank::default()
         };
+        let job = |code, text| RankWarning::Job(Notice::new(code, text, ""));
+        let failed = |text| job(Code::NsysFailed, text);
+        let quoted = |text: &str| RankWarning::Quoted(text.into());
         let cases = [
             (
-                "see rank0003.log on left.",
-                "see rank0012.log on right.",
+                failed("see rank0003.log on left."),
+                failed("see rank0012.log on right."),
                 true,
             ),
-            ("nsys says: lost 12.", "nsys says: lost 7.", true),
-            ("exited with status 1.", "exited with status 137.", false),
+            (quoted("lost 12."), quoted("lost 7."), true),
+            (failed("status 1."), failed("status 137."), false),
+            (failed("it died."), job(Code::TaskKilled, "it died."), false),
         ];
         for (first, second, is_same) in cases {
-            assert_eq!(
-                gist(first, &rank(3, "left")) == gist(second, &rank(12, "right")),
-                is_same,
-                "{first}"
+            let keys = (
+                first.dedup_key(&rank(3, "left")),
+                second.dedup_key(&rank(12, "right")),
             );
+            assert_eq!(keys.0 == keys.1, is_same, "{keys:?}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The commands for people.
+//! The `slurm-nsys` command, which users and operators run by hand.
 
 fn main() -> std::process::ExitCode {
     slurm_nsys_cli::commands::main()

@@ -1,6 +1,9 @@
-//! `slurm-nsys start` and `stop`. Slurm carries the order to the job's nodes, as a short step of
-//! the job.
+//! `slurm-nsys start` and `stop` open and close the capture of a running job.
+//!
+//! A short step of that job carries the command to each of its nodes. There, a relay passes it to
+//! the runners, and prints their answers as lines of JSON.
 
+use crate::install_paths;
 use anyhow::{Context, Result, bail, ensure};
 use slurm_nsys_node::control::{Answer, ControlCommand, RELAY_FLAG};
 use slurm_nsys_protocol::text::clean;
@@ -8,6 +11,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::process::{Command, ExitCode, Stdio};
 
+/// A job, or one step of it, as the user wrote it.
 #[derive(Clone)]
 pub struct Target {
     job: String,
@@ -47,8 +51,9 @@ impl std::str::FromStr for Target {
     }
 }
 
-/// Free of the options that a surrounding job, or the user's shell, has left in the environment.
-fn slurm(name: &str) -> Command {
+/// Prepares a command of Slurm, without the options that a surrounding job or the user's shell has
+/// left in the environment.
+fn slurm_command(name: &str) -> Command {
     let mut command = Command::new(name);
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();
@@ -59,19 +64,20 @@ fn slurm(name: &str) -> Command {
             command.env_remove(&name);
         }
     }
-    // Inside a profiled program: `nsys stop` would wait for a traced srun, which waits for it.
+    // If this runs inside a profiled program, srun must not be traced. `nsys stop` would wait for
+    // it, while it waits for `nsys stop`.
     command.env_remove("LD_PRELOAD").stdin(Stdio::null());
     command
 }
 
-fn complaint(output: &std::process::Output) -> String {
+fn stderr_of(output: &std::process::Output) -> String {
     clean(String::from_utf8_lossy(&output.stderr).trim(), 600)
 }
 
-/// An array and a heterogeneous job have several.
+/// One allocation of a job. A job array and a heterogeneous job have several.
 struct Part {
     id: String,
-    /// For srun: which allocation, and one task on each of its nodes.
+    /// The options that make srun choose this allocation, and start one task on each of its nodes.
     options: Vec<String>,
 }
 
@@ -92,7 +98,7 @@ impl Part {
 }
 
 fn running_parts(job: &str) -> Result<Vec<Part>> {
-    let squeue = slurm("squeue")
+    let squeue = slurm_command("squeue")
         .args([
             "--all",
             "--noheader",
@@ -105,7 +111,7 @@ fn running_parts(job: &str) -> Result<Vec<Part>> {
     ensure!(
         squeue.status.success(),
         "cannot find job {job} ({}). squeue --me lists yours.",
-        complaint(&squeue)
+        stderr_of(&squeue)
     );
     let (mut parts, mut state) = (Vec::new(), "over".to_owned());
     for line in String::from_utf8_lossy(&squeue.stdout).lines() {
@@ -123,10 +129,10 @@ fn running_parts(job: &str) -> Result<Vec<Part>> {
     Ok(parts)
 }
 
-pub fn run(order: ControlCommand, target: &Target) -> Result<ExitCode> {
+pub fn run(command: ControlCommand, target: &Target) -> Result<ExitCode> {
     let (relay, word) = (
-        super::libexec()?.join("task"),
-        if order == ControlCommand::Start {
+        install_paths::libexec()?.join("task"),
+        if command == ControlCommand::Start {
             "start"
         } else {
             "stop"
@@ -134,7 +140,7 @@ pub fn run(order: ControlCommand, target: &Target) -> Result<ExitCode> {
     );
     let mut steps = Vec::new();
     for Part { id, options } in running_parts(&target.job)? {
-        let mut srun = slurm("srun");
+        let mut srun = slurm_command("srun");
         srun.args(options);
         srun.args([
             "--overlap",
@@ -173,7 +179,7 @@ pub fn run(order: ControlCommand, target: &Target) -> Result<ExitCode> {
         );
         problems.extend(
             (!output.status.success())
-                .then(|| format!("not all nodes were reached: {}", complaint(&output))),
+                .then(|| format!("not all nodes were reached: {}", stderr_of(&output))),
         );
     }
     if answers.is_empty() && problems.is_empty() {
@@ -188,21 +194,20 @@ pub fn run(order: ControlCommand, target: &Target) -> Result<ExitCode> {
         );
     }
     answers.sort_by(|a, b| (&a.step, a.rank).cmp(&(&b.step, b.rank)));
-    answers
-        .iter()
-        .flat_map(|answer| &answer.reports)
-        .for_each(|path| println!("{}", clean(path, 4096)));
+    for path in answers.iter().flat_map(|answer| &answer.reports) {
+        println!("{}", clean(path, 4096));
+    }
     let started = answers
         .iter()
         .filter(|answer| answer.problem.is_none())
         .count();
-    if order == ControlCommand::Start && started > 0 {
+    if command == ControlCommand::Start && started > 0 {
         println!("Collecting on {}.", ranks(started));
     }
-    problems.extend(each_once(&answers));
-    problems
-        .iter()
-        .for_each(|problem| eprintln!("slurm-nsys: {}", clean(problem, 1000)));
+    problems.extend(distinct_problems(&answers));
+    for problem in &problems {
+        eprintln!("slurm-nsys: {}", clean(problem, 1000));
+    }
     Ok(ExitCode::from(u8::from(!problems.is_empty())))
 }
 
@@ -210,13 +215,13 @@ fn ranks(count: usize) -> String {
     format!("{count} rank{}", if count == 1 { "" } else { "s" })
 }
 
-fn each_once(answers: &[Answer]) -> Vec<String> {
+/// Returns one line for each distinct problem of each step, with the number of ranks that have it.
+fn distinct_problems(answers: &[Answer]) -> Vec<String> {
     let mut counts = BTreeMap::<_, usize>::new();
     for answer in answers {
-        answer
-            .problem
-            .iter()
-            .for_each(|problem| *counts.entry((&answer.step, problem)).or_default() += 1);
+        if let Some(problem) = &answer.problem {
+            *counts.entry((&answer.step, problem)).or_default() += 1;
+        }
     }
     let line = |((step, problem), count): ((&String, _), _)| match step.as_str() {
         "" => format!("{}: {problem}", ranks(count)),

@@ -6,7 +6,7 @@ use std::process::Command;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
-/// Prints a line of offers for each of these command lines.
+/// Returns what the shell offers to complete each of these command lines with.
 fn offers(shell: &str, lines: &[String]) -> Vec<BTreeSet<String>> {
     let mut command = Command::new("timeout");
     command

@@ -1,4 +1,5 @@
-//! `slurm-nsys policy explain`: the helper's decision, for a job that is described by hand.
+//! `slurm-nsys policy explain` shows what the helper would decide for a job that the options
+//! describe.
 
 use anyhow::{Context, Result};
 use nix::unistd::{Group, User, getgrouplist, gethostname};
@@ -60,7 +61,7 @@ fn subject(job: &Job) -> Result<Subject> {
     })
 }
 
-/// Exits 1 if a rule cannot be resolved.
+/// Prints the decision. The exit status is 1 if a rule cannot be resolved.
 pub fn run(policy: &Policy, job: &Job) -> Result<ExitCode> {
     let given = |value: &Option<String>| value.clone().unwrap_or_default();
     let facts = JobFacts {
@@ -69,7 +70,8 @@ pub fn run(policy: &Policy, job: &Job) -> Result<ExitCode> {
         exclusive: job.exclusive,
     };
     let (subject, facts, lowest) = (subject(job)?, Ok(facts), Some(ParanoidLevel(0)));
-    // One scope at a time, since a task gets only the one that serves it better.
+    // The two scopes of perf access are asked for separately, since a task gets only the one that
+    // serves it better.
     let decision = decide(
         policy,
         &subject,

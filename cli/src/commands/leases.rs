@@ -1,5 +1,6 @@
-//! `slurm-nsys status` and `restore`.
+//! `slurm-nsys status` shows the leases on this node, and `slurm-nsys restore` undoes them.
 
+use crate::install_paths;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use slurm_nsys_node::leases::{Change, Holder, Leases};
@@ -26,13 +27,13 @@ fn with_owner(entry: &Entry, mut fields: Value) -> Value {
         ("step", json!(who.step)),
         ("task", json!(who.task)),
     ];
-    owner
-        .into_iter()
-        .for_each(|(key, value)| fields[key] = value);
+    for (key, value) in owner {
+        fields[key] = value;
+    }
     fields
 }
 
-/// Exits 1 if something is waiting to be undone.
+/// Prints the leases. The exit status is 1 if an undo is due, or if an entry is not understood.
 pub fn status(as_json: bool) -> Result<ExitCode> {
     require_root()?;
     let leases = Leases::read().with_context(|| format!("cannot read {}", lease::FOLDER))?;
@@ -81,7 +82,12 @@ pub fn status(as_json: bool) -> Result<ExitCode> {
     if as_json {
         println!(
             "{:#}",
-            json!({"format_version": 1, "holders": holders, "changes": changes, "unknown": unknown})
+            json!({
+                "format_version": 1,
+                "holders": holders,
+                "changes": changes,
+                "unknown": unknown,
+            })
         );
     } else {
         lines.extend(unknown.iter().map(|name| {
@@ -92,16 +98,16 @@ pub fn status(as_json: bool) -> Result<ExitCode> {
         }));
         lines.extend(is_due.then(|| "Undo it all with: slurm-nsys restore".into()));
         lines.extend(lines.is_empty().then(|| NO_LEASES.into()));
-        lines
-            .iter()
-            .for_each(|line| println!("{}", clean(line, 1000)));
+        for line in &lines {
+            println!("{}", clean(line, 1000));
+        }
     }
     Ok(ExitCode::from(u8::from(is_due || !unknown.is_empty())))
 }
 
 pub fn restore() -> Result<ExitCode> {
     require_root()?;
-    let helper = super::libexec()?.join("helper");
+    let helper = install_paths::libexec()?.join("helper");
     if !helper.exists() {
         let leases = Leases::read().with_context(|| format!("cannot read {}", lease::FOLDER))?;
         let is_clean =

@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 type Sections = BTreeMap<String, BTreeSet<String>>;
 
-/// Each command by its words after `slurm-nsys`, from the empty one down.
+/// Returns each command with the words that follow `slurm-nsys` to call it. The top command has no
+/// words.
 pub fn commands() -> Vec<(String, clap::Command)> {
     let mut root = super::Command::command().disable_help_subcommand(true);
     root.build();
@@ -34,7 +35,7 @@ pub fn options(command: &clap::Command) -> BTreeSet<String> {
         .collect()
 }
 
-/// The list items with this macro, under each subheading.
+/// Returns the list items of a man page that use the macro `mark`, grouped by their subheading.
 fn items(page: &str, mark: &str) -> Sections {
     let (mut sections, mut heading) = (Sections::new(), String::new());
     for line in page.lines() {
@@ -60,7 +61,8 @@ fn items(page: &str, mark: &str) -> Sections {
     sections
 }
 
-/// The keys that the parser expects after this header, if it takes the header.
+/// Returns the keys that the policy's parser expects after this header, or `None` if it rejects the
+/// header.
 fn keys_under(header: &str) -> Option<BTreeSet<String>> {
     let error =
         toml::from_str::<Policy>(&format!("version = 1\n{header}\nno_such_key = 1")).unwrap_err();

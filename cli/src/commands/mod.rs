@@ -1,15 +1,20 @@
-//! The `slurm-nsys` command. Exit status 0: fine; 1: a problem was found; 2: usage.
+//! Parses the command line, and runs a subcommand.
+//!
+//! The doc comments on types that derive from clap are the text of `--help`.
 
 mod capture;
 #[cfg(test)]
 mod completion_tests;
+mod convert;
 mod explain;
 mod leases;
 #[cfg(test)]
 mod manual_tests;
-pub mod policy;
+mod nsys_arguments;
+mod policy;
+mod summary;
 
-use anyhow::Context;
+use crate::{doctor, selftest};
 use clap::Parser;
 use slurm_nsys_node::control::ControlCommand;
 use std::process::ExitCode;
@@ -19,14 +24,14 @@ use std::process::ExitCode;
 #[command(name = "slurm-nsys", version)]
 enum Command {
     /// Say what would work on this node, what would not, and the fix; exit 1 if there is a problem
-    Doctor(crate::doctor::Options),
+    Doctor(doctor::Arguments),
     /// Profile a built-in workload through Slurm, and check its reports; exit 1 if a check fails
-    Selftest(crate::selftest::Arguments),
+    Selftest(selftest::Arguments),
     /// Show what the reports of all ranks hold, on one screen; exit 1 if one is missing or
     /// unreadable
-    Summary(slurm_nsys_analysis::summary::Arguments),
+    Summary(summary::Arguments),
     /// Turn raw captures (.qdstrm) into reports beside them; exit 1 if one cannot be converted
-    Convert(slurm_nsys_analysis::convert::Arguments),
+    Convert(convert::Arguments),
     /// Open a capture on all ranks of a job of yours that runs with --nsys-capture=manual
     Start {
         #[arg(value_name = "JOB[.STEP]")]
@@ -49,22 +54,13 @@ enum Command {
     Restore,
 }
 
-fn libexec() -> anyhow::Result<std::path::PathBuf> {
-    Ok(std::env::current_exe()?
-        .ancestors()
-        .nth(2)
-        .context("cannot find the installation")?
-        .join("libexec/slurm-nsys"))
-}
-
+/// Runs the subcommand that the process's arguments name, and returns the exit status.
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
-        Command::Doctor(options) => crate::doctor::run(&options),
-        Command::Selftest(arguments) => {
-            libexec().and_then(|folder| crate::selftest::run(&arguments, folder.join("workload")))
-        }
-        Command::Summary(arguments) => slurm_nsys_analysis::summary::run(&arguments),
-        Command::Convert(arguments) => slurm_nsys_analysis::convert::run(&arguments),
+        Command::Doctor(arguments) => doctor::run(&arguments),
+        Command::Selftest(arguments) => selftest::run(&arguments),
+        Command::Summary(arguments) => summary::run(&arguments),
+        Command::Convert(arguments) => convert::run(&arguments),
         Command::Start { target } => capture::run(ControlCommand::Start, &target),
         Command::Stop { target } => capture::run(ControlCommand::Stop, &target),
         Command::Policy(command) => policy::run(command),

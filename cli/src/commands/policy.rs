@@ -1,10 +1,9 @@
-//! `slurm-nsys policy`.
+//! `slurm-nsys policy` checks a policy file, or explains what it grants.
 
 use super::explain;
+use crate::policy_check;
 use anyhow::{Context, Result};
-use slurm_nsys_policy::decision::JobFacts;
 use slurm_nsys_policy::file::{self, Policy};
-use slurm_nsys_policy::trust::{self, Flaw};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -36,9 +35,9 @@ pub fn run(command: Command) -> Result<ExitCode> {
         (_, None) => println!("{}: there is none, so nothing is granted", path.display()),
         (_, Some(policy)) => {
             println!("{}: valid", path.display());
-            warnings(&policy)
-                .iter()
-                .for_each(|warning| println!("warning: {warning}"));
+            for warning in policy_check::warnings(&policy) {
+                println!("warning: {warning}");
+            }
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -51,45 +50,4 @@ fn load(path: &Path) -> Result<Option<Policy>, file::Error> {
         Some(file::read_text(File::open(path)?)?)
     };
     text.as_deref().map(Policy::parse).transpose()
-}
-
-/// What would go wrong on this host. The file may be meant for another, so none of it is an error.
-pub fn warnings(policy: &Policy) -> Vec<String> {
-    let (mut warnings, names) = (Vec::new(), Err::<JobFacts, _>(String::new()));
-    let mut matches_all = None;
-    for (rule, number) in policy.rules.iter().zip(1..) {
-        let unknown = [rule.uids(&names), rule.gids(&names)]
-            .into_iter()
-            .flatten()
-            .filter_map(Result::err);
-        warnings.extend(unknown.map(|why| {
-            format!("rule {number}: {why} on this host, which blocks this rule and all later ones")
-        }));
-        warnings.extend(matches_all.map(|earlier| {
-            format!("rule {number} is never tried, since rule {earlier} matches every job")
-        }));
-        if [&rule.users, &rule.groups, &rule.accounts, &rule.partitions]
-            .iter()
-            .all(|names| names.is_none())
-            && rule.nodes.is_none()
-        {
-            matches_all.get_or_insert(number);
-        }
-    }
-    let programs = [
-        Some(policy.dcgmi().into()),
-        Some(policy.squeue().into()),
-        policy.nvml_library(),
-    ];
-    for flaw in programs
-        .iter()
-        .flatten()
-        .filter_map(|path| trust::check_program(path).err())
-    {
-        warnings.extend(
-            (flaw.flaw != Flaw::Missing)
-                .then(|| format!("{flaw}, so the helper will not run what lies there")),
-        );
-    }
-    warnings
 }

@@ -1,4 +1,4 @@
-//! Who runs the command and where, and which programs may be started for them.
+//! Finds out who runs the doctor and where, and decides which programs it may start for them.
 
 use nix::unistd::geteuid;
 use slurm_nsys_policy::decision::Subject;
@@ -8,20 +8,21 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-const ROOTS_PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
-/// What the commands of Slurm and systemd need of a user's environment. Others, such as
-/// SQUEUE_STATES, change their answers.
-const KEPT: [&str; 4] = ["PATH", "LD_LIBRARY_PATH", "SLURM_CONF_SERVER", "SLURM_JWT"];
+const ROOT_PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
+/// The commands of Slurm and systemd get only these of a user's variables. Others, such as
+/// SQUEUE_STATES, would change their answers.
+const KEPT_VARIABLES: [&str; 4] = ["PATH", "LD_LIBRARY_PATH", "SLURM_CONF_SERVER", "SLURM_JWT"];
 
 #[derive(Clone)]
 pub struct Caller {
     pub subject: Subject,
     pub is_root: bool,
-    /// As Slurm names it, if that is known.
+    /// The node's name in Slurm if that is known, and otherwise the short host name.
     pub node: String,
-    /// Also in the shell of salloc, which is on no node of the job.
+    /// The surrounding job. This is also set in the shell of salloc, which runs on none of the
+    /// job's nodes.
     pub job: Option<u32>,
-    /// slurmd started this process, or one above it.
+    /// This is true if slurmd started this process or one of its ancestors.
     pub is_in_step: bool,
 }
 
@@ -42,8 +43,11 @@ impl Caller {
         })
     }
 
-    /// Root uses no program, library or configuration that anyone else could have changed.
-    /// It must use the path that it gets back: a link in /proc can lead elsewhere than it says.
+    /// Checks that the caller may use a program, a library or a configuration file. Root uses none
+    /// that anyone else could have changed.
+    ///
+    /// The caller must use the returned path, since a link in /proc can lead elsewhere than it
+    /// says.
     pub fn may_use(&self, path: &Path) -> Result<PathBuf, Untrusted> {
         if self.is_root {
             trust::check_program(path)
@@ -52,8 +56,8 @@ impl Caller {
         }
     }
 
-    /// Root's environment and folder may be a user's, as under `sudo -E`, so its programs get
-    /// neither.
+    /// Prepares a command with a minimal environment. Under `sudo -E`, root's environment and
+    /// working directory may be a user's, so root's programs inherit neither.
     pub fn command(&self, program: &Path) -> Result<Command, String> {
         let checked = self
             .may_use(program)
@@ -61,9 +65,10 @@ impl Caller {
         let mut command = Command::new(checked);
         command.arg0(program).env_clear();
         match self.is_root {
-            true => command.env("PATH", ROOTS_PATH).current_dir("/"),
+            true => command.env("PATH", ROOT_PATH).current_dir("/"),
             false => command.envs(
-                KEPT.iter()
+                KEPT_VARIABLES
+                    .iter()
                     .filter_map(|name| Some((name, env::var_os(name)?))),
             ),
         };

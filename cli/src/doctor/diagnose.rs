@@ -1,16 +1,18 @@
 //! Turns the probes' answers into findings. Nothing here touches the node.
 
+use super::context::Context;
 use super::examine::Facts;
 use super::finding::{self, Check, Finding, State};
-use super::grants::{self, Standing};
+use super::grants::UserGrants;
 use super::probe::Answer;
 use super::report::Report;
-use super::{Context, gpus, installation, metrics, nsys, perf, plugin, slurm};
+use super::{gpus, installation, metrics, nsys, perf, plugin, policy_file, slurm};
 use slurm_nsys_policy::file::{DcgmPause, Policy};
 use slurm_nsys_protocol::sample::Sample;
 use slurm_nsys_protocol::text;
 
-/// The findings from an answer, or one that says why there are none.
+/// Returns what `judge` finds in a probe's answer. Without an answer, it returns one finding that
+/// says why there is none.
 fn given<T, F: IntoIterator<Item = Finding>>(
     check: Check,
     answer: &Answer<T>,
@@ -22,7 +24,8 @@ fn given<T, F: IntoIterator<Item = Finding>>(
     )
 }
 
-fn of_the_site(context: &Context, facts: &Facts) -> Vec<Finding> {
+/// Judges what the operators have set up: Slurm, the installation and the policy.
+fn site_findings(context: &Context, facts: &Facts) -> Vec<Finding> {
     let needs_helper = context.needs_helper();
     let mut all = Vec::new();
     match &facts.conf {
@@ -43,7 +46,8 @@ fn of_the_site(context: &Context, facts: &Facts) -> Vec<Finding> {
             installation::findings(found, needs_helper)
         }));
         all.extend(needs_helper.then(|| installation::timer(&facts.timer)));
-        // A policy that grants nothing now may have done so a minute ago.
+        // Leases are checked even if the policy grants nothing, since it may have granted something
+        // a minute ago.
         let leases = given(Check::Leases, &facts.leases, |finding| [finding.clone()]);
         all.extend(
             leases
@@ -54,17 +58,18 @@ fn of_the_site(context: &Context, facts: &Facts) -> Vec<Finding> {
     all.extend(given(
         Check::PolicyFile,
         &facts.policy_warnings,
-        |warnings| grants::file_findings(&context.policy_file, warnings),
+        |warnings| policy_file::findings(&context.policy_file, warnings),
     ));
     if !context.policy.rules.is_empty() {
-        all.extend(given(Check::PolicyGrant, &facts.standing, |standing| {
-            [standing.finding()]
+        all.extend(given(Check::PolicyGrant, &facts.grants, |grants| {
+            [grants.finding()]
         }));
     }
     all
 }
 
-fn of_a_job(context: &Context, facts: &Facts, standing: &Standing) -> Vec<Finding> {
+/// Judges what a job of the caller would meet on this node.
+fn job_findings(context: &Context, facts: &Facts, grants: &UserGrants) -> Vec<Finding> {
     let (node, nsys) = (context.caller.node.as_str(), facts.nsys.as_ref().ok());
     let gpus = facts.survey.as_ref().ok().and_then(gpus::Survey::gpus);
     let mut all = given(Check::NsysFound, &facts.nsys, |nsys| {
@@ -83,7 +88,7 @@ fn of_a_job(context: &Context, facts: &Facts, standing: &Standing) -> Vec<Findin
             node,
             level: facts.level,
             able,
-            standing,
+            grants,
         }
         .finding(facts.runs_jobs),
     );
@@ -92,19 +97,19 @@ fn of_a_job(context: &Context, facts: &Facts, standing: &Standing) -> Vec<Findin
         all.extend(gpus::visible(gpus, node));
         all.extend(gpus::persistence(
             gpus,
-            standing,
+            grants,
             context.on_offer.persistenced,
             node,
         ));
     }
-    // Where NVML is too slow, what needs no NVML is still worth telling.
+    // If NVML did not answer, the findings that do not need it are still worth showing.
     if gpus.is_some() || facts.survey.is_err() {
         let metrics = metrics::Metrics {
             node,
             restricts_counters: facts.restricts_counters,
             engines: &facts.engines,
             listing: nsys.and_then(|nsys| nsys.install()?.metrics.as_ref()),
-            standing,
+            grants,
             stop_units: &context.policy.dcgm.stop_units,
             is_promised: context.on_offer.dcgm_pause != DcgmPause::Never,
         };
@@ -116,17 +121,17 @@ fn of_a_job(context: &Context, facts: &Facts, standing: &Standing) -> Vec<Findin
 }
 
 pub fn diagnose(context: &Context, facts: &Facts) -> Report {
-    let (caller, mut findings) = (&context.caller, of_the_site(context, facts));
-    let mut standing = facts
-        .standing
+    let (caller, mut findings) = (&context.caller, site_findings(context, facts));
+    let mut grants = facts
+        .grants
         .clone()
-        .unwrap_or_else(|_| Standing::new(&Policy::default(), caller, None));
+        .unwrap_or_else(|_| UserGrants::new(&Policy::default(), caller, None));
     let stops_helper =
         |finding: &Finding| [Check::Helper, Check::SlurmTracking].contains(&finding.id);
-    standing.is_void = findings
+    grants.is_helper_broken = findings
         .iter()
         .any(|finding| finding.state == State::Problem && stops_helper(finding));
-    findings.extend(of_a_job(context, facts, &standing));
+    findings.extend(job_findings(context, facts, &grants));
     finding::sort(&mut findings);
     Report {
         format_version: 1,

@@ -1,39 +1,41 @@
-//! Finds the DCGM engines of the node. It never calls dcgmi, which cannot see an embedded one, and
-//! waits 5 s for a host engine that is down.
+//! Finds the DCGM engines on the node by looking at its processes.
+//!
+//! dcgmi is never called. It cannot see an engine that is embedded in another program, and it waits
+//! 5 s for a host engine that is down.
 
-use super::files::{name_if_roots, of_process};
+use super::processes::{name_if_root_started, process_file};
 use slurm_nsys_node::nsys::metrics::{EXPORTER, HOST_ENGINE};
 use slurm_nsys_node::procfs::pids_in;
 use slurm_nsys_protocol::step::cgroups;
 
 #[derive(Clone, Debug)]
 pub struct Engine {
-    /// `NAME (pid N)`
+    /// The process, in the form `NAME (pid N)`.
     pub name: String,
-    /// dcgmi reaches only this kind.
+    /// This is true for a standalone host engine, which is the only kind that dcgmi can pause.
     pub is_host_engine: bool,
-    /// It has loaded DCGM's profiling module. Only root can see that.
+    /// This is true if the engine has loaded DCGM's profiling module. Only root can see that.
     pub profiles: bool,
-    /// The service in which it runs.
+    /// The systemd service in which the engine runs.
     pub unit: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Engines {
     pub all: Vec<Engine>,
-    /// /proc is mounted with hidepid.
+    /// This is true if /proc is mounted with hidepid, so that the list may be incomplete.
     pub are_hidden: bool,
     pub has_dcgmi: bool,
 }
 
 pub fn gather(has_dcgmi: bool) -> Engines {
     let engine = |pid| {
-        let status = of_process(pid, "status");
-        // Only root's can hold the counters.
-        let name = name_if_roots(pid, &status)?;
-        let profiles = of_process(pid, "maps").contains("/libdcgmmoduleprofiling.so");
+        let status = process_file(pid, "status");
+        // Only a process of root's can hold the counters.
+        let name = name_if_root_started(pid, &status)?;
+        let profiles = process_file(pid, "maps").contains("/libdcgmmoduleprofiling.so");
         let embeds = name == EXPORTER
-            && !is_remote(&of_process(pid, "cmdline"), &of_process(pid, "environ"));
+            && !is_remote(&process_file(pid, "cmdline"), &process_file(pid, "environ"));
         let is_in_a_container = status
             .lines()
             .any(|line| line.starts_with("NSpid:") && line.split('\t').count() > 2);
@@ -41,18 +43,18 @@ pub fn gather(has_dcgmi: bool) -> Engines {
             name: format!("{name} (pid {pid})"),
             is_host_engine: name == HOST_ENGINE && !is_in_a_container,
             profiles,
-            unit: unit_in(&of_process(pid, "cgroup")),
+            unit: unit_in(&process_file(pid, "cgroup")),
         })
     };
     let all = pids_in("/proc").into_iter().filter_map(engine).collect();
     Engines {
         all,
-        are_hidden: of_process(1, "status").is_empty(),
+        are_hidden: process_file(1, "status").is_empty(),
         has_dcgmi,
     }
 }
 
-/// Whether an exporter was told to use the host engine.
+/// Tells whether an exporter was told to use the host engine instead of embedding its own.
 fn is_remote(arguments: &str, environment: &str) -> bool {
     let mut flags = arguments.split('\0').filter_map(|word| {
         word.strip_prefix('-')?
@@ -90,8 +92,8 @@ mod tests {
             ("e\0--remote-hostengine-info=localhost\0", "", true),
             ("e\0", "DCGM_REMOTE_HOSTENGINE_INFO=localhost\0", true),
         ];
-        cases.iter().for_each(|(words, variables, remote)| {
-            assert_eq!(is_remote(words, variables), *remote, "{words}")
-        });
+        for (words, variables, remote) in cases {
+            assert_eq!(is_remote(words, variables), remote, "{words}");
+        }
     }
 }

@@ -1,15 +1,18 @@
 //! Starts all probes at once, and collects their answers.
 
+use super::context::Context;
 use super::finding::Finding;
-use super::grants::Standing;
+use super::grants::UserGrants;
 use super::probe::Answer;
 use super::{
-    Context, engines, files, gpus, installation, julia, leases, nsys, plugin, scratch, slurm,
+    engines, gpus, installation, julia, leases, nsys, plugin, processes, scratch, slurm,
     slurm_conf, sudo,
 };
+use crate::{install_paths, policy_check};
 use slurm_nsys_protocol::gpu;
 use slurm_nsys_protocol::sample::ParanoidLevel;
 
+/// The answers of all probes.
 pub struct Facts {
     pub runs_jobs: bool,
     pub conf: Answer<slurm_conf::Conf>,
@@ -18,20 +21,20 @@ pub struct Facts {
     pub installation: Answer<installation::Installation>,
     pub timer: Answer<Option<String>>,
     pub policy_warnings: Answer<Vec<String>>,
-    pub standing: Answer<Standing>,
+    pub grants: Answer<UserGrants>,
     pub nsys: Answer<nsys::Nsys>,
     pub survey: Answer<gpus::Survey>,
     pub engines: Answer<engines::Engines>,
     pub restricts_counters: bool,
     pub level: Option<ParanoidLevel>,
-    /// These need nothing of the others, so their probes judge them too.
+    /// The remaining checks depend on no other fact, so their probes return findings.
     pub leases: Answer<Finding>,
     pub scratch: Answer<Finding>,
     pub julia: Answer<Option<Finding>>,
     pub sudo: Answer<Option<Finding>>,
 }
 
-fn flat<T>(answer: Answer<Answer<T>>) -> Answer<T> {
+fn flatten<T>(answer: Answer<Answer<T>>) -> Answer<T> {
     answer?
 }
 
@@ -44,36 +47,40 @@ pub fn examine(context: &'static Context) -> Facts {
     } = context;
     let survey = clock.probe("NVML", || gpus::gather(context));
     let gpus = survey.clone();
-    let oldest_gpu = move || Ok(flat(gpus.get_early())?.gpus().and_then(gpus::Gpus::oldest));
+    let oldest_gpu = move || {
+        Ok(flatten(gpus.get_early())?
+            .gpus()
+            .and_then(gpus::Gpus::oldest))
+    };
     let nsys = clock.probe("nsys's file system", || nsys::gather(context, oldest_gpu));
     let conf = clock.probe("the file system of slurm.conf", || slurm::conf(context));
     let release = clock.probe("squeue", || slurm::release(context));
     let input = conf.clone();
     let plugin = clock.probe("the plugin's file system", move || {
-        Ok(plugin::gather(&flat(input.get())?))
+        Ok(plugin::gather(&flatten(input.get())?))
     });
     let input = plugin.clone();
     let installation = clock.probe("the helper's file system", move || {
-        let libexec = flat(input.get_early())
+        let libexec = flatten(input.get_early())
             .ok()
             .and_then(|plugin| plugin.libexec);
         installation::gather(
             context,
-            libexec.unwrap_or_else(|| context.prefix.join("libexec/slurm-nsys")),
+            libexec.unwrap_or_else(|| context.prefix.join(install_paths::LIBEXEC)),
         )
     });
     let input = release.clone();
-    let standing = clock.probe("the look-up of the policy's users and groups", move || {
-        Standing::new(
+    let grants = clock.probe("the look-up of the policy's users and groups", move || {
+        UserGrants::new(
             policy,
             caller,
             caller
                 .job
-                .map(|id| slurm::job(context, id, flat(input.get())?)),
+                .map(|id| slurm::job(context, id, flatten(input.get())?)),
         )
     });
     let warnings = clock.probe("the look-up of the policy's names", || {
-        crate::commands::policy::warnings(policy)
+        policy_check::warnings(policy)
     });
     let timer = clock.probe("systemctl", || {
         if context.needs_helper() {
@@ -88,16 +95,20 @@ pub fn examine(context: &'static Context) -> Facts {
     });
     let leases = clock.probe("/run", leases::check);
     let scratch = clock.probe("the scratch folder", || scratch::check(context));
-    // Root's folder and variables may be a user's, whose project is no matter of the node's health.
+    // Root's working directory and variables may be a user's, whose project says nothing about the
+    // node's health.
     let julia = clock.probe("the Julia project's file system", || {
         if caller.is_root { None } else { julia::check() }
     });
     let sudo = clock.probe("/proc", || sudo::check(caller));
 
-    let conf = flat(conf.get());
-    // A dynamic node is in no file, but it has a slurmd. So may a login node, which has no GPU.
-    let is_slurmd =
-        |pid| files::name_if_roots(pid, &files::of_process(pid, "status")) == Some("slurmd");
+    let conf = flatten(conf.get());
+    // A dynamic node is in no configuration file, but it runs slurmd. A login node may run slurmd
+    // too, but it has no GPU.
+    let is_slurmd = |pid| {
+        processes::name_if_root_started(pid, &processes::process_file(pid, "status"))
+            == Some("slurmd")
+    };
     let has_slurmd = || {
         slurm_nsys_node::procfs::pids_in("/proc")
             .into_iter()
@@ -109,14 +120,14 @@ pub fn examine(context: &'static Context) -> Facts {
     Facts {
         runs_jobs: caller.is_in_step || is_listed || (gpu::has_driver() && has_slurmd()),
         conf,
-        release: flat(release.get()),
-        plugin: flat(plugin.get()),
+        release: flatten(release.get()),
+        plugin: flatten(plugin.get()),
         installation: installation.get(),
-        timer: flat(timer.get()),
+        timer: flatten(timer.get()),
         policy_warnings: warnings.get(),
-        standing: standing.get(),
-        nsys: flat(nsys.get()),
-        survey: flat(survey.get()),
+        grants: grants.get(),
+        nsys: flatten(nsys.get()),
+        survey: flatten(survey.get()),
         engines: engines.get(),
         restricts_counters: gpu::driver_restricts_counters(),
         level: ParanoidLevel::read(),

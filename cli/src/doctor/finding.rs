@@ -1,13 +1,14 @@
-//! One result of one check, and the order in which results are shown.
+//! Defines the result of a check, and the order in which results are shown.
 
 use serde::Serialize;
 use slurm_nsys_job::notice::Notice;
 use slurm_nsys_protocol::text::clean;
 
-/// In characters. It holds a UUID for each GPU of a large node.
-const MAX_TEXT: usize = 2000;
+/// A text is cut after this many characters, which is enough for the UUIDs of all GPUs of a large
+/// node.
+const MAX_TEXT_CHARS: usize = 2000;
 
-/// The worst comes first.
+/// Says how bad a finding is. A worse state compares as less.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
@@ -37,7 +38,7 @@ impl State {
     }
 }
 
-/// Who can apply a fix.
+/// Says who can apply a fix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Who {
@@ -47,14 +48,15 @@ pub enum Who {
 
 macro_rules! checks {
     ($($check:ident = $id:literal,)*) => {
-        /// A cause comes before its effects, and what is certain before what is only likely.
+        /// Identifies a check. Findings of one state are shown in this order, so a cause comes
+        /// before its effects, and what is certain before what is only likely.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
         pub enum Check {
             $(#[serde(rename = $id)] $check,)*
         }
 
         impl Check {
-            /// Scripts rely on these.
+            /// The id of each check. Scripts rely on the ids, so they never change.
             pub const IDS: &[&str] = &[$($id),*];
         }
     };
@@ -105,12 +107,13 @@ impl Check {
         Check::IDS[self as usize]
     }
 
-    /// Every finding is made here, so no text from outside escapes the cleaning.
+    /// Makes a finding. All findings are made here, so that all text from outside is cleaned of
+    /// control characters.
     pub fn is(self, state: State, evidence: impl AsRef<str>) -> Finding {
         Finding {
             id: self,
             state,
-            evidence: clean(evidence.as_ref(), MAX_TEXT),
+            evidence: clean(evidence.as_ref(), MAX_TEXT_CHARS),
             fix: None,
             who: None,
         }
@@ -120,12 +123,12 @@ impl Check {
         self.is(State::Ok, evidence)
     }
 
-    /// What the runner would say.
-    pub fn diagnosed(self, state: State, who: Who, diagnosis: Notice) -> Finding {
-        self.is(state, diagnosis.cause).fix(who, diagnosis.fix)
+    /// Makes a finding from the notice that a job would print.
+    pub fn with_notice(self, state: State, who: Who, notice: Notice) -> Finding {
+        self.is(state, notice.cause).fix(who, notice.fix)
     }
 
-    /// `why` is a clause.
+    /// Makes the finding of a check that got no answer. `why` is a clause with no full stop.
     pub fn unanswered(self, why: &str) -> Finding {
         self.is(State::Unknown, format!("not checked: {why}.")).fix(
             Who::User,
@@ -137,7 +140,7 @@ impl Check {
 impl Finding {
     pub fn fix(self, who: Who, fix: impl AsRef<str>) -> Finding {
         Finding {
-            fix: Some(clean(fix.as_ref(), MAX_TEXT)),
+            fix: Some(clean(fix.as_ref(), MAX_TEXT_CHARS)),
             who: Some(who),
             ..self
         }
@@ -148,7 +151,8 @@ impl Finding {
     }
 }
 
-/// Those that need no attention keep their order, which is by subject.
+/// Sorts the worst findings first. Findings that need no attention keep their order, which is by
+/// subject.
 pub fn sort(findings: &mut [Finding]) {
     findings.sort_by_key(|finding| {
         (
@@ -181,8 +185,8 @@ mod tests {
     #[test]
     fn the_manual_lists_every_id() {
         let manual = include_str!("../../../docs/doctor.md");
-        Check::IDS
-            .iter()
-            .for_each(|id| assert!(manual.contains(&format!("\n| `{id}` |")), "{id}"));
+        for id in Check::IDS {
+            assert!(manual.contains(&format!("\n| `{id}` |")), "{id}");
+        }
     }
 }

@@ -1,9 +1,11 @@
-//! The GPUs: their driver, which of them are visible, and persistence mode.
+//! Checks the GPUs: their driver, which of them are visible, and their persistence mode.
 
-use super::Context;
+use super::context::Context;
 use super::finding::{Check, Finding, State, Who};
-use super::grants::{self, Standing};
+use super::grants::UserGrants;
+use super::policy_file;
 use super::probe::Answer;
+use serde::{Deserialize, Serialize};
 use slurm_nsys_job::notice::Notice;
 use slurm_nsys_node::gpu::notices;
 use slurm_nsys_node::gpu::nvml::{self, Driver, Gpu};
@@ -13,45 +15,54 @@ use slurm_nsys_protocol::gpu::{self, ComputeCapability};
 use slurm_nsys_protocol::resources::Resources;
 use std::process::Command;
 
-/// The flag with which this program runs [`list`].
+/// The doctor starts itself with this hidden flag to run [`list`].
 pub const LIST_FLAG: &str = "list-gpus";
 
 #[derive(Clone)]
 pub struct Gpus {
     pub driver: Driver,
-    /// CUDA_VISIBLE_DEVICES
+    /// The value of CUDA_VISIBLE_DEVICES.
     variable: Option<String>,
-    /// CUDA_DEVICE_ORDER
+    /// The value of CUDA_DEVICE_ORDER.
     order: Option<String>,
-    /// Those that CUDA_VISIBLE_DEVICES names.
+    /// The GPUs that CUDA_VISIBLE_DEVICES selects.
     pub own: Vec<Gpu>,
-    /// Why this step may not have the metrics of one of those.
-    pub not_its_own: Option<Notice>,
+    /// This is set if one of the selected GPUs does not belong to this step alone, which rules out
+    /// its metrics.
+    pub not_exclusive: Option<Notice>,
 }
 
 #[derive(Clone)]
 pub enum Survey {
     NoDriver,
-    /// NVML answered, with an error.
-    Failed(String),
+    Failed(ListError),
     Found(Gpus),
 }
 
-/// Users' jobs load that library all the same.
-const DISTRUST: &str = "root does not load";
+/// Says why [`list`] found no GPUs. Each text is a clause for the user.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum ListError {
+    /// Root refused to load the NVML library. Users' jobs load it all the same, and may work.
+    Untrusted(String),
+    Nvml(String),
+}
 
-/// In a process of its own, as NVML can hang or crash. It takes no path from its caller, who may be
-/// using sudo.
-pub fn list() -> Result<Driver, String> {
-    let policy = grants::read_policy().ok().flatten().unwrap_or_default();
+/// Lists the GPUs through NVML. This runs in a process of its own, since NVML can hang or crash. It
+/// takes no path from its caller, who may be using sudo.
+pub fn list() -> Result<Driver, ListError> {
+    let policy = policy_file::read().ok().flatten().unwrap_or_default();
     if let Some(library) = policy
         .nvml_library()
         .filter(|_| nix::unistd::geteuid().is_root())
     {
-        trust::check_program(&library)
-            .map_err(|flaw| format!("{DISTRUST} {}, since {flaw}", library.display()))?;
+        trust::check_program(&library).map_err(|flaw| {
+            ListError::Untrusted(format!(
+                "root does not load {}, since {flaw}",
+                library.display()
+            ))
+        })?;
     }
-    nvml::probe(&policy)
+    nvml::probe(&policy).map_err(ListError::Nvml)
 }
 
 pub fn gather(context: &Context) -> Answer<Survey> {
@@ -63,13 +74,10 @@ pub fn gather(context: &Context) -> Answer<Survey> {
         .args(["doctor", &format!("--{LIST_FLAG}")])
         .env_clear()
         .current_dir("/");
-    let text = context
-        .clock
-        .ask(&mut command)
-        .map_err(|why| String::from(why).replace("/proc/self/exe", "NVML"))?;
+    let text = context.clock.ask_as("NVML", &mut command)?;
     // The library may print something of its own first.
     let answer =
-        serde_json::from_str::<Result<Driver, String>>(text.lines().last().unwrap_or_default());
+        serde_json::from_str::<Result<Driver, ListError>>(text.lines().last().unwrap_or_default());
     let driver = match answer.map_err(|_| "NVML's answer is damaged")? {
         Ok(driver) => driver,
         Err(error) => return Ok(Survey::Failed(error)),
@@ -80,7 +88,7 @@ pub fn gather(context: &Context) -> Answer<Survey> {
         slurm_nsys_node::gpu::allocation::of_this_step(&driver.gpus),
     );
     let mut of_a_task = own.iter().filter(|_| context.caller.is_in_step);
-    let not_its_own =
+    let not_exclusive =
         of_a_task.find_map(|gpu| notices::not_the_steps_alone(gpu, of_step.as_deref()));
     let order = slurm_nsys_node::gpu::variable("CUDA_DEVICE_ORDER");
     Ok(Survey::Found(Gpus {
@@ -88,7 +96,7 @@ pub fn gather(context: &Context) -> Answer<Survey> {
         variable,
         order,
         own,
-        not_its_own,
+        not_exclusive,
     }))
 }
 
@@ -119,10 +127,9 @@ pub fn driver(survey: &Answer<Survey>, node: &str, runs_jobs: bool) -> Finding {
             );
         }
         Ok(Survey::Failed(error)) => {
-            let state = if error.starts_with(DISTRUST) {
-                State::Unknown
-            } else {
-                State::problem_if(runs_jobs)
+            let (state, error) = match error {
+                ListError::Untrusted(error) => (State::Unknown, error),
+                ListError::Nvml(error) => (State::problem_if(runs_jobs), error),
             };
             return check
                 .is(
@@ -186,13 +193,13 @@ pub fn visible(gpus: &Gpus, node: &str) -> Option<Finding> {
         .variable
         .as_deref()
         .filter(|_| !gpus.driver.gpus.is_empty())?;
-    if let Some(diagnosis) = visible::ambiguity(&gpus.driver.gpus, variable, node) {
-        return Some(Check::GpuVisible.diagnosed(State::Problem, Who::User, diagnosis));
+    if let Some(notice) = visible::ambiguity(&gpus.driver.gpus, variable, node) {
+        return Some(Check::GpuVisible.with_notice(State::Problem, Who::User, notice));
     }
     Some(
         match visible::unknown_order(&gpus.driver.gpus, variable, gpus.order.as_deref(), node) {
-            Some(diagnosis) => Check::GpuVisible.diagnosed(State::Warning, Who::User, diagnosis),
-            None if gpus.own.is_empty() => Check::GpuVisible.diagnosed(
+            Some(notice) => Check::GpuVisible.with_notice(State::Warning, Who::User, notice),
+            None if gpus.own.is_empty() => Check::GpuVisible.with_notice(
                 State::Warning,
                 Who::User,
                 notices::has_none(Some(variable)),
@@ -205,17 +212,18 @@ pub fn visible(gpus: &Gpus, node: &str) -> Option<Finding> {
     )
 }
 
-/// `is_on_offer`: some rule grants it here.
+/// Judges persistence mode. `is_on_offer` says whether any rule of the policy grants it on this
+/// node.
 pub fn persistence(
     gpus: &Gpus,
-    standing: &Standing,
+    grants: &UserGrants,
     is_on_offer: bool,
     node: &str,
 ) -> Option<Finding> {
     let check = Check::GpuPersistence;
     let off = gpus.own.iter().filter(|gpu| !gpu.persistent).count();
     (!gpus.own.is_empty()).then(|| {
-        match standing
+        match grants
             .decide(Resources {
                 persistence: true,
                 ..Resources::default()
@@ -227,7 +235,7 @@ pub fn persistence(
                 "off for {}, and switched on while a job profiles",
                 count(off)
             )),
-            Some(reason) if is_on_offer => check.diagnosed(
+            Some(reason) if is_on_offer => check.with_notice(
                 State::Warning,
                 Who::Operator,
                 notices::without_persistence(node, &reason),

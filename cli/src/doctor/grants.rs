@@ -1,4 +1,4 @@
-//! The policy, and what it grants the caller here.
+//! Works out what the policy grants the caller on this node.
 
 use super::caller::Caller;
 use super::finding::{Check, Finding, State, Who};
@@ -8,46 +8,7 @@ use slurm_nsys_policy::file::{self, DcgmPause, Policy, Rule};
 use slurm_nsys_protocol::resources::Resources;
 use slurm_nsys_protocol::sample::ParanoidLevel;
 
-/// Stands for Slurm's answer outside a job.
-const NO_JOB: &str = "there is no job";
-
-/// `None` if there is no file.
-pub fn read_policy() -> Result<Option<Policy>, file::Error> {
-    file::read_installed()?
-        .as_deref()
-        .map(Policy::parse)
-        .transpose()
-}
-
-pub fn file_findings(read: &Result<bool, String>, warnings: &[String]) -> Vec<Finding> {
-    let (check, path) = (Check::PolicyFile, file::PATH);
-    let warning = |text: &String| {
-        check
-            .is(State::Warning, format!("{path}: {text}."))
-            .fix(Who::Operator, "Correct that.")
-    };
-    match read {
-        Err(error) => vec![
-            check
-                .is(
-                    State::Problem,
-                    format!(
-                        "{path} is ignored, and grants nothing: {}.",
-                        error.trim_end_matches('.')
-                    ),
-                )
-                .fix(
-                    Who::Operator,
-                    "Correct it, and try it with: slurm-nsys policy check",
-                ),
-        ],
-        Ok(_) if !warnings.is_empty() => warnings.iter().map(warning).collect(),
-        Ok(true) => vec![check.ok(format!("{path} is valid"))],
-        Ok(false) => vec![check.ok(format!("there is no {path}, so nothing is granted"))],
-    }
-}
-
-/// The most that any rule grants on this host.
+/// Returns a rule that grants the most that any rule grants on this host.
 pub fn on_offer(policy: &Policy, host: &str) -> Rule {
     let rules = || {
         policy
@@ -71,34 +32,41 @@ pub fn on_offer(policy: &Policy, host: &str) -> Rule {
     }
 }
 
-/// The rule that decides for the caller. Root is not who profiles, so for root it is all that is on
-/// offer.
+/// What the policy grants the caller. Root is not the one who will profile, so for root this is all
+/// that any rule grants.
 #[derive(Clone)]
-pub struct Standing {
+pub struct UserGrants {
     caller: Caller,
     selected: Selected,
-    /// With that rule alone, less its selectors, so that no name is looked up again.
+    /// A policy that has only the selected rule, without its selectors, so that no name is looked
+    /// up again.
     policy: Policy,
     job: Option<Answer<JobFacts>>,
-    /// The helper cannot act, so nothing is granted whatever the rule says.
-    pub is_void: bool,
+    /// It is not known which rule applies, because a rule selects by facts of the job that are not
+    /// known.
+    lacks_job_facts: bool,
+    /// If the helper cannot act, nothing is granted, whatever the rule says.
+    pub is_helper_broken: bool,
 }
 
-impl Standing {
-    /// `job` is `None` outside one.
-    pub fn new(policy: &Policy, caller: &Caller, job: Option<Answer<JobFacts>>) -> Standing {
+impl UserGrants {
+    /// Selects the caller's rule. `job` is `None` outside a job.
+    pub fn new(policy: &Policy, caller: &Caller, job: Option<Answer<JobFacts>>) -> UserGrants {
+        let facts = job.clone().unwrap_or(Err("there is no job".into()));
         let selected = match caller.is_root {
             true => Selected::NoRule,
-            false => select(
-                policy,
-                &caller.subject,
-                &job.clone().unwrap_or(Err(NO_JOB.into())),
-            ),
+            false => select(policy, &caller.subject, &facts),
         };
         let rule = match selected {
             _ if caller.is_root => on_offer(policy, &caller.subject.host),
             Selected::Rule(index) => policy.rules[index].clone(),
             _ => Rule::default(),
+        };
+        // If a rule needs the job's facts and there are none, `select` hands back the error that it
+        // got in their place.
+        let lacks_job_facts = match (&selected, &facts) {
+            (Selected::Unresolved { why, .. }, Err(error)) => why == error,
+            _ => false,
         };
         let mut policy = Policy::default();
         policy.rules = vec![Rule {
@@ -109,16 +77,18 @@ impl Standing {
             nodes: None,
             ..rule
         }];
-        Standing {
+        UserGrants {
             caller: caller.clone(),
             selected,
             policy,
             job,
-            is_void: false,
+            lacks_job_facts,
+            is_helper_broken: false,
         }
     }
 
-    /// The helper's decision for this job, or outside one for a job that shares its node.
+    /// Returns what the helper would decide for this job. Outside a job, it assumes one that shares
+    /// its node.
     pub fn decide(&self, wanted: Resources) -> Decision {
         self.decide_for(&self.job.clone().unwrap_or(any_job(false)), wanted)
     }
@@ -128,23 +98,24 @@ impl Standing {
     }
 
     fn decide_for(&self, job: &Answer<JobFacts>, wanted: Resources) -> Decision {
-        let excuse = match &self.selected {
-            _ if self.is_void => "the helper cannot act",
+        let reason = match &self.selected {
+            _ if self.is_helper_broken => "the helper cannot act",
             Selected::Unresolved { .. } => "it is not known which rule of the policy applies",
             _ => return decide(&self.policy, &self.caller.subject, job, wanted),
         };
         let nothing = decide(&Policy::default(), &self.caller.subject, job, wanted);
-        let excused = |refusal: Option<String>| refusal.map(|_| excuse.to_owned());
+        let with_reason = |refusal: Option<String>| refusal.map(|_| reason.to_owned());
         Decision {
-            no_persistence: excused(nothing.no_persistence),
-            no_dcgm: excused(nothing.no_dcgm),
-            no_perf: excused(nothing.no_perf),
+            no_persistence: with_reason(nothing.no_persistence),
+            no_dcgm: with_reason(nothing.no_dcgm),
+            no_perf: with_reason(nothing.no_perf),
             ..nothing
         }
     }
 
-    /// What the helper would be asked for a level, on a node that has another.
-    pub fn wish_for(needed: Option<ParanoidLevel>, own: Option<ParanoidLevel>) -> Resources {
+    /// Returns what a task would ask of the helper if it needs the level `needed`, on a node whose
+    /// level is `own`.
+    pub fn request_for(needed: Option<ParanoidLevel>, own: Option<ParanoidLevel>) -> Resources {
         let perf = needed.filter(|needed| own > Some(*needed));
         Resources {
             perf,
@@ -181,20 +152,15 @@ impl Standing {
                 index + 1,
                 describe_rule(rule)
             )),
-            Selected::Unresolved { rule, why } if why == NO_JOB => check
-                .is(
-                    State::Note,
-                    format!("rule {} goes by the job's account or partition", rule + 1),
-                )
-                .fix(Who::User, "Ask inside a job: srun slurm-nsys doctor"),
-            Selected::Unresolved { why, .. }
-                if self
-                    .job
-                    .as_ref()
-                    .is_some_and(|job| job.as_ref().err() == Some(why)) =>
-            {
-                check.unanswered(why)
+            Selected::Unresolved { rule, .. } if self.lacks_job_facts && self.job.is_none() => {
+                check
+                    .is(
+                        State::Note,
+                        format!("rule {} goes by the job's account or partition", rule + 1),
+                    )
+                    .fix(Who::User, "Ask inside a job: srun slurm-nsys doctor")
             }
+            Selected::Unresolved { why, .. } if self.lacks_job_facts => check.unanswered(why),
             Selected::Unresolved { rule, why } => check
                 .is(
                     State::Problem,

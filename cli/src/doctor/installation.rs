@@ -1,6 +1,6 @@
-//! What a compute node needs beside the plugin: the programs, the helper and the timer.
+//! Checks what a compute node needs besides the plugin: the programs, the helper and its timer.
 
-use super::Context;
+use super::context::Context;
 use super::finding::{Check, Finding, State, Who};
 use super::probe::Answer;
 use nix::sys::statvfs::{FsFlags, statvfs};
@@ -10,7 +10,7 @@ use slurm_nsys_policy::trust::{self, Flaw};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-/// Each, with the permissions that all users need.
+/// The files in libexec, each with the permission bits that all users need.
 const PROGRAMS: [(&str, u32); 4] = [
     ("task", 0o5),
     ("prepare", 0o1),
@@ -27,9 +27,9 @@ pub struct Helper {
     mode: u32,
     is_executable: bool,
     is_on_nosuid: bool,
-    /// Why someone other than root could replace it.
+    /// This is set if someone other than root could replace the helper, and says why.
     untrusted: Option<String>,
-    /// Of the step that runs this command.
+    /// This is true if the step that runs the doctor has no_new_privs set.
     no_new_privs: bool,
 }
 
@@ -38,7 +38,8 @@ pub struct Installation {
     libexec: PathBuf,
     unusable: Vec<&'static str>,
     helper: Option<Helper>,
-    /// The helper is called before a task enters one, so what shows inside says nothing of it.
+    /// A task calls the helper before it enters its container, so the view from inside says nothing
+    /// about the helper.
     is_in_container: bool,
 }
 
@@ -159,7 +160,7 @@ fn judge_helper(helper: &Helper) -> Finding {
         .fix(Who::Operator, fix)
 }
 
-/// What `systemctl show` says of it. `None` with no systemd.
+/// Returns what `systemctl show` says about the timer, or `None` if the node has no systemd.
 pub fn ask_for_timer(context: &Context) -> Answer<Option<String>> {
     if !Path::new(SYSTEMCTL).exists() {
         return Ok(None);

@@ -1,4 +1,4 @@
-//! Changes to the node that should have been undone.
+//! Checks for changes to the node that should have been undone.
 
 use super::finding::{Check, Finding, State, Who};
 use slurm_nsys_node::leases::Leases;
@@ -6,7 +6,7 @@ use slurm_nsys_protocol::lease::{self, FOLDER};
 use std::io::ErrorKind;
 use std::time::Duration;
 
-/// A helper takes the lock within this time of its holder's end.
+/// When the holder of a lease ends, a helper takes the lock for the undo within this time.
 const GRACE: Duration = Duration::from_millis(200);
 
 pub fn check() -> Finding {

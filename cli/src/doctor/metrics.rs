@@ -1,9 +1,10 @@
-//! Whether `--nsys-gpu-metrics` would work: the driver's permission, DCGM, and nsys's own word.
+//! Checks whether `--nsys-gpu-metrics` would work, from the driver's permissions, from DCGM, and
+//! from what nsys itself says.
 
 use super::engines::{Engine, Engines};
 use super::finding::{Check, Finding, State, Who};
 use super::gpus::{Gpus, count};
-use super::grants::Standing;
+use super::grants::UserGrants;
 use super::probe::Answer;
 use slurm_nsys_job::notice::{Code, Notice};
 use slurm_nsys_node::gpu::notices;
@@ -19,23 +20,26 @@ const PAUSE: Resources = Resources {
     perf: None,
     job_perf: None,
 };
-const COMPARE: &str =
+const FIX_FOR_UNKNOWN_REFUSAL: &str =
     "See whether nvidia-smi lists these GPUs, and whether this nsys supports their driver.";
 
 pub struct Metrics<'a> {
     pub node: &'a str,
-    /// `RmProfilingAdminOnly` is set. The site may have granted the counters all the same.
+    /// This is true if the driver has `RmProfilingAdminOnly` set. The site may have granted the
+    /// counters in another way.
     pub restricts_counters: bool,
     pub engines: &'a Answer<Engines>,
-    /// See `nsys::Install::metrics`.
+    /// The GPUs that nsys lists for metrics. This is `None` if nsys was not asked, and `Some(None)`
+    /// if it has no metrics at all.
     pub listing: Option<&'a Option<Answer<String>>>,
-    pub standing: &'a Standing,
+    pub grants: &'a UserGrants,
     pub stop_units: &'a [Unit],
-    /// Some rule grants `dcgm_pause` here, so the site means metrics to work.
+    /// This is true if some rule grants `dcgm_pause` here, which shows that the site means metrics
+    /// to work.
     pub is_promised: bool,
 }
 
-/// What nsys says of those GPUs that it does not offer. `None` if it offers them all.
+/// Returns what nsys says about the GPUs that it does not offer, or `None` if it offers them all.
 fn refusal_in(listing: &str, gpus: &[&Gpu]) -> Option<String> {
     let addresses = gpus.iter().map(|gpu| gpu.pci.as_str());
     let refused: Vec<&str> = addresses
@@ -95,20 +99,21 @@ impl Metrics<'_> {
         let is_explained =
             kind == Some(Refusal::Privilege) || (points_to_dcgm && may_clash && has_engines);
         let warning = |who, why| Some(self.lost(Check::GpuMetrics, State::Warning, who, why));
-        findings.extend(match (&gpus.not_its_own, self.listing, why) {
+        findings.extend(match (&gpus.not_exclusive, self.listing, why) {
             (Some(why), ..) => warning(Who::User, why.clone()),
             (_, Some(None), _) => warning(Who::User, metrics::none_in_this_nsys()),
             (_, Some(Some(Err(why))), _) => Some(Check::GpuMetrics.unanswered(why)),
-            (.., Some(why)) if !is_explained => match why.fix.as_str() {
-                metrics::NO_KNOWN_FIX => warning(
+            (.., Some(why)) if !is_explained => match kind {
+                Some(Refusal::Busy) => warning(Who::User, why),
+                // The fix is to open the counters to users, which only an operator can do.
+                Some(Refusal::Unspecific) if self.restricts_counters => warning(Who::Operator, why),
+                _ => warning(
                     Who::Operator,
                     Notice {
-                        fix: COMPARE.into(),
+                        fix: FIX_FOR_UNKNOWN_REFUSAL.into(),
                         ..why
                     },
                 ),
-                metrics::OPEN_THE_COUNTERS => warning(Who::Operator, why),
-                _ => warning(Who::User, why),
             },
             _ => is_offered.then(|| {
                 Check::GpuMetrics.ok(format!("nsys offers them for {}", count(able.len())))
@@ -117,6 +122,7 @@ impl Metrics<'_> {
         findings
     }
 
+    /// Returns the findings that can be given although NVML did not answer.
     pub fn for_unknown_gpus(&self) -> Vec<Finding> {
         let doubted = self
             .dcgm(false)
@@ -131,7 +137,8 @@ impl Metrics<'_> {
         doubted.chain([self.counters_by_the_driver()]).collect()
     }
 
-    /// For when nsys has not said whether the caller may read the counters.
+    /// Judges by the driver's setting alone, for when nsys has not said whether the caller may read
+    /// the counters.
     fn counters_by_the_driver(&self) -> Finding {
         if !self.restricts_counters {
             return Check::GpuCounters.ok("the driver lets users read them");
@@ -147,7 +154,7 @@ impl Metrics<'_> {
     }
 
     fn lost(&self, check: Check, state: State, who: Who, why: Notice) -> Finding {
-        check.diagnosed(
+        check.with_notice(
             state,
             who,
             why.with_consequence(&format!("no GPU metrics on {}", self.node)),
@@ -174,8 +181,8 @@ impl Metrics<'_> {
         findings
     }
 
-    /// Where the cgroup names no service, as for a container that a unit starts, the unit's name
-    /// must do.
+    /// Tells whether the policy's `stop_units` stop this engine. If its cgroup names no service, as
+    /// in a container that a unit starts, any unit that is named like an exporter counts.
     fn is_stopped_by_policy(&self, engine: &Engine) -> bool {
         let mut names = self
             .stop_units
@@ -245,8 +252,9 @@ impl Metrics<'_> {
         self.by_lease(Check::DcgmEngine, engine, "paused")
     }
 
+    /// Judges an engine that a lease can stop or pause, by whether the caller would get that lease.
     fn by_lease(&self, check: Check, engine: &Engine, action: &str) -> Finding {
-        let Some(reason) = self.standing.decide(PAUSE).no_dcgm else {
+        let Some(reason) = self.grants.decide(PAUSE).no_dcgm else {
             return check.ok(format!(
                 "{} is {action} while a job collects GPU metrics",
                 engine.name
@@ -260,7 +268,7 @@ impl Metrics<'_> {
                 metrics::held_by(std::slice::from_ref(&engine.name)).cause
             ),
         );
-        match self.standing.decide_if_exclusive(PAUSE).no_dcgm {
+        match self.grants.decide_if_exclusive(PAUSE).no_dcgm {
             None => finding.fix(Who::User, "Pass --exclusive."),
             Some(_) => finding.fix(Who::Operator, fix),
         }

@@ -1,30 +1,24 @@
-//! Which nsys a job would get, and whether it fits the node.
+//! Checks which nsys a job would get, and whether it fits the node.
 
-use super::Context;
+use super::context::Context;
 use super::finding::{Check, Finding, State, Who};
 use super::gpus::Gpus;
+use super::launcher::Launcher;
 use super::probe::{Answer, Failure};
 use slurm_nsys_job::notice::Notice;
 use slurm_nsys_job::request::Use;
-use slurm_nsys_node::nsys::environment::for_nsys;
 use slurm_nsys_node::nsys::help::Help;
 use slurm_nsys_node::nsys::metrics::devices_flag;
 use slurm_nsys_node::nsys::{compat, install, julia, libcuda, plan};
 use slurm_nsys_protocol::gpu::{self, ComputeCapability};
 use slurm_nsys_protocol::sample::Sample;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::{env, fs};
-use tempfile::TempDir;
-
-const NOBODY: u32 = 65534;
 
 #[derive(Clone)]
 pub enum Nsys {
     Missing(Notice),
-    /// Root does not run it, for this reason.
+    /// Root refuses to run this nsys, for the given reason.
     Unchecked(String),
     Found(Box<Install>),
 }
@@ -33,86 +27,17 @@ pub enum Nsys {
 pub struct Install {
     path: PathBuf,
     version: Result<String, Failure>,
-    /// The widest sampling that it has, or why it is of no use.
+    /// The widest sampling that this nsys supports, or the notice that it lacks a flag that jobs
+    /// need.
     flags: Result<Result<Sample, Notice>, Failure>,
     newest_cuda: Option<(u32, u32)>,
-    /// Set if the caller's environment has a `libcuda` that is newer than that.
+    /// This is set if the caller's environment has a `libcuda` that is newer than `newest_cuda`.
     newer_libcuda: Option<Notice>,
-    /// With the loader's words, if it does not start.
+    /// The importer's path, and the dynamic loader's message if the importer does not start.
     importer: Option<(PathBuf, Option<String>)>,
-    /// Its list of GPUs for metrics, if it was asked. The inner `None`: it has no metrics.
+    /// The GPUs that nsys lists for metrics. This is `None` if nsys was not asked, and `Some(None)`
+    /// if it has no metrics at all.
     pub metrics: Option<Option<Answer<String>>>,
-}
-
-/// Starts the programs of nsys, with a home and a TMPDIR that are removed afterwards.
-struct Launcher<'a> {
-    context: &'a Context,
-    folder: Option<TempDir>,
-    /// nsys loads hundreds of files that were not checked, and root wants a user's view of it.
-    drops_root: bool,
-}
-
-impl Launcher<'_> {
-    fn new(context: &Context) -> Launcher<'_> {
-        let drops_root =
-            context.caller.is_root && !slurm_nsys_job::namespace::is_in_user_namespace();
-        let own = (!context.caller.is_root).then(env::temp_dir);
-        let mut builder = tempfile::Builder::new();
-        builder
-            .prefix("nsys-doctor-")
-            .permissions(fs::Permissions::from_mode(0o700));
-        let folder = ["/tmp".into(), "/dev/shm".into()]
-            .into_iter()
-            .chain(own)
-            .find_map(|base| builder.tempdir_in(base).ok());
-        if let Some(folder) = folder.as_ref().filter(|_| drops_root) {
-            let _ = std::os::unix::fs::lchown(folder, Some(NOBODY), Some(NOBODY));
-        }
-        Launcher {
-            context,
-            folder,
-            drops_root,
-        }
-    }
-
-    fn command(&self, program: &Path, arguments: &[&str]) -> Result<Command, Failure> {
-        let mut command = self
-            .context
-            .caller
-            .command(program)
-            .map_err(Failure::Failed)?;
-        let folder = self
-            .folder
-            .as_ref()
-            .map_or(Path::new("/dev/null"), TempDir::path);
-        if !self.context.caller.is_root {
-            command.envs(for_nsys(&env::vars_os().collect(), folder));
-        }
-        if self.drops_root {
-            command.uid(NOBODY).gid(NOBODY);
-        }
-        command
-            .env("TMPDIR", folder)
-            .env("HOME", folder)
-            .args(arguments);
-        Ok(command)
-    }
-
-    fn ask(&self, program: &Path, arguments: &[&str]) -> Result<String, Failure> {
-        self.context
-            .clock
-            .ask(&mut self.command(program, arguments)?)
-    }
-
-    /// The loader exits with 127 if a library is missing.
-    fn failure_to_load(&self, program: &Path) -> Option<String> {
-        let output = self
-            .context
-            .clock
-            .run(&mut self.command(program, &["--version"]).ok()?)
-            .ok()?;
-        (output.code == Some(127)).then(|| output.last_words())
-    }
 }
 
 fn is_open_to_all(program: &Path) -> bool {
@@ -124,7 +49,8 @@ fn is_open_to_all(program: &Path) -> bool {
     })
 }
 
-/// `oldest_gpu` is asked only if the policy chooses by it.
+/// Chooses nsys as a job would, and questions it. `oldest_gpu` is called only if the policy chooses
+/// by the GPUs.
 pub fn gather(
     context: &Context,
     oldest_gpu: impl FnOnce() -> Answer<Option<ComputeCapability>>,
@@ -141,7 +67,7 @@ pub fn gather(
     };
     let path = match install::choose(&Use::FirstThatFits, &policy.installs, capability, node) {
         Ok(path) => path,
-        Err(diagnosis) => return Ok(Nsys::Missing(diagnosis)),
+        Err(notice) => return Ok(Nsys::Missing(notice)),
     };
     if let Err(why) = caller.command(&path) {
         return Ok(Nsys::Unchecked(why));
@@ -161,8 +87,8 @@ pub fn gather(
         .map(|text| Help::parse(&text));
     let importer = install::importer(&path)
         .map(|importer| (importer.clone(), launcher.failure_to_load(&importer)));
-    // This one opens the GPUs, so it comes last. A health check must not do that beside the jobs'
-    // own profilers.
+    // Listing the GPUs opens them, so it comes last. Root's health check skips it, so as not to
+    // disturb the profilers of running jobs.
     let list = |flag| {
         launcher
             .ask(&path, &["profile", &format!("{flag}=help")])
@@ -214,14 +140,15 @@ pub fn findings(
     runs_jobs: bool,
 ) -> Vec<Finding> {
     let installs = &context.policy.installs;
-    let is_the_sites =
+    let is_set_by_policy =
         !installs.is_empty() && installs.iter().all(|install| install.path.is_some());
     match nsys {
-        Nsys::Missing(diagnosis) => {
+        Nsys::Missing(notice) => {
             // Neither a login node nor root's PATH tells what a job will find.
-            let state = State::problem_if(runs_jobs && (is_the_sites || !context.caller.is_root));
-            if !is_the_sites {
-                return vec![Check::NsysFound.diagnosed(state, Who::User, diagnosis.clone())];
+            let state =
+                State::problem_if(runs_jobs && (is_set_by_policy || !context.caller.is_root));
+            if !is_set_by_policy {
+                return vec![Check::NsysFound.with_notice(state, Who::User, notice.clone())];
             }
             let paths: Vec<_> = installs
                 .iter()
@@ -233,7 +160,7 @@ pub fn findings(
                 Check::NsysFound
                     .is(
                         state,
-                        format!("{} It lists {}.", diagnosis.cause, paths.join(", ")),
+                        format!("{} It lists {}.", notice.cause, paths.join(", ")),
                     )
                     .fix(Who::Operator, fix),
             ]
@@ -259,25 +186,25 @@ fn judge(install: &Install, node: &str, gpus: Option<&Gpus>) -> Vec<Finding> {
         Err(failure) => return vec![failed(failure)],
     };
     let oldest = gpus.and_then(Gpus::oldest);
-    // Its age explains whatever else an old one lacks.
-    if let Some(mut diagnosis) = compat::too_old(version, node) {
-        diagnosis
+    // If nsys is too old, that explains whatever else it lacks.
+    if let Some(mut notice) = compat::too_old(version, node) {
+        notice
             .fix
             .extend(compat::last_for(oldest).map(|advice| format!(" {advice}")));
         return vec![
-            Check::NsysVersion.diagnosed(State::Problem, Who::User, diagnosis),
+            Check::NsysVersion.with_notice(State::Problem, Who::User, notice),
             Check::NsysFound.ok(install.path.display().to_string()),
         ];
     }
     let found = match &install.flags {
         Ok(Ok(_)) => Check::NsysFound.ok(format!("{}, version {version}", install.path.display())),
-        Ok(Err(diagnosis)) => {
-            return vec![Check::NsysFound.diagnosed(State::Problem, Who::User, diagnosis.clone())];
+        Ok(Err(notice)) => {
+            return vec![Check::NsysFound.with_notice(State::Problem, Who::User, notice.clone())];
         }
         Err(failure) => failed(failure),
     };
     let too_new = compat::too_new(version, oldest, node)
-        .map(|diagnosis| Check::NsysVersion.diagnosed(State::Problem, Who::User, diagnosis));
+        .map(|notice| Check::NsysVersion.with_notice(State::Problem, Who::User, notice));
     let driver = install
         .newest_cuda
         .zip(gpus.and_then(|gpus| gpus.driver.cuda))
@@ -285,9 +212,7 @@ fn judge(install: &Install, node: &str, gpus: Option<&Gpus>) -> Vec<Finding> {
             match compat::older_than_driver(own, version, driver, node)
                 .or(install.newer_libcuda.clone())
             {
-                Some(diagnosis) => {
-                    Check::NsysDriver.diagnosed(State::Warning, Who::User, diagnosis)
-                }
+                Some(notice) => Check::NsysDriver.with_notice(State::Warning, Who::User, notice),
                 None => Check::NsysDriver.ok(format!(
                     "it knows CUDA up to {}.{}, which covers the driver",
                     own.0, own.1
@@ -303,8 +228,8 @@ fn judge(install: &Install, node: &str, gpus: Option<&Gpus>) -> Vec<Finding> {
 fn importer(install: &Install) -> Finding {
     let (why, fix) = match &install.importer {
         Some((path, None)) => return Check::NsysImporter.ok(path.display().to_string()),
-        Some((path, Some(words))) => (
-            format!("{} does not start{words}", path.display()),
+        Some((path, Some(log_tail))) => (
+            format!("{} does not start{log_tail}", path.display()),
             "Install the library that it lacks.",
         ),
         None => (

@@ -1,7 +1,7 @@
-//! Which values of `--nsys-sample` would work.
+//! Checks which values of `--nsys-sample` would work.
 
 use super::finding::{Check, Finding, State, Who};
-use super::grants::Standing;
+use super::grants::UserGrants;
 use slurm_nsys_job::notice::Notice;
 use slurm_nsys_node::nsys::plan::{self, Node};
 use slurm_nsys_policy::decision::Decision;
@@ -12,18 +12,19 @@ const SCOPES: [Sample; 4] = [Sample::None, Sample::User, Sample::Kernel, Sample:
 pub struct Perf<'a> {
     pub node: &'a str,
     pub level: Option<ParanoidLevel>,
-    /// The widest scope that nsys has.
+    /// The widest scope that nsys supports.
     pub able: Sample,
-    pub standing: &'a Standing,
+    pub grants: &'a UserGrants,
 }
 
 impl Perf<'_> {
+    /// Returns the notice that a job would get if it could not sample as it wants.
     fn shortfall(&self, wanted: Sample, is_exclusive: bool) -> Option<Notice> {
-        let wish = Standing::wish_for(wanted.needs(), self.level);
+        let request = UserGrants::request_for(wanted.needs(), self.level);
         let Decision { grant, no_perf, .. } = if is_exclusive {
-            self.standing.decide_if_exclusive(wish)
+            self.grants.decide_if_exclusive(request)
         } else {
-            self.standing.decide(wish)
+            self.grants.decide(request)
         };
         let granted = grant.resources();
         let node = Node {
@@ -129,12 +130,12 @@ mod tests {
         ];
         for (level, rule, able, state, values) in cases {
             let policy = Policy::parse(&format!("version = 1\n[[rule]]\n{rule}")).unwrap();
-            let standing = &Standing::new(&policy, &Caller::user(), None);
+            let grants = &UserGrants::new(&policy, &Caller::user(), None);
             let finding = Perf {
                 node: "n1",
                 level: Some(ParanoidLevel(level)),
                 able,
-                standing,
+                grants,
             }
             .finding(true);
             assert!(

@@ -1,18 +1,20 @@
-//! Whether Slurm loads the plugin, and in the right order.
+//! Checks that Slurm loads the plugin, and loads it in the right order.
 
 use super::finding::{Check, Finding, State, Who};
 use super::plugstack::{self, Line, Stack};
 use super::probe::Answer;
 use super::slurm::Release;
 use super::slurm_conf::Conf;
+use crate::install_paths;
 use std::path::{Path, PathBuf};
 
 #[derive(Clone)]
 pub struct Plugin {
     stack: Stack,
-    /// If it is listed.
+    /// The Slurm release that the plugin was built for. This is `None` if the plugin is not listed,
+    /// or its file was not found.
     built_for: Option<Result<Release, String>>,
-    /// Where it finds the other programs.
+    /// The directory in which the plugin looks for the other programs.
     pub libexec: Option<PathBuf>,
 }
 
@@ -29,7 +31,7 @@ pub fn gather(conf: &Conf) -> Plugin {
                 .ok()?
                 .ancestors()
                 .nth(3)?
-                .join("libexec/slurm-nsys"),
+                .join(install_paths::LIBEXEC),
         )
     };
     Plugin {
@@ -39,7 +41,7 @@ pub fn gather(conf: &Conf) -> Plugin {
     }
 }
 
-/// `prefix` is that of this command.
+/// Judges the plugin. `prefix` is where this command is installed, and serves to word a fix.
 pub fn findings(plugin: &Plugin, slurm: &Answer<Release>, prefix: &Path) -> Vec<Finding> {
     let stack = &plugin.stack;
     let Some(line) = stack.ours().next() else {

@@ -1,19 +1,20 @@
 //! Reads `plugstack.conf` as Slurm does, and the release for which a plugin was built.
 
-use super::files;
 use super::slurm::Release;
 use super::slurm_conf::Conf;
+use super::{files, glob};
 use elf::{ElfStream, endian::AnyEndian, endian::EndianParse};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-/// Where builds of Slurm look for a plugin with a bare name, if PluginDir is not set.
-const PLUGIN_FOLDERS: &str = "/usr/lib64/slurm:/usr/lib/x86_64-linux-gnu/slurm-wlm:/usr/lib/aarch64-linux-gnu/slurm-wlm:\
-    /usr/lib/slurm:/usr/local/lib/slurm";
+/// The usual builds of Slurm look for a plugin with a bare name in these directories, unless
+/// PluginDir is set.
+const PLUGIN_DIRECTORIES: &str = "/usr/lib64/slurm:/usr/lib/x86_64-linux-gnu/slurm-wlm:\
+    /usr/lib/aarch64-linux-gnu/slurm-wlm:/usr/lib/slurm:/usr/local/lib/slurm";
 
 #[derive(Clone, Debug)]
 pub struct Line {
-    /// `FILE:NUMBER`
+    /// Where the line stands, in the form `FILE:NUMBER`.
     pub place: String,
     pub keyword: String,
     pub path: PathBuf,
@@ -47,7 +48,8 @@ impl Line {
 #[derive(Clone, Debug, Default)]
 pub struct Stack {
     pub path: PathBuf,
-    /// In the order of loading, the includes among them.
+    /// The lines of all files in the order in which Slurm reads them, including the `include`
+    /// lines.
     pub lines: Vec<Line>,
     /// The files that cannot be read, each with the reason.
     pub unreadable: Vec<String>,
@@ -60,14 +62,14 @@ impl Stack {
             ..Stack::default()
         };
         stack.add_file(&conf.plugstack(), &mut (0..files::MAX_INCLUDES));
-        let folders = conf.slurm.get("PluginDir").unwrap_or(PLUGIN_FOLDERS);
+        let directories = conf.slurm.get("PluginDir").unwrap_or(PLUGIN_DIRECTORIES);
         for line in stack
             .lines
             .iter_mut()
             .filter(|line| line.is_loaded() && line.path.is_relative())
         {
-            let found = std::env::split_paths(folders)
-                .map(|folder| folder.join(&line.path))
+            let found = std::env::split_paths(directories)
+                .map(|directory| directory.join(&line.path))
                 .find(|path| path.exists());
             line.path = found.unwrap_or(line.path.clone());
         }
@@ -102,9 +104,9 @@ impl Stack {
                 path: path.into(),
             });
             if keyword == "include" {
-                files::glob(&file.with_file_name("").join(path))
-                    .iter()
-                    .for_each(|file| self.add_file(file, budget));
+                for included in glob::expand(&file.with_file_name("").join(path)) {
+                    self.add_file(&included, budget);
+                }
             }
         }
     }
@@ -116,8 +118,8 @@ impl Stack {
     }
 }
 
-/// Reads `plugin_version` from the file, since loading it would run its code. An error is a
-/// predicate.
+/// Reads `plugin_version` from the ELF file, since loading the plugin would run its code. An error
+/// is worded to follow the file's name.
 pub fn built_for(plugin: &Path) -> Result<Release, String> {
     let file = files::open(plugin).map_err(|error| format!("cannot be read: {error}"))?;
     let read = || {

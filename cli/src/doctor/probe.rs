@@ -1,32 +1,33 @@
-//! Asks the node many things at once, and stops waiting for all of them at one deadline.
+//! Runs probes of the node side by side, and stops waiting for all of them at one deadline.
 
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
-use slurm_nsys_node::sys;
+use slurm_nsys_job::manifest::Exit;
+use slurm_nsys_node::child::{self, Limit, Output, Streams};
 use slurm_nsys_protocol::text::clean;
-use std::io::{self, PipeReader, PipeWriter, Read};
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::io;
+use std::process::Command;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// Programs are killed then.
-const FOR_PROGRAMS: Duration = Duration::from_millis(1500);
-/// Later, so that a probe whose program hung can say so, and clean up.
-const FOR_PROBES: Duration = Duration::from_millis(1750);
-/// When a probe stops waiting for another, so as to have time left for its own program.
-const FOR_INPUTS: Duration = Duration::from_millis(1000);
-const MAX_OUTPUT: usize = 1 << 20;
+/// A probe's program is killed at this time. All three timeouts count from the start of the
+/// [`Clock`].
+const PROGRAM_TIMEOUT: Duration = Duration::from_millis(1500);
+/// Probes get longer than their programs, so that a probe whose program hung can say so and clean
+/// up.
+const PROBE_TIMEOUT: Duration = Duration::from_millis(1750);
+/// A probe stops waiting for another one at this time, so that it has time left for its own
+/// program.
+const INPUT_TIMEOUT: Duration = Duration::from_millis(1000);
 
-/// An error is a clause that says why there is none.
+/// The result of a probe. The error is a clause that says why there is no result.
 pub type Answer<T> = Result<T, String>;
 
+/// The time at which the doctor started.
 #[derive(Clone, Copy)]
 pub struct Clock(Instant);
 
-/// The result of a probe that runs in a thread, as even a file can hang on a dead mount.
+/// The future result of a probe. Each probe runs in a thread, since even reading a file can hang on
+/// a dead mount.
 #[derive(Clone)]
 pub struct Pending<T> {
     slot: Arc<(Mutex<Option<Answer<T>>>, Condvar)>,
@@ -36,12 +37,12 @@ pub struct Pending<T> {
 
 impl<T: Clone> Pending<T> {
     pub fn get(&self) -> Answer<T> {
-        self.within(FOR_PROBES)
+        self.within(PROBE_TIMEOUT)
     }
 
-    /// For a probe that has more to do with it.
+    /// Waits for the result with the shorter timeout, for a probe that needs it as its input.
     pub fn get_early(&self) -> Answer<T> {
-        self.within(FOR_INPUTS)
+        self.within(INPUT_TIMEOUT)
     }
 
     fn within(&self, limit: Duration) -> Answer<T> {
@@ -64,15 +65,8 @@ fn timed_out(what: &str, limit: Duration) -> String {
 }
 
 #[derive(Clone, Debug)]
-pub struct Output {
-    pub code: Option<i32>,
-    pub stdout: String,
-    pub stderr: String,
-}
-
-#[derive(Clone, Debug)]
 pub enum Failure {
-    /// It took too long, or the node had no room for another process.
+    /// The program took too long, or the node lacked the resources to start it.
     Unanswered(String),
     Failed(String),
 }
@@ -83,17 +77,14 @@ impl From<Failure> for String {
     }
 }
 
-impl Output {
-    pub fn last_words(&self) -> String {
-        let last = self
-            .stdout
-            .lines()
-            .chain(self.stderr.lines())
-            .rfind(|line| !line.trim().is_empty());
-        last.map_or(String::new(), |line| {
-            format!(" (\"{}\")", clean(line.trim(), 300))
-        })
-    }
+/// Quotes the last line that a program printed, for the end of a message. The result is empty if it
+/// printed nothing.
+fn log_tail(output: &Output) -> String {
+    let mut lines = output.stdout.lines().chain(output.stderr.lines());
+    let last = lines.rfind(|line| !line.trim().is_empty());
+    last.map_or(String::new(), |line| {
+        format!(" (\"{}\")", clean(line.trim(), 300))
+    })
 }
 
 impl Clock {
@@ -101,6 +92,8 @@ impl Clock {
         Clock(Instant::now())
     }
 
+    /// Starts `work` in a thread. If it does not end in time, `what` is named as the thing that did
+    /// not answer.
     pub fn probe<T: Send + 'static>(
         self,
         what: &'static str,
@@ -122,99 +115,50 @@ impl Clock {
         }
     }
 
-    /// What a program prints, if it succeeds.
+    /// Runs a program, and returns its stdout if it succeeds.
     pub fn ask(self, command: &mut Command) -> Result<String, Failure> {
-        let output = self.run(command)?;
-        match output.code {
-            Some(0) => Ok(output.stdout),
-            _ => Err(Failure::Failed(format!(
-                "{} failed{}",
-                name_of(command),
-                output.last_words()
+        self.ask_as(&name_of(command), command)
+    }
+
+    /// Works like [`Clock::ask`], but calls the program `name` in a failure.
+    pub fn ask_as(self, name: &str, command: &mut Command) -> Result<String, Failure> {
+        match self.run(name, command)? {
+            output if output.succeeded() => Ok(output.stdout),
+            output => Err(Failure::Failed(format!(
+                "{name} failed{}",
+                log_tail(&output)
             ))),
         }
     }
 
-    /// Nothing of the program's process group outlives this call.
-    pub fn run(self, command: &mut Command) -> Result<Output, Failure> {
-        let name = name_of(command);
-        let is_late = || self.0.elapsed() >= FOR_PROGRAMS;
-        let late = || Failure::Unanswered(timed_out(&name, FOR_PROGRAMS));
-        let failed = |error: io::Error| {
-            let is_busy = matches!(
-                error.raw_os_error(),
-                Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE)
-            );
-            let failure = if is_busy {
-                Failure::Unanswered
-            } else {
-                Failure::Failed
-            };
-            failure(format!("{name} could not be started: {error}"))
-        };
-        if is_late() {
+    /// Runs a program, and returns the dynamic loader's message if that cannot load it.
+    pub fn failure_to_load(self, command: &mut Command) -> Option<String> {
+        let output = self.run(&name_of(command), command).ok()?;
+        // The loader exits with 127 if a library is missing.
+        (output.exit == Some(Exit::Code(127))).then(|| log_tail(&output))
+    }
+
+    fn run(self, name: &str, command: &mut Command) -> Result<Output, Failure> {
+        let deadline = self.0 + PROGRAM_TIMEOUT;
+        let late = || Failure::Unanswered(timed_out(name, PROGRAM_TIMEOUT));
+        if Instant::now() >= deadline {
             return Err(late());
         }
-        let ((mut stdout, out), (mut stderr, err)) =
-            (Sink::new().map_err(failed)?, Sink::new().map_err(failed)?);
-        let mut child =
-            sys::spawn_detached(command.stdin(Stdio::null()).stdout(out).stderr(err), &[])
-                .map_err(failed)?;
-        let pid = Pid::from_raw(child.id() as i32);
-        // It is reaped only after the kill, so the group's number cannot be another's by then.
-        let has_ended = || sys::ended_child(Some(pid), false).is_some();
-        let ended = loop {
-            let ended = has_ended();
-            stdout.drain();
-            stderr.drain();
-            if ended || is_late() {
-                break ended;
-            }
-            thread::sleep(Duration::from_millis(2));
-        };
-        let _ = killpg(pid, Signal::SIGKILL);
-        // One that is stuck in a driver does not die at once, and is not waited for.
-        (0..25)
-            .take_while(|_| !has_ended())
-            .for_each(|_| thread::sleep(Duration::from_millis(2)));
-        let code = child
-            .try_wait()
-            .ok()
-            .flatten()
-            .and_then(|status| status.code());
-        if ended {
-            Ok(Output {
-                code,
-                stdout: stdout.text(),
-                stderr: stderr.text(),
-            })
-        } else {
-            Err(late())
-        }
+        child::run(command, Limit::Deadline(deadline), Streams::Capture)
+            .map_err(|error| failure_to_start(name, &error))?
+            .ok_or_else(late)
     }
 }
 
 fn name_of(command: &Command) -> String {
-    Path::new(command.get_program()).display().to_string()
+    command.get_program().display().to_string()
 }
 
-/// Keeps the start of an output. A program that floods it then blocks, until it is killed.
-struct Sink(PipeReader, Vec<u8>);
-
-impl Sink {
-    fn new() -> io::Result<(Sink, PipeWriter)> {
-        let (reader, writer) = io::pipe()?;
-        fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        Ok((Sink(reader, Vec::new()), writer))
-    }
-
-    fn drain(&mut self) {
-        let _ = (&self.0)
-            .take((MAX_OUTPUT - self.1.len()) as u64)
-            .read_to_end(&mut self.1);
-    }
-
-    fn text(&self) -> String {
-        String::from_utf8_lossy(&self.1).into()
+fn failure_to_start(name: &str, error: &io::Error) -> Failure {
+    let why = format!("{name} could not be started: {error}");
+    match error.raw_os_error() {
+        // These errors say that the node is busy, and nothing about the program.
+        Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE) => Failure::Unanswered(why),
+        _ => Failure::Failed(why),
     }
 }

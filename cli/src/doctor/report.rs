@@ -4,24 +4,26 @@ use super::finding::{Check, Finding, State, Who};
 use serde::Serialize;
 use slurm_nsys_protocol::text::clean;
 
-/// Below this, wrapping would leave no room for the text.
-const LEAST_WIDTH: usize = 60;
+/// In a terminal narrower than this, lines are not wrapped, since too little width would be left
+/// for the text.
+const MIN_WIDTH: usize = 60;
 
 #[derive(Serialize)]
 pub struct Report {
     pub format_version: u32,
     pub node: String,
-    /// Whether Slurm runs jobs on it.
+    /// This is true if Slurm runs jobs on the node.
     pub compute_node: bool,
     pub uid: u32,
     pub job: Option<u32>,
-    /// The worst of the findings'.
+    /// The worst state of any finding.
     pub state: State,
     pub findings: Vec<Finding>,
 }
 
 impl Report {
-    /// With no `width`, as in a pipe, lines stay whole for grep.
+    /// Formats the report for a person. With no `width`, as in a pipe, lines stay whole so that
+    /// grep can match them.
     pub fn text(&self, width: Option<usize>) -> String {
         let id_width = Check::IDS
             .iter()
@@ -30,12 +32,12 @@ impl Report {
             .unwrap_or_default();
         let mut out = format!("{}\n", self.verdict());
         let mut add = |head: String, text: &str| {
-            let room = width
-                .filter(|width| *width >= LEAST_WIDTH)
+            let text_width = width
+                .filter(|width| *width >= MIN_WIDTH)
                 .map_or(usize::MAX, |width| width - head.len());
             out += &format!(
                 "{head}{}\n",
-                wrap(text, room).join(&format!("\n{:1$}", "", head.len()))
+                wrap(text, text_width).join(&format!("\n{:1$}", "", head.len()))
             );
         };
         let mut last = None;
@@ -91,13 +93,13 @@ impl Report {
     }
 }
 
-/// A word is never cut, so that a path can be copied.
-fn wrap(text: &str, room: usize) -> Vec<String> {
+/// Breaks a text into lines. A word is never cut, so that a path can be copied.
+fn wrap(text: &str, text_width: usize) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
     for word in text.split(' ') {
         match lines
             .last_mut()
-            .filter(|line| line.chars().count() + word.chars().count() < room)
+            .filter(|line| line.chars().count() + word.chars().count() < text_width)
         {
             Some(line) => *line += &format!(" {word}"),
             None => lines.push(word.into()),

@@ -1,6 +1,6 @@
-//! The folder in which nsys would work, and its room.
+//! Checks the scratch directory in which nsys would work, and its free disk space.
 
-use super::Context;
+use super::context::Context;
 use super::finding::{Check, Finding, State, Who};
 use nix::unistd::{AccessFlags, access};
 use slurm_nsys_job::notice::Notice;
@@ -10,8 +10,9 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-/// Raw events are many times larger than their report.
-const AMPLE: u64 = 1 << 30;
+/// Less free space than this gives a warning, since raw events are many times larger than their
+/// report.
+const AMPLE_BYTES: u64 = 1 << 30;
 
 pub fn check(context: &Context) -> Finding {
     let look = |base: &Path| -> io::Result<(PathBuf, u64)> {
@@ -36,10 +37,14 @@ pub fn check(context: &Context) -> Finding {
     judge(found, &notes, site.is_some())
 }
 
-/// `notes` tell of the folders that were passed over.
-fn judge(found: Result<(PathBuf, u64), Notice>, notes: &[String], is_the_sites: bool) -> Finding {
+/// Judges the directory that was found. `notes` say why other directories were passed over.
+fn judge(
+    found: Result<(PathBuf, u64), Notice>,
+    notes: &[String],
+    is_set_by_policy: bool,
+) -> Finding {
     let after_notes = |last: String| [notes, &[last]].concat().join(" ");
-    let (folder, free) = match found {
+    let (directory, free) = match found {
         Ok(found) => found,
         Err(Notice { cause, fix, .. }) => {
             return Check::Scratch
@@ -47,23 +52,23 @@ fn judge(found: Result<(PathBuf, u64), Notice>, notes: &[String], is_the_sites: 
                 .fix(Who::User, fix);
         }
     };
-    let room = match free {
-        u64::MAX => format!("{} does not tell its room", folder.display()),
-        AMPLE.. => format!("{} has {} GiB free", folder.display(), free >> 30),
+    let disk_space = match free {
+        u64::MAX => format!("{} does not tell its room", directory.display()),
+        AMPLE_BYTES.. => format!("{} has {} GiB free", directory.display(), free >> 30),
         _ => format!(
             "{} has only {} MiB free, so a long capture ends early",
-            folder.display(),
+            directory.display(),
             free >> 20
         ),
     };
-    if notes.is_empty() && free >= AMPLE {
-        return Check::Scratch.ok(room);
+    if notes.is_empty() && free >= AMPLE_BYTES {
+        return Check::Scratch.ok(disk_space);
     }
     let finding = Check::Scratch.is(
         State::Warning,
-        after_notes(format!("The scratch folder {room}.")),
+        after_notes(format!("The scratch folder {disk_space}.")),
     );
-    match is_the_sites {
+    match is_set_by_policy {
         true => finding.fix(
             Who::Operator,
             "Set the policy's scratch to a local folder that all can write, and that has room.",

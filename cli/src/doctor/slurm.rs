@@ -1,6 +1,6 @@
-//! Slurm's release, its word on the job, and the settings that matter to a profile.
+//! Asks Slurm for its release and about the job, and checks the settings that matter to a profile.
 
-use super::Context;
+use super::context::Context;
 use super::finding::{Check, Finding, State, Who};
 use super::probe::Answer;
 use super::slurm_conf::{self, Conf};
@@ -11,10 +11,12 @@ use std::fmt;
 use std::path::PathBuf;
 use std::process::Command;
 
-/// The sweeper may take 25 s of it.
-const LEAST_UNKILLABLE_TIMEOUT: u32 = 60;
+/// UnkillableStepTimeout should be at least this many seconds, since the sweeper may take 25 s of
+/// it.
+const MIN_UNKILLABLE_TIMEOUT: u32 = 60;
 
-/// As in Slurm's header, less the last number: 0x180b00 is 24.11.
+/// A Slurm release, encoded as in Slurm's header but without the patch level. For example, 0x180b00
+/// is 24.11.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Release(u32);
 
@@ -23,7 +25,7 @@ impl Release {
         Release(number & !0xff)
     }
 
-    /// From `slurm-wlm 24.11.5`.
+    /// Parses a version line such as `slurm-wlm 24.11.5`.
     pub fn parse(text: &str) -> Option<Release> {
         let mut numbers = text
             .split_whitespace()
@@ -45,10 +47,11 @@ impl fmt::Display for Release {
     }
 }
 
-/// Never srun, which would load every SPANK plugin.
+/// Finds squeue. The doctor never runs srun, which would load every SPANK plugin.
 fn squeue_path(context: &Context) -> Option<PathBuf> {
     let Context { caller, policy, .. } = context;
-    // Root's PATH may be a user's choice, so it serves only where the helper's squeue is missing.
+    // Root's PATH may have been chosen by a user, so it is searched only if the helper's squeue is
+    // missing.
     let sites = Some(policy.squeue().to_owned()).filter(|path| path.exists());
     let own = on_path("squeue").filter(|path| caller.may_use(path).is_ok());
     if caller.is_root || policy.slurm.squeue.is_some() {
@@ -81,7 +84,7 @@ pub fn release(context: &Context) -> Answer<Release> {
     )
 }
 
-/// The helper asks the same.
+/// Asks Slurm about the job, with the same question that the helper asks.
 pub fn job(context: &Context, id: u32, release: Release) -> Answer<JobFacts> {
     let question = Question::new(id, release.0);
     question.read(
@@ -124,7 +127,7 @@ pub fn findings(conf: &Conf, needs_helper: bool, has_site_scratch: bool) -> Vec<
         .slurm
         .get("UnkillableStepTimeout")
         .and_then(|seconds| seconds.parse::<u32>().ok());
-    if let Some(timeout @ 1..LEAST_UNKILLABLE_TIMEOUT) = timeout {
+    if let Some(timeout @ 1..MIN_UNKILLABLE_TIMEOUT) = timeout {
         warn(
             Check::SlurmSignals,
             &format!(
@@ -132,7 +135,7 @@ pub fn findings(conf: &Conf, needs_helper: bool, has_site_scratch: bool) -> Vec<
                  take 25 s of that, and Slurm drains the node when it is up."
             ),
             &format!(
-                "Set it to {LEAST_UNKILLABLE_TIMEOUT} or more in {}.",
+                "Set it to {MIN_UNKILLABLE_TIMEOUT} or more in {}.",
                 conf.path.display()
             ),
         );
@@ -260,8 +263,12 @@ mod tests {
                 cgroup: Settings::of(cgroup),
                 ..Conf::default()
             };
+            let mut findings = findings(&conf, needs_helper, false);
+            findings.retain(Finding::needs_attention);
+            let outline =
+                |finding: &Finding| format!("{} {}", finding.state.name(), finding.id.id());
             assert_eq!(
-                super::super::outline(&findings(&conf, needs_helper, false)),
+                Vec::from_iter(findings.iter().map(outline)).join(", "),
                 expected,
                 "{slurm} {cgroup}"
             );

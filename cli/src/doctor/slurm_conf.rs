@@ -1,13 +1,13 @@
-//! Reads Slurm's configuration from its files, which are there also when slurmctld is down.
+//! Reads Slurm's configuration from its files, which works even while slurmctld is down.
 
 use super::caller::Caller;
-use super::files;
+use super::{files, glob};
 use slurm_nsys_policy::file::{NodePattern, Policy};
 use std::env;
 use std::path::{Path, PathBuf};
 
-/// The last is where slurmd and sackd link their cache on a cluster with no local files
-/// ("configless").
+/// The usual places of slurm.conf. The last is where slurmd and sackd link their cached copy on a
+/// configless cluster.
 const USUAL: [&str; 4] = [
     "/etc/slurm/slurm.conf",
     "/etc/slurm-llnl/slurm.conf",
@@ -15,7 +15,7 @@ const USUAL: [&str; 4] = [
     "/run/slurm/conf/slurm.conf",
 ];
 
-/// Keys in lower case, and their values, in the order of the files.
+/// The keys and values of a configuration, in the order of its files. The keys are in lower case.
 #[derive(Clone, Debug, Default)]
 pub struct Settings(Vec<(String, String)>);
 
@@ -26,8 +26,8 @@ pub struct Conf {
     pub cgroup: Settings,
 }
 
-/// The file that SLURM_CONF or the policy names. It says where Slurm's commands load their plugins
-/// from.
+/// Returns the file that SLURM_CONF or the policy names. Root must be able to trust it, since it
+/// says where Slurm's commands load their plugins from.
 pub fn named(caller: &Caller, policy: &Policy) -> Option<PathBuf> {
     let own = env::var_os("SLURM_CONF")
         .filter(|path| !path.is_empty())
@@ -36,7 +36,8 @@ pub fn named(caller: &Caller, policy: &Policy) -> Option<PathBuf> {
         .or_else(|| Some(policy.slurm.conf.as_ref()?.path().into()))
 }
 
-/// A Slurm that was built with its own prefix keeps the file there, so `squeue` shows the way.
+/// Reads the named file, or else looks for one. A Slurm that was built with its own prefix keeps
+/// the file under that prefix, which the path of `squeue` gives away.
 pub fn find(named: Option<PathBuf>, squeue: Option<&Path>) -> Result<Conf, String> {
     let in_prefix = squeue.and_then(|squeue| {
         Some(
@@ -83,7 +84,7 @@ impl Settings {
                         "%c",
                         &self.get("ClusterName").unwrap_or_default().to_lowercase(),
                     );
-                    for file in files::glob(&path.with_file_name("").join(name)) {
+                    for file in glob::expand(&path.with_file_name("").join(name)) {
                         if let Some(text) = budget.next().and_then(|_| files::read(&file).ok()) {
                             self.add(&text, &file, budget);
                         }
@@ -133,7 +134,8 @@ impl Settings {
 }
 
 impl Conf {
-    /// A configless login node is often a node of no partition. In doubt, a node is in one.
+    /// Tells whether the host is a node in some partition. A configless login node is often listed
+    /// as a node, but in no partition. In doubt, the answer is yes.
     pub fn sends_jobs_to(&self, host: &str) -> bool {
         let names_host = |key| {
             let mut patterns = self
@@ -190,8 +192,8 @@ mod tests {
 
     #[test]
     fn includes_comments_continuations_and_crlf_are_read_as_slurm_does() {
-        let folder = tempfile::tempdir().unwrap();
-        let write = |name, text| std::fs::write(folder.path().join(name), text).unwrap();
+        let directory = tempfile::tempdir().unwrap();
+        let write = |name, text| std::fs::write(directory.path().join(name), text).unwrap();
         write(
             "slurm.conf",
             "ClusterName=A\r\nKillWait=1\r\n#ProctrackType=proctrack/pgid\r\ninclude %c.conf # \
@@ -201,7 +203,7 @@ mod tests {
             "a.conf",
             "killwait = 2\nNodeName=x CPUs=2 \\\n NodeHostname=gpu[01-04]\nInclude a.conf\n",
         );
-        let conf = find(Some(folder.path().join("slurm.conf")), None).unwrap();
+        let conf = find(Some(directory.path().join("slurm.conf")), None).unwrap();
         assert_eq!(
             (conf.slurm.get("KillWait"), conf.tracking()),
             (Some("2"), "cgroup")
@@ -210,6 +212,6 @@ mod tests {
             ["gpu03.example", "gpu05"].map(|host| conf.sends_jobs_to(host)),
             [true, false]
         );
-        assert_eq!(conf.plugstack(), folder.path().join("plugstack.conf"));
+        assert_eq!(conf.plugstack(), directory.path().join("plugstack.conf"));
     }
 }

@@ -3,18 +3,18 @@
 //! A check is skipped if its work fails without a profiler too, or if the node does not allow what
 //! it needs. Once it could be tried, anything but the expected result fails it.
 
-use super::record::Record;
-use crate::workload::{self, Done, Work};
+use super::evidence::{Capture, Evidence};
+use crate::workload::spec::{self, Done, Work};
 use serde::Serialize;
-use slurm_nsys_analysis::summary::digest::{Digest, Kind, Stat};
-use slurm_nsys_job::manifest::{Manifest, Outcome};
+use slurm_nsys_analysis::summary::{Digest, Kind, Stat};
+use slurm_nsys_job::manifest::Outcome;
 use slurm_nsys_protocol::sample::Sample;
 use slurm_nsys_protocol::text::clean;
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 /// nsys takes about 500 samples in the workload's CPU time, and fewer where the kernel throttles
 /// it.
-const LEAST_SAMPLES: u64 = 25;
+const MIN_SAMPLES: u64 = 25;
 const ASK_THE_DOCTOR: &str = "Run 'srun slurm-nsys doctor' with the same options.";
 const TRY_ANOTHER_NSYS: &str =
     "Try a later nsys with -- --nsys-use=PATH, and run 'srun slurm-nsys doctor'.";
@@ -31,23 +31,11 @@ pub enum Verdict {
 pub struct Check {
     pub id: &'static str,
     pub result: Verdict,
-    /// What was observed and, unless the check passed, the fix.
+    /// Says what was observed and, unless the check passed, the fix.
     pub detail: String,
 }
 
-/// What one profiled step left.
-pub struct Capture {
-    pub manifest: Manifest,
-    pub digest: Result<Digest, String>,
-}
-
-pub struct Evidence {
-    pub record: Record,
-    /// Only the steps that left a manifest.
-    pub captures: BTreeMap<Work, Capture>,
-}
-
-/// What a check that passed has seen, or why it did not pass.
+/// Holds what a check has seen if it passed, and otherwise its verdict and the reason.
 type Judged<T = String> = Result<T, (Verdict, String)>;
 
 fn failed<T>(cause: impl AsRef<str>, fix: &str) -> Judged<T> {
@@ -95,23 +83,17 @@ pub fn run(evidence: &Evidence) -> Vec<Check> {
     judged.into_iter().map(check).collect()
 }
 
-/// The sum of a table's rows whose names match.
+/// Sums the rows of a table whose names match.
 fn sum(digest: &Digest, kind: Kind, matches: impl Fn(&str) -> bool) -> Stat {
-    let mut sum = Stat::default();
-    for (_, stat) in digest
-        .tables
-        .get(&kind)
-        .into_iter()
-        .flatten()
-        .filter(|(name, _)| matches(name))
-    {
-        sum.add(*stat);
-    }
-    sum
+    let rows = digest.tables.get(&kind).into_iter().flatten();
+    rows.filter(|(name, _)| matches(name))
+        .map(|(_, stat)| *stat)
+        .sum()
 }
 
 impl Capture {
-    /// The job's own lines, which name their causes and fixes.
+    /// Quotes the job's notices, which name their own causes and fixes. The result is empty if
+    /// there are none.
     fn job_said(&self) -> String {
         match self
             .manifest
@@ -126,7 +108,7 @@ impl Capture {
         }
     }
 
-    /// Fails a check on this report, with all that may explain the difference.
+    /// Fails a check, and quotes all that the job and nsys said which may explain the difference.
     fn differs<T>(&self, difference: String) -> Judged<T> {
         let diagnostics = self
             .digest
@@ -143,22 +125,17 @@ impl Capture {
 }
 
 impl Evidence {
-    /// Fails unless the step did its work and left a report that can be read.
+    /// Returns what a step did and what it left. It fails unless the step did its work and left a
+    /// report that can be read.
     fn read(&self, work: Work) -> Judged<(&Done, &Capture, &Digest)> {
-        let allocation =
-            self.record
-                .allocation
-                .as_ref()
-                .or_else(|why| match why.contains("--nsys") {
-                    true => failed(
-                        format!("The job did not start: {why}."),
-                        "If srun has no --nsys, 'slurm-nsys doctor' says why.",
-                    ),
-                    false => failed(
-                        format!("The job did not start: {why}."),
-                        "Give the options that a job needs here after --.",
-                    ),
-                })?;
+        let allocation = self.record.allocation.as_ref().or_else(|why| {
+            // The record quotes srun, which names an option that it does not know.
+            let fix = match why.contains("--nsys") {
+                true => "If srun has no --nsys, 'slurm-nsys doctor' says why.",
+                false => "Give the options that a job needs here after --.",
+            };
+            failed(format!("The job did not start: {why}."), fix)
+        })?;
         let (name, node) = (work.name(), &allocation.node);
         let done = match self.record.steps.get(&work) {
             Some(Ok(done)) => done,
@@ -173,7 +150,7 @@ impl Evidence {
             }
         };
         let Some(capture) = self.captures.get(&work) else {
-            return match allocation.sees_folder {
+            return match allocation.sees_directory {
                 true => failed(
                     format!("The step '{name}' left no manifest."),
                     &format!("See {name}.log."),
@@ -195,7 +172,8 @@ impl Evidence {
         }
     }
 
-    /// The same for the checks after `report`, which has told of that failure already.
+    /// Reads the first profiled step. If that cannot be read, the check is skipped, since the check
+    /// `report` has shown the failure already.
     fn read_first(&self) -> Judged<(&Done, &Capture, &Digest)> {
         self.read(Work::Whole).or_else(|_| {
             skipped(
@@ -205,7 +183,8 @@ impl Evidence {
         })
     }
 
-    /// What the workload did without a profiler. Skips unless CUDA worked there.
+    /// Returns what the workload did without a profiler. The check is skipped unless CUDA worked
+    /// then.
     fn baseline(&self) -> Judged<&Done> {
         self.read_first()?;
         match self.record.steps.get(&Work::Plain) {
@@ -237,7 +216,8 @@ impl Evidence {
         }
     }
 
-    /// The report of a step whose CUDA work succeeded.
+    /// Reads a step that uses CUDA, and fails the check if CUDA worked without nsys but not under
+    /// it.
     fn read_cuda(&self, work: Work) -> Judged<(&Done, &Capture, &Digest)> {
         self.baseline()?;
         if let (Some(Ok(Done { cuda: Err(why), .. })), Some(capture)) =
@@ -261,11 +241,11 @@ impl Evidence {
 
     fn nvtx(&self) -> Judged {
         let (_, capture, digest) = self.read_first()?;
-        match sum(digest, Kind::Nvtx, |name| name == workload::RANGE).count {
-            count @ workload::RANGES => Ok(format!("All {count} ranges were recorded.")),
+        match sum(digest, Kind::Nvtx, |name| name == spec::RANGE).count {
+            count @ spec::RANGES => Ok(format!("All {count} ranges were recorded.")),
             count => capture.differs(format!(
                 "The report has {count} ranges, and the workload made {}.",
-                workload::RANGES
+                spec::RANGES
             )),
         }
     }
@@ -289,9 +269,9 @@ impl Evidence {
         .count;
         let seen = format!(
             "{count} samples fell in {} ms of the workload's CPU time.",
-            workload::CPU_TIME.as_millis()
+            spec::CPU_TIME.as_millis()
         );
-        if count >= LEAST_SAMPLES {
+        if count >= MIN_SAMPLES {
             Ok(seen)
         } else {
             capture.differs(format!("Only {seen}"))
@@ -301,11 +281,11 @@ impl Evidence {
     fn kernels(&self, work: Work, success: &str) -> Judged {
         let (_, capture, digest) = self.read_cuda(work)?;
         let count = |kernel: &str| sum(digest, Kind::CudaKernels, |name| name == kernel).count;
-        match (count(workload::KERNEL), count(workload::OUTSIDE_KERNEL)) {
-            (count @ workload::LAUNCHES, 0) => Ok(format!("All {count} kernels {success}.")),
+        match (count(spec::KERNEL), count(spec::OUTSIDE_KERNEL)) {
+            (count @ spec::LAUNCHES, 0) => Ok(format!("All {count} kernels {success}.")),
             (count, 0) => capture.differs(format!(
                 "The report has {count} of {} kernels.",
-                workload::LAUNCHES
+                spec::LAUNCHES
             )),
             (_, outside) => capture.differs(format!(
                 "The report has {outside} kernels from outside the window."
@@ -322,10 +302,7 @@ impl Evidence {
             .bytes
         });
         let seen = format!("The report has {to_device} bytes to the GPU and {to_host} back");
-        let (sent, fetched) = (
-            workload::BYTES_TO_DEVICE as i64,
-            workload::BYTES_TO_HOST as i64,
-        );
+        let (sent, fetched) = (spec::BYTES_TO_DEVICE as i64, spec::BYTES_TO_HOST as i64);
         match (to_device, to_host) == (sent, fetched) {
             true => Ok(format!("{seen}, as were copied.")),
             false => capture.differs(format!(
@@ -346,7 +323,7 @@ impl Evidence {
         if let Some(Err(why)) = &done.cublas {
             return capture.differs(format!("cuBLAS works without nsys, but under it {why}."));
         }
-        let calls = workload::CUBLAS_CALLS;
+        let calls = spec::CUBLAS_CALLS;
         // Some releases of cuBLAS mark the call itself, and others the cublasLt call that it leads
         // to.
         let is_a_product = |name: &str| {
@@ -354,7 +331,7 @@ impl Evidence {
         };
         let ranges = sum(digest, Kind::Nvtx, is_a_product).count;
         // cuBLAS chooses its kernels, and may run several for one call.
-        let kernels = sum(digest, Kind::CudaKernels, |name| name != workload::KERNEL).count;
+        let kernels = sum(digest, Kind::CudaKernels, |name| name != spec::KERNEL).count;
         let seen = format!(
             "The report has {ranges} ranges and {kernels} kernels for {calls} calls of \
              cublasSgemm."
@@ -433,7 +410,7 @@ impl Evidence {
         let leftovers = after
             .leftovers
             .iter()
-            .map(|folder| format!("{} is left", folder.display()));
+            .map(|directory| format!("{} is left", directory.display()));
         let differences: Vec<String> = changed.chain(overdue).chain(leftovers).collect();
         if !differences.is_empty() {
             return failed(
@@ -447,7 +424,7 @@ impl Evidence {
             .captures
             .values()
             .filter_map(|capture| capture.manifest.granted.as_ref());
-        let leases: std::collections::BTreeSet<&str> = granted
+        let leases: BTreeSet<&str> = granted
             .flat_map(|own| &own.leases)
             .map(String::as_str)
             .collect();

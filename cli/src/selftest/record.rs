@@ -1,10 +1,11 @@
-//! What the selftest's steps did. It is saved beside their reports, so that they can be judged on
-//! another machine.
+//! Records what the selftest's steps did. The record is saved beside their reports, so that they
+//! can be judged on another machine.
 
 use crate::workload::node::Node;
-use crate::workload::{Allocation, Done, Work};
+use crate::workload::spec::{Allocation, Done, Work};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+use slurm_nsys_job::manifest::{self, Manifest};
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
@@ -12,11 +13,11 @@ use std::path::Path;
 const FILE: &str = "selftest.json";
 const FORMAT_VERSION: u32 = 1;
 
-/// Each error is a clause that says why a step did not do its part.
+/// The outcome of each step. An error is a clause that says why the step did not do its part.
 #[derive(Serialize, Deserialize)]
 pub struct Record {
     format_version: u32,
-    /// What `srun --version` printed.
+    /// The version that `srun --version` printed.
     pub slurm: Option<String>,
     pub allocation: Result<Allocation, String>,
     /// A step that was not started is missing.
@@ -39,17 +40,18 @@ impl Record {
         }
     }
 
-    pub fn save(&self, folder: &Path) -> Result<()> {
-        let path = folder.join(FILE);
-        // It is saved after each step, and a kill must leave the earlier one whole.
+    pub fn save(&self, directory: &Path) -> Result<()> {
+        let path = directory.join(FILE);
+        // The record is saved after each step, and a kill during a save must leave the earlier one
+        // whole.
         let draft = path.with_extension("new");
         fs::write(&draft, serde_json::to_string_pretty(self)? + "\n")
             .and_then(|()| fs::rename(&draft, &path))
             .with_context(|| format!("cannot write {}", path.display()))
     }
 
-    pub fn load(folder: &Path) -> Result<Record> {
-        let path = folder.join(FILE);
+    pub fn load(directory: &Path) -> Result<Record> {
+        let path = directory.join(FILE);
         let read = || -> Result<Record> { Ok(serde_json::from_slice(&fs::read(&path)?)?) };
         let record = read().with_context(|| {
             format!(
@@ -64,4 +66,9 @@ impl Record {
         );
         Ok(record)
     }
+}
+
+/// Returns the manifest that the step for this work has left, if it has left one.
+pub fn manifest_of(directory: &Path, work: Work) -> Option<Manifest> {
+    manifest::read(&directory.join(work.name()).join("rank0000.json")).ok()?
 }

@@ -1,110 +1,31 @@
 //! The built-in workload of `slurm-nsys selftest`. It does a known amount of work, so that a
-//! report can be compared with the constants here.
+//! report can be compared with the constants in `spec`.
 //!
 //! It needs no CUDA toolkit: it loads the driver when it runs, and carries its kernels as PTX.
 //! Without a GPU it still does its work on the CPU, and says why CUDA failed.
 
-pub mod node;
+pub(crate) mod node;
+pub(crate) mod spec;
 mod sys;
 
 use anyhow::{Context, Result};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use std::io::{self, Write};
+use spec::{
+    Allocation, BYTES_TO_DEVICE, BYTES_TO_HOST, CPU_TIME, CUBLAS_CALLS, Done, KERNEL, LAUNCHES,
+    OUTSIDE_KERNEL, RANGE, RANGES, Work, print,
+};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, io, thread};
 use sys::cublas::Cublas;
 use sys::cuda::{Buffer, Gpu};
 use sys::nvtx::Nvtx;
 
-pub const RANGE: &str = "selftest range";
-pub const RANGES: u64 = 10;
-/// The CPU time that is spent inside all ranges together.
-pub const CPU_TIME: Duration = Duration::from_millis(500);
-/// The kernel that a report must hold [`LAUNCHES`] times.
-pub const KERNEL: &str = "selftest_counted";
-pub const LAUNCHES: u64 = 100;
-/// The kernel that runs before and after the window of [`Work::Window`].
-pub const OUTSIDE_KERNEL: &str = "selftest_outside";
 const OUTSIDE_LAUNCHES: u64 = 7;
-/// The two differ, so that a report that swaps the directions is noticed.
-pub const BYTES_TO_DEVICE: usize = 4 << 20;
-pub const BYTES_TO_HOST: usize = 1 << 20;
-pub const CUBLAS_CALLS: u64 = 5;
 const MATRIX_SIDE: usize = 256;
-/// How long the GPU is kept busy for its metrics.
+/// The GPU is kept busy for this long, so that its metrics have samples.
 const METRICS_TIME: Duration = Duration::from_secs(1);
-/// How long [`Work::Cancel`] waits for its signal.
+/// [`Work::Cancel`] waits this long for its signal.
 const CANCEL_TIME: Duration = Duration::from_secs(120);
-
-/// Starts the one line that the workload prints. Slurm may put a label in front of it.
-const MARK: &str = "slurm-nsys-workload: ";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Work {
-    /// Kernels and cuBLAS. It is run without a profiler, to learn what works on the node at all.
-    Plain,
-    /// NVTX ranges, CPU time, kernels and copies.
-    Whole,
-    /// It is apart, since cuBLAS makes copies of its own.
-    Cublas,
-    /// Kernels before, between and after `cuProfilerStart` and `cuProfilerStop`.
-    Window,
-    /// Kernels, and then a wait for a signal that the workload does not handle.
-    Cancel,
-    Metrics,
-}
-
-impl Work {
-    pub const ALL: [Work; 6] = [
-        Work::Plain,
-        Work::Whole,
-        Work::Cublas,
-        Work::Window,
-        Work::Cancel,
-        Work::Metrics,
-    ];
-
-    pub fn name(self) -> &'static str {
-        ["plain", "whole", "cublas", "window", "cancel", "metrics"][self as usize]
-    }
-}
-
-/// What the task that holds the allocation prints.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Allocation {
-    pub job: u32,
-    pub node: String,
-    /// Whether the node has the folder that the reports are to go to.
-    pub sees_folder: bool,
-}
-
-/// What a [`Work`] prints when it is done.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Done {
-    /// As `scancel` takes it.
-    pub step: String,
-    /// The name of the GPU, or why CUDA failed.
-    pub cuda: Result<String, String>,
-    /// `None` if cuBLAS was not tried.
-    pub cublas: Option<Result<(), String>>,
-}
-
-/// Finds what the workload printed, among the other output of its step.
-pub fn printed<T: DeserializeOwned>(output: &str) -> Option<T> {
-    output
-        .lines()
-        .find_map(|line| serde_json::from_str(line.split_once(MARK)?.1).ok())
-}
-
-fn print(message: &impl Serialize) -> Result<()> {
-    Ok(
-        io::stdout()
-            .write_all(format!("{MARK}{}\n", serde_json::to_string(message)?).as_bytes())?,
-    )
-}
 
 pub fn main() -> Result<()> {
     let usage = "this program is started by slurm-nsys selftest";
@@ -126,7 +47,7 @@ pub fn main() -> Result<()> {
 }
 
 /// Keeps the allocation until stdin closes, which it does however the selftest ends.
-fn hold(folder: &Path) -> Result<()> {
+fn hold(directory: &Path) -> Result<()> {
     let (job, node) = (
         env::var("SLURM_JOB_ID")?.parse()?,
         env::var("SLURMD_NODENAME")?,
@@ -134,7 +55,7 @@ fn hold(folder: &Path) -> Result<()> {
     print(&Allocation {
         job,
         node,
-        sees_folder: folder.is_dir(),
+        sees_directory: directory.is_dir(),
     })?;
     io::copy(&mut io::stdin(), &mut io::sink())?;
     Ok(())
@@ -168,7 +89,8 @@ fn perform(work: Work) -> Result<()> {
     Ok(())
 }
 
-/// Goes by this thread's CPU time, so that a busy node gets as many samples as an idle one.
+/// Computes until this thread has used `time` on the CPU, so that a busy node gets as many samples
+/// as an idle one.
 fn compute_for(time: Duration) {
     let used = || {
         nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID
@@ -181,7 +103,8 @@ fn compute_for(time: Duration) {
     }
 }
 
-/// Every launch adds 1 to each word of a buffer, so the buffer shows whether all of them ran.
+/// Runs the kernels for this work. Every launch adds 1 to each word of a buffer, so the buffer
+/// shows whether all of them ran.
 fn run_kernels(gpu: &Gpu, work: Work) -> Result<(), String> {
     let buffer = gpu.upload(&vec![0; BYTES_TO_DEVICE / 4])?;
     let mut launched = 0;
@@ -214,7 +137,8 @@ fn run_kernels(gpu: &Gpu, work: Work) -> Result<(), String> {
     )
 }
 
-/// Each element of the product of two matrices of ones is the length of their side.
+/// Multiplies two matrices of ones with cuBLAS. Each element of the product must be the length of
+/// their side.
 fn multiply(gpu: &Gpu) -> Result<(), String> {
     let cublas = Cublas::load(gpu)?;
     let ones = vec![1_f32.to_bits(); MATRIX_SIDE * MATRIX_SIDE];

@@ -1,4 +1,4 @@
-//! What the selftest can see of a node's state, before and after its steps.
+//! Reads the state of a node, which the selftest compares before and after its steps.
 
 use nvml_wrapper::Nvml;
 use serde::{Deserialize, Serialize};
@@ -15,10 +15,10 @@ use std::process::Command;
 pub struct Node {
     /// The value of each setting that the helper can change and that anyone can read.
     pub settings: BTreeMap<String, String>,
-    /// The changes that the helper has yet to undo. `None` if its leases cannot be read, which only
-    /// root can do.
+    /// The changes that the helper has yet to undo. This is `None` for all users but root, who
+    /// alone can read the leases.
     pub overdue: Option<Vec<String>>,
-    /// Those of the given scratch folders that exist.
+    /// The scratch directories of the steps that still exist.
     pub leftovers: Vec<PathBuf>,
     pub driver: Option<String>,
     /// The name of the first GPU.
@@ -38,7 +38,7 @@ pub fn look(scratch: &[PathBuf]) -> Node {
         overdue: Leases::read().ok().map(overdue),
         leftovers: scratch
             .iter()
-            .filter(|folder| folder.exists())
+            .filter(|directory| directory.exists())
             .cloned()
             .collect(),
         ..Node::default()

@@ -1,4 +1,4 @@
-//! One matrix product through cuBLAS, as `cublas_api.h` declares it.
+//! Multiplies matrices through cuBLAS, with the types that `cublas_api.h` declares.
 
 use super::cuda::{Buffer, Gpu};
 use super::{function, load};

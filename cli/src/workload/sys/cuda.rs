@@ -1,4 +1,4 @@
-//! The CUDA driver's API, as `cuda.h` declares it.
+//! Calls the CUDA driver's API, with the types that `cuda.h` declares.
 
 use super::{function, load};
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
@@ -42,7 +42,10 @@ driver! {
     fn cuMemAlloc_v2(*mut u64, usize);
     fn cuMemcpyHtoD_v2(u64, *const u32, usize);
     fn cuMemcpyDtoH_v2(*mut u32, u64, usize);
-    fn cuLaunchKernel(Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut *mut c_void, *mut *mut c_void);
+    fn cuLaunchKernel(
+        Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint,
+        Handle, *mut *mut c_void, *mut *mut c_void
+    );
     fn cuProfilerStart();
     fn cuProfilerStop();
 }
@@ -81,14 +84,15 @@ pub struct Gpu {
     pub cuda_major: c_int,
 }
 
-/// 32-bit words in the GPU's memory. They are freed when the process ends.
+/// An array of 32-bit words in the GPU's memory. It is freed when the process ends.
 pub struct Buffer {
     pub(super) address: u64,
     pub(super) words: usize,
 }
 
 impl Gpu {
-    /// Each kernel in `ptx` must take one pointer, and touch only the word of its thread's number.
+    /// Opens the GPU and loads the kernels. Each kernel in `ptx` must take one pointer, and touch
+    /// only the word at its thread's number.
     pub fn open(ptx: &str) -> Result<Gpu, String> {
         let (driver, ptx) = (Driver::load()?, CString::new(ptx).unwrap_or_default());
         let (mut version, mut device, mut name) = (0, 0, [0_u8; 256]);
@@ -190,7 +194,7 @@ impl Gpu {
         // SAFETY: it takes no argument, and a context is current.
         unsafe { call!(self.driver, cuProfilerStart()) }?;
         work()?;
-        // SAFETY: likewise.
+        // SAFETY: this takes no argument either, and the context is still current.
         unsafe { call!(self.driver, cuProfilerStop()) }
     }
 }

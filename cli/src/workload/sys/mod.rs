@@ -1,5 +1,5 @@
-//! Safe wrappers around the few calls that the workload makes into NVIDIA's libraries: all of its
-//! `unsafe`. An error is a clause for the user.
+//! Wraps the few calls that the workload makes into NVIDIA's libraries. All of this crate's
+//! `unsafe` code is here. Each error is a clause for the user.
 #![allow(unsafe_code)]
 
 pub mod cublas;
@@ -9,8 +9,7 @@ pub mod nvtx;
 use libloading::Library;
 use std::ffi::OsStr;
 
-/// The library is never unloaded, since a profiler saves its buffers from the library's exit
-/// handlers.
+/// Loads a library for good, since a profiler saves its buffers from the library's exit handlers.
 fn load(name: impl AsRef<OsStr>) -> Result<&'static Library, String> {
     // SAFETY: only NVIDIA's libraries are loaded, and their initialisers have no preconditions.
     let library = unsafe { Library::new(name) }.map_err(|error| error.to_string())?;
@@ -20,7 +19,7 @@ fn load(name: impl AsRef<OsStr>) -> Result<&'static Library, String> {
 /// # Safety
 /// `F` is the type of the function of that name.
 unsafe fn function<F: Copy>(library: &'static Library, name: &str) -> Result<F, String> {
-    // SAFETY: by the contract.
+    // SAFETY: the caller promises that `F` is the function's type.
     unsafe { library.get::<F>(name.as_bytes()) }
         .map(|symbol| *symbol)
         .map_err(|error| error.to_string())

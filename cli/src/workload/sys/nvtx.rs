@@ -1,8 +1,8 @@
-//! Push and pop ranges of NVTX 3.
+//! Makes push/pop ranges through NVTX 3.
 //!
-//! NVTX has no library to call: its headers compile this handshake into each program. The program
-//! loads the library that the profiler names in a variable, and that library fills in a table of
-//! functions.
+//! NVTX has no library to call. Its headers compile a handshake into each program, which this
+//! module repeats: the program loads the library that the profiler names in a variable, and that
+//! library fills in a table of functions.
 
 use super::{function, load};
 use std::ffi::{CString, c_char, c_int, c_uint, c_void};
@@ -87,7 +87,7 @@ extern "C" fn module_table(
     1
 }
 
-/// Without a profiler, its ranges are not recorded.
+/// The profiler's NVTX functions. Without a profiler there are none, and ranges are not recorded.
 pub struct Nvtx {
     push: Option<unsafe extern "C" fn(*const c_char) -> c_int>,
     pop: Option<unsafe extern "C" fn() -> c_int>,

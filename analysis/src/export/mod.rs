@@ -1,0 +1,216 @@
+//! Gives an analysis the SQLite database of a capture, whichever files the capture has.
+//!
+//! An existing export is read in place. A report is exported into scratch, and a raw capture is
+//! first converted there. The export is deleted as soon as it has been read, and only the result of
+//! the analysis is cached. Each error here is a message that is meant to follow the file's name.
+
+mod cache;
+mod extract;
+mod nsys;
+
+pub use extract::Extract;
+
+use crate::convert::importer::{Converted, Failure, Importers};
+use crate::input::Capture;
+use crate::options::Options;
+use crate::read::{self, Database};
+use cache::{Cache, Key};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use slurm_nsys_job::manifest::Manifest;
+use slurm_nsys_node::files::changed;
+use slurm_nsys_node::nsys::install;
+use slurm_nsys_node::nsys::report_file::{self, Format};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+const NO_NSYS: &str =
+    "there is no nsys here to export it. Load its module, or pass --nsys-use=PATH.";
+
+/// Reads the SQLite file at a path.
+type ReadFile<'a, T> = &'a dyn Fn(&Path) -> Result<T, String>;
+
+/// Exports captures. Many threads can share one exporter.
+pub struct Exporter {
+    /// The nsys programs to try, in order.
+    installs: Vec<PathBuf>,
+    importers: Importers,
+    site_scratch: Option<PathBuf>,
+    /// The cache is opened on first use, since existing exports need no scratch.
+    cache: OnceLock<Result<Cache, String>>,
+    keeps_results: bool,
+    timeout: Duration,
+}
+
+impl Exporter {
+    /// Finds the nsys installs that can read the reports of these manifests.
+    ///
+    /// Call [`crate::cleanup::clean_up_on_signal`] before the first export.
+    pub fn new<'a>(
+        options: &Options,
+        manifests: impl IntoIterator<Item = &'a Manifest>,
+    ) -> anyhow::Result<Exporter> {
+        let installs = install::for_reading(options.nsys_use.as_deref(), manifests)?;
+        let policy = install::site_policy();
+        Ok(Exporter {
+            importers: Importers::new(installs.clone(), options),
+            installs,
+            site_scratch: policy
+                .defaults
+                .scratch
+                .as_ref()
+                .map(|site| site.path().into()),
+            cache: OnceLock::new(),
+            keeps_results: true,
+            timeout: options.timeout,
+        })
+    }
+
+    /// Makes the exporter leave nothing in scratch, which suits reports that are read only once.
+    pub fn without_cache(self) -> Exporter {
+        Exporter {
+            keeps_results: false,
+            ..self
+        }
+    }
+
+    /// Returns what `extract` makes of the capture's database.
+    ///
+    /// `extract` is not called if its result is in the cache. If it fails, it may be called again
+    /// with another database of the same capture.
+    pub fn with_export<T: Extract>(
+        &self,
+        capture: &Capture,
+        extract: impl Fn(&Database) -> read::Result<T>,
+    ) -> Result<T, String> {
+        let read = |path: &Path| {
+            let extracted = Database::open(path).and_then(|database| extract(&database));
+            extracted.map_err(|error| error.to_string())
+        };
+        match (capture.to_convert(), &capture.report) {
+            (Some(raw), _) => self.read_raw(raw, &read),
+            (None, Some(report)) => self.read_report(report, capture.database.as_deref(), &read),
+            (None, None) => read(capture.path()),
+        }
+    }
+
+    fn cache(&self) -> Result<&Cache, String> {
+        let open = || Cache::open(self.site_scratch.as_deref(), self.keeps_results);
+        self.cache.get_or_init(open).as_ref().map_err(String::clone)
+    }
+
+    /// Converts a raw capture into a temporary report, and reads that.
+    fn read_raw<T: Extract>(&self, raw: &Path, read: ReadFile<T>) -> Result<T, String> {
+        let (cache, key) = (self.cache()?, Key::new(T::CACHE_TAG, "raw", raw)?);
+        if let Some(cached) = cache.get(&key) {
+            return Ok(cached);
+        }
+        let directory = cache.new_work_directory()?;
+        let (report, doubt) = match self.importers.convert(raw, directory.path()) {
+            Ok(Converted { report, doubt }) => (report, doubt),
+            Err(Failure {
+                reason,
+                partial: Some(report),
+            }) => (report, Some(reason)),
+            Err(Failure { reason, .. }) => {
+                return Err(format!(
+                    "this raw capture cannot be converted here: {reason}"
+                ));
+            }
+        };
+        let mut value = self.read_report(&report, None, read)?;
+        match doubt {
+            // The value is not cached, since a better importer may be installed by the next run.
+            Some(doubt) => {
+                value.add_caveat(format!("events of a raw capture may be missing: {doubt}"))
+            }
+            None => drop(cache.put(&key, &value)),
+        }
+        Ok(value)
+    }
+
+    fn read_report<T: Extract>(
+        &self,
+        report: &Path,
+        database: Option<&Path>,
+        read: ReadFile<T>,
+    ) -> Result<T, String> {
+        let mut value = self.read_newest(report, database, read)?;
+        // The SQLite export of nsys 2023.4 and earlier lacks the warnings, but the text export has
+        // them.
+        if value.lacks_diagnostics() {
+            let read_text =
+                |text: &Path| read::diagnostics::in_text(text).map_err(|error| format!("{error}."));
+            match self.export_and_read(T::CACHE_TAG, "text", report, &read_text) {
+                Ok(diagnostics) => value.set_diagnostics(diagnostics),
+                Err(reason) => {
+                    value.add_caveat(format!("the report's own warnings were not read: {reason}"))
+                }
+            }
+        }
+        Ok(value)
+    }
+
+    /// Reads the SQLite file beside a report unless the report is newer, as `nsys stats` does.
+    /// Otherwise it exports the report.
+    fn read_newest<T: Extract>(
+        &self,
+        report: &Path,
+        database: Option<&Path>,
+        read: ReadFile<T>,
+    ) -> Result<T, String> {
+        let (fresh, stale) = match database {
+            Some(database) if changed(database) >= changed(report) => (Some(database), None),
+            other => (None, other),
+        };
+        if let Some(Ok(value)) = fresh.map(read) {
+            return Ok(value);
+        }
+        self.export_and_read(T::CACHE_TAG, "sqlite", report, read)
+            .or_else(|reason| {
+                // After the two files have been copied, either can be the older one.
+                let Some(Ok(mut value)) = stale.map(read) else {
+                    return Err(reason);
+                };
+                value.add_caveat(format!(
+                    "an SQLite file was read though it is older than its report, as {reason}"
+                ));
+                Ok(value)
+            })
+    }
+
+    /// Exports the report with each nsys in turn, until `read` accepts an export. Caches the result
+    /// under `tag`.
+    fn export_and_read<T: Serialize + DeserializeOwned>(
+        &self,
+        tag: &str,
+        format: &str,
+        report: &Path,
+        read: ReadFile<T>,
+    ) -> Result<T, String> {
+        report_file::ensure_format(report, Format::Report)?;
+        let (cache, key) = (self.cache()?, Key::new(tag, format, report)?);
+        if let Some(cached) = cache.get(&key) {
+            return Ok(cached);
+        }
+        let mut first_failure = None;
+        for nsys in &self.installs {
+            let directory = cache.new_work_directory()?;
+            let attempt = nsys::Attempt {
+                nsys,
+                report,
+                directory: directory.path(),
+                timeout: self.timeout,
+            };
+            match attempt.export(format).and_then(|export| read(&export)) {
+                Ok(value) => {
+                    cache.put(&key, &value);
+                    return Ok(value);
+                }
+                Err(reason) => first_failure = first_failure.or(Some(reason)),
+            }
+        }
+        Err(first_failure.unwrap_or(NO_NSYS.into()))
+    }
+}

@@ -1,0 +1,126 @@
+//! The ranks and files that an analysis works on.
+
+use crate::text::shown;
+use serde::{Deserialize, Serialize};
+use slurm_nsys_job::manifest::{Manifest, NO_REPORT};
+use slurm_nsys_job::notice::Notice;
+use slurm_nsys_node::nsys::report_file;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+/// Everything that was found under the user's paths.
+pub struct Inputs {
+    /// Names the paths in a few words.
+    pub title: String,
+    pub ranks: Vec<RankInput>,
+    pub absent: Vec<Absent>,
+}
+
+impl Inputs {
+    pub fn manifests(&self) -> impl Iterator<Item = &Manifest> {
+        self.ranks.iter().filter_map(|rank| rank.manifest.as_ref())
+    }
+
+    /// Lists the captures of all ranks, each with the index of its rank.
+    pub fn captures(&self) -> Vec<(usize, &Capture)> {
+        let ranks = self.ranks.iter().enumerate();
+        ranks
+            .flat_map(|(index, rank)| rank.captures.iter().map(move |one| (index, one)))
+            .collect()
+    }
+}
+
+/// A rank that left a manifest, or a report that belongs to no manifest.
+#[derive(Debug, Default)]
+pub struct RankInput {
+    /// The rank's number, or the file's name. It may have a directory and a step in front of it.
+    pub label: String,
+    pub manifest: Option<Manifest>,
+    pub captures: Vec<Capture>,
+    /// This is set if the rank has no captures, or fewer than its manifest names.
+    pub missing: Option<Missing>,
+}
+
+/// Says why a rank lacks a capture.
+#[derive(Debug)]
+pub enum Missing {
+    /// The job has said why, in this notice of its manifest.
+    Notice(Notice),
+    /// The reason was worked out from the manifest and the files.
+    Inferred(String),
+}
+
+impl fmt::Display for Missing {
+    /// Writes the reason alone, for a line that already says that there is no report.
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Missing::Notice(notice) => f.write_str(
+                notice
+                    .to_string()
+                    .trim_start_matches(&format!("{NO_REPORT}, as ")),
+            ),
+            Missing::Inferred(reason) => f.write_str(reason),
+        }
+    }
+}
+
+/// The files of one capture window of one rank. At least one of them is set.
+#[derive(Debug, Default)]
+pub struct Capture {
+    pub report: Option<PathBuf>,
+    pub database: Option<PathBuf>,
+    /// This is set only for a raw capture that is whole.
+    pub raw: Option<PathBuf>,
+}
+
+impl Capture {
+    /// Returns the file by which the user knows this capture.
+    pub fn path(&self) -> &Path {
+        let files = [
+            self.to_convert(),
+            self.report.as_deref(),
+            self.database.as_deref(),
+        ];
+        files.into_iter().flatten().next().unwrap_or(Path::new(""))
+    }
+
+    /// Returns the raw capture, unless there is an export or a whole report to read instead.
+    pub fn to_convert(&self) -> Option<&Path> {
+        let has_better = || {
+            self.database.is_some()
+                || self
+                    .report
+                    .as_deref()
+                    .is_some_and(report_file::is_whole_report)
+        };
+        self.raw.as_deref().filter(|_| !has_better())
+    }
+
+    pub fn shown(&self) -> String {
+        shown(self.path())
+    }
+}
+
+/// Says what there is to read of a rank.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    Report,
+    /// The rank has a report with no events.
+    Empty,
+    /// At least one of the rank's files cannot be read.
+    Unreadable,
+    #[default]
+    NoReport,
+    NotSelected,
+}
+
+/// A group of ranks of one step that left no manifest, all for the same reason.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Absent {
+    /// Lists the ranks in the form `0-3,7`.
+    pub ranks: String,
+    pub count: u32,
+    pub state: State,
+    pub reason: String,
+}

@@ -1,0 +1,57 @@
+//! `slurm-nsys summary` shows the reports of all ranks in one view. See docs/summary.md.
+
+use super::nsys_arguments::NsysArguments;
+use crate::stdout;
+use anyhow::{Context, Result};
+use slurm_nsys_analysis::{cleanup, input, show, summary, text};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Report folders, or .nsys-rep, .qdstrm and .sqlite files
+    #[arg(required = true, value_name = "DIR|FILE")]
+    paths: Vec<PathBuf>,
+    /// Print everything as JSON
+    #[arg(long, group = "format")]
+    json: bool,
+    /// Print everything as CSV
+    #[arg(long, group = "format")]
+    csv: bool,
+    /// Also write one page with sortable tables and charts
+    #[arg(long, group = "format", value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Rows of each table on the screen [default: as many as fit]
+    #[arg(long, value_name = "N")]
+    top: Option<NonZeroUsize>,
+    #[command(flatten)]
+    nsys: NsysArguments,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    if let Some(page) = &arguments.html {
+        show::html::check_target(page)?;
+    }
+    let inputs = input::find(&arguments.paths)?;
+    cleanup::clean_up_on_signal()?;
+    let summary = summary::summarise(&inputs, &arguments.nsys.options())?;
+
+    let printed = stdout::write_with(|out| {
+        if arguments.json {
+            show::json::write(out, &summary)
+        } else if arguments.csv {
+            show::csv::write(out, &summary)
+        } else {
+            let top = arguments.top.map(NonZeroUsize::get);
+            show::screen::write(out, &summary, top, stdout::size())
+        }
+    });
+    // The page is saved even if printing has failed.
+    if let Some(page) = &arguments.html {
+        show::html::save(page, &summary)?;
+        eprintln!("Wrote {}", text::shown(page));
+    }
+    printed.context("cannot print the summary")?;
+    Ok(ExitCode::from(u8::from(summary.lacks_a_report())))
+}
