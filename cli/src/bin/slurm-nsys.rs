@@ -1,5 +1,5 @@
-//! The commands for people.
+//! The `slurm-nsys` command, which users and operators run by hand.
 
 fn main() -> std::process::ExitCode {
-    crate::commands::main()
+    slurm_nsys_cli::commands::main()
 }
