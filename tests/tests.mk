@@ -55,8 +55,6 @@ without-slurm:
 # These modules have targets of their own. Only the cluster with nsys 2026.1 has conda's programs.
 NOT_E2E = without_slurm:: privileged:: broker:: vm:: packaged:: soak:: cuda:: kit:: benchmark \
     $(if $(filter 2026.1,$(NSYS)),,conda::)
-# nsys 2022.4 does not get our preload library, which is what notes the names of those files.
-NOT_E2E += $(if $(filter 2022.4,$(NSYS)),salvage::the_settings_of_an_nsys)
 
 e2e:
 	$(call in_clusters,,$(call skip,$(NOT_E2E)) $(ONLY))
