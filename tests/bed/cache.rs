@@ -27,7 +27,7 @@ pub fn root(options: &Options) -> Part {
 }
 
 pub fn vm_image(options: &Options) -> Part {
-    Part("image", suite(options))
+    Part("vm", suite(options))
 }
 
 pub const QEMU: Part = Part("qemu", "bookworm");

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Downloads one part of the test bed into the new directory DEST. Run as root by tests/cluster.
 #   fetch.sh root SUITE DEST     a Debian root file system with Slurm
-#   fetch.sh image SUITE DEST    the same as a disk image, with a kernel and systemd
+#   fetch.sh vm SUITE DEST       the same as a disk image, with a kernel and systemd
 #   fetch.sh qemu SUITE DEST     qemu and its libraries, unpacked
 #   fetch.sh rpm SUITE DEST      rpm and its libraries, as a layer below that root
 #   fetch.sh debs SUITE DEST     the nsys of that Debian suite
@@ -49,14 +49,10 @@ case $kind in
 root)
     bootstrap --variant=minbase --include="${packages[*]}" "$which" "$work/out"
     ;;
-image)
-    packages+=(linux-image-amd64 initramfs-tools systemd-sysv dbus udev kmod e2fsprogs)
-    # The initrd gets only the drivers of the disk. Under emulation a full one doubles the time to boot.
+vm)
+    packages+=(linux-image-amd64 systemd-sysv dbus udev kmod e2fsprogs)
     # shellcheck disable=SC2016 # mmdebstrap supplies $1
     bootstrap --variant=minbase --components=main,contrib --include="${packages[*]}" "$which" "$work/root" \
-        --essential-hook='cd "$1" && mkdir -p etc/initramfs-tools/conf.d usr/share/initramfs-tools/modules.d
-            echo MODULES=list >etc/initramfs-tools/conf.d/small
-            printf "%s\n" virtio_pci virtio_blk ext4 >usr/share/initramfs-tools/modules.d/disk' \
         --customize-hook='chroot "$1" sh -ec "cd /tmp; apt-get download nvidia-persistenced
             dpkg --fsys-tarfile *.deb | tar -xC / --keep-directory-symlink; rm *.deb; useradd --system nvpd
             systemctl disable slurmd slurmctld munge; systemctl mask getty.target"'
