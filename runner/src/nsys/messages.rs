@@ -185,7 +185,7 @@ pub fn never_opened(request: &Request, manifest: &Manifest, end: CaptureEnd) -> 
     };
     Some(
         Notice::new(Code::WindowNeverOpened, cause, fix)
-            .with_consequence("no report, as the window never opened"),
+            .with_consequence(&format!("{NO_REPORT}, as the window never opened")),
     )
 }
 
