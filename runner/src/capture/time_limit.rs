@@ -228,7 +228,7 @@ mod tests {
 
     #[test]
     fn a_limit_that_had_passed_at_the_start_stops_nothing() {
-        assert_eq!(play(Some(0), |_, _| Some(None)).0, None);
+        assert_eq!(play(Some(0), |_, _| Some(Some(0))).0, None);
     }
 
     #[test]
