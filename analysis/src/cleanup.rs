@@ -47,7 +47,7 @@ pub fn termination_signals() -> SigSet {
 ///
 /// Call this before any other thread starts, so that all threads inherit the blocked signals.
 pub fn clean_up_on_signal() -> io::Result<()> {
-    sys::heed_children();
+    sys::reset_sigchld();
     let signals = termination_signals();
     signals.thread_block()?;
     let wait = move || {

@@ -1,8 +1,8 @@
 //! The `slurm-nsys` command, and the workload that its selftest profiles.
 //!
-//! This is everything that a person runs by hand. None of it runs inside a profiled task, and none
-//! of it is setuid. The exit status is 0 if all is well, 1 if a problem was found, and 2 after a
-//! usage error.
+//! This is everything that a person runs by hand. Only the workload runs inside a profiled task,
+//! and nothing here is setuid. The exit status is 0 if all is well, 1 if a problem was found, and 2
+//! after a usage error.
 //!
 //! [`commands::main`] parses the command line and calls one module for each subcommand. That module
 //! owns the subcommand's arguments, its printing and its exit status. The work itself is done

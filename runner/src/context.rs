@@ -8,7 +8,7 @@ use crate::program::command::Program;
 use crate::program::descriptors::open_descriptors;
 use crate::program::state::ProcessState;
 use crate::sys;
-use slurm_nsys_job::handoff::{self, Findings, Handoff, HostDirectory, Prepared, TaskSpec};
+use slurm_nsys_job::handoff::{self, EarlyNotices, Handoff, HostDirectory, Prepared, TaskSpec};
 use slurm_nsys_job::manifest::{FORMAT_VERSION, Manifest};
 use slurm_nsys_job::namespace::mount_namespace;
 use slurm_nsys_job::request::{JobNames, Request};
@@ -23,7 +23,7 @@ use std::{env, fs};
 pub struct Task {
     pub spec: TaskSpec,
     pub prepared: Prepared,
-    pub findings: Findings,
+    pub notices: EarlyNotices,
     pub program: Program,
     pub state: ProcessState,
     /// All descriptors that the program inherits, stdio included, each at its own number.
@@ -47,7 +47,7 @@ impl Task {
             spec,
             prepared,
             descriptors: ours,
-            findings,
+            notices,
         } = take_handoff(&mut numbers)?;
         let mut descriptors: Vec<OwnedFd> = numbers
             .into_iter()
@@ -89,7 +89,7 @@ impl Task {
         Some(Task {
             spec,
             prepared,
-            findings,
+            notices,
             program: Program::resolve(words, &broadcast_name),
             state: state.clone(),
             descriptors,
@@ -101,7 +101,8 @@ impl Task {
         })
     }
 
-    /// The plugin has already warned if the policy does not parse.
+    /// Parses the policy, or returns the default one. The plugin has already warned of a policy
+    /// that does not parse.
     pub fn policy(&self) -> Policy {
         let text = self.spec.policy.as_deref();
         text.and_then(|text| Policy::parse(text).ok())

@@ -15,7 +15,7 @@
 //! |---|---|
 //! | `capture` | Decides when collection starts and stops, and when nsys has hung. |
 //! | `nsys` | Chooses nsys's flags, runs its commands, and explains its failures. |
-//! | `context` | Holds what the runner has inherited from Slurm and from the plugin. |
+//! | `context` | Defines `Task`, which holds what the runner inherits from Slurm and the plugin. |
 //! | `output` | Writes the report directory and the manifest, and prints notices. |
 //! | `program` | Runs the user's program exactly once, in an unchanged state. It knows no profiler. |
 //! | `event`, `lease`, `watchdog`, `sys` | Small pieces that several of the others share. |

@@ -9,7 +9,7 @@ use crate::context::Task;
 use crate::event::Event;
 use crate::lease::Lease;
 use crate::nsys::session::Session;
-use crate::nsys::{launch, messages, results, setup};
+use crate::nsys::{conversion, launch, messages, results, setup};
 use crate::output::rank::{RankOutput, Scope};
 use crate::program::supervisor::{Running, Supervisor};
 use crate::program::{environment, state};
@@ -108,7 +108,7 @@ pub fn run(mut task: Task) -> i32 {
         say(&format!(
             "{BUG} {REPORT_THE_BUG} Any capture stays in {scratch}."
         ));
-        driver.await_program_after_panic(&mut session);
+        driver.await_program_after_panic(&mut session, &mut output);
     }
 
     // 5. End what is left of nsys, remove its scratch directory, and end as the program did.
@@ -137,9 +137,9 @@ fn start(
     policy: &Policy,
     output: &mut RankOutput,
 ) -> Result<Started, Notice> {
-    output.warn_each(Scope::Node, task.findings.notes.clone());
+    output.warn_each(Scope::Node, task.notices.notes.clone());
     output.open_directory(&request.output.expand(&task.names()), task.host_directory())?;
-    output.save();
+    output.write_manifest();
     task.write_recovery_record(request, output, None);
     if task.prepared.reply.denied {
         let cause = format!(
@@ -198,23 +198,23 @@ fn capture_and_save(
 ) {
     let mut end = driver.capture(session, output, lease);
 
-    if end.converted_again && results::adopt_second_conversion(session) {
+    if end.converted_again && conversion::adopt_second_conversion(session) {
         output.warn(Scope::Rank, messages::converted_again());
         end.nsys = Some(Exit::Code(0));
     }
     output.print_pending();
     results::save(request, session, output, end);
-    output.save();
+    output.write_manifest();
 
     let leases_had_expired = lease.await_undo();
     if leases_had_expired {
         output.warn(Scope::Node, messages::leases_ended(&output.manifest.node));
-        output.save();
+        output.write_manifest();
     }
     output.print_pending_at_the_end();
 
     driver.await_program(session, output, lease);
-    output.save();
+    output.write_manifest();
 }
 
 /// Executes the program without a profiler. Under `--nsys-strict` it returns a failure instead.
@@ -226,13 +226,13 @@ fn run_without_nsys(task: &Task, request: &Request, mut output: RankOutput, reas
             Scope::Node,
             reason.with_consequence("not starting the program (--nsys-strict)"),
         );
-        output.save();
+        output.write_manifest();
         output.print_everything();
         return 1;
     }
     output.manifest.outcome = Outcome::Unprofiled;
     output.warn(Scope::Node, reason.with_consequence("running unprofiled"));
-    output.save();
+    output.write_manifest();
     output.print_pending();
     // The program must inherit neither our children nor the duty to adopt orphans.
     let _ = prctl::set_child_subreaper(false);

@@ -28,6 +28,8 @@ pub struct Activity {
     pub resident_pages: u64,
     /// Whether any of its threads runs or waits for a disk.
     pub busy: bool,
+    /// How long this reading took, which can be seconds on a crowded node.
+    pub took: Duration,
 }
 
 pub struct Watchdog {
@@ -80,13 +82,14 @@ impl Watchdog {
         if now < self.next_tick {
             return false;
         }
+        self.next_tick = now + TICK;
         if !self.latest.busy
             || self.files_grow_anyway
             || self.ticks_left.is_multiple_of(BUSY_STRIDE)
         {
             self.latest = read();
+            self.next_tick += self.latest.took;
         }
-        self.next_tick = now + TICK;
         self.tick(self.latest)
     }
 
@@ -132,6 +135,19 @@ mod tests {
     }
 
     #[test]
+    fn the_time_of_a_slow_reading_is_not_held_against_nsys() {
+        let start = Instant::now();
+        let mut watchdog = Watchdog::for_start(start);
+        let slow = || Activity {
+            took: TICK,
+            ..Activity::default()
+        };
+        let hung =
+            (1..).find(|second| watchdog.has_hung(start + Duration::from_secs(*second), slow));
+        assert_eq!(hung, Some(29));
+    }
+
+    #[test]
     fn a_suspension_counts_as_one_tick() {
         let start = Instant::now();
         let mut watchdog = Watchdog::for_start(start);
@@ -163,6 +179,7 @@ mod tests {
                     bytes: tick,
                     resident_pages: 0,
                     busy: tick % 4 < busy_in_four,
+                    took: Duration::ZERO,
                 })
             })
         };

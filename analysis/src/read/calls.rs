@@ -5,7 +5,8 @@ use super::event::{Event, EventKind, EventSink};
 use super::names::NameCache;
 use rusqlite::Row;
 
-/// Describes a table that has one row for each call.
+/// Describes a table that has one row for each call. It must have the columns `start`, `end` and
+/// `globalTid`.
 struct Calls {
     kind: EventKind,
     table: &'static str,

@@ -99,7 +99,8 @@ fn warnings(rank: &Rank, notes: &Notes, input: &RankInput) -> Vec<RankWarning> {
         .as_ref()
         .and_then(|manifest| manifest.granted.as_ref());
     let traced_cuda = granted.is_some_and(|granted| granted.trace.iter().any(|api| api == "cuda"));
-    if rank.counted && traced_cuda && !notes.recorded.iter().any(|kind| kind.is_cuda()) {
+    if rank.counted && traced_cuda && !notes.recorded.iter().any(|kind| kind.proves_cuda_tracing())
+    {
         warnings.push(RankWarning::Known(Problem::NoCudaEvents));
     }
     if !notes.has_figures() && !notes.other_events.is_empty() {

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 pub const OTHERS: &str = "(other names)";
 
 /// Identifies a table. Tables are shown in this order.
+///
+/// A new table needs a new `CACHE_TAG` in `digest.rs`. Otherwise it stays empty for every report
+/// that is cached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
@@ -54,7 +57,8 @@ impl Kind {
         }
     }
 
-    pub fn is_cuda(self) -> bool {
+    /// If such a table has rows, nsys's warning that it recorded no CUDA event is left out.
+    pub fn proves_cuda_tracing(self) -> bool {
         matches!(self, Kind::CudaKernels | Kind::CudaMemory | Kind::CudaApi)
     }
 }

@@ -156,7 +156,7 @@ impl Problem {
     /// for each process that it saw, even if another process had such events.
     fn is_disproved_by(self, recorded: &BTreeSet<Kind>) -> bool {
         match self {
-            Problem::NoCudaEvents => recorded.iter().any(|kind| kind.is_cuda()),
+            Problem::NoCudaEvents => recorded.iter().any(|kind| kind.proves_cuda_tracing()),
             Problem::NoNvtxEvents => {
                 recorded.contains(&Kind::Nvtx) || recorded.contains(&Kind::Mpi)
             }

@@ -7,7 +7,7 @@
 //! them.
 //!
 //! A new check needs an id in [`finding`], a probe in [`examine`] unless the facts are there
-//! already, a call in [`diagnose`], and a row in docs/doctor.md.
+//! already, a call in [`diagnose`], and a row in docs/doctor.md. Root may run the doctor with a user's environment, so when it is root, a probe must not open or run a path that a variable names.
 
 mod caller;
 mod context;
@@ -61,7 +61,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     // The context is leaked because a probe that hangs keeps using it until the process ends.
     let context: &'static Context = Box::leak(Box::new(Context::new()?));
-    sys::heed_children();
+    sys::reset_sigchld();
     // These signals are held back until the probes have ended their programs and removed their
     // directory.
     let mask = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP])

@@ -6,7 +6,7 @@ use super::gpus::Gpus;
 use super::launcher::Launcher;
 use super::probe::{Answer, Failure};
 use slurm_nsys_job::notice::Notice;
-use slurm_nsys_job::request::Use;
+use slurm_nsys_job::request::NsysChoice;
 use slurm_nsys_node::nsys::help::Help;
 use slurm_nsys_node::nsys::metrics::devices_flag;
 use slurm_nsys_node::nsys::{compat, install, julia, libcuda, plan};
@@ -65,7 +65,12 @@ pub fn gather(
     } else {
         None
     };
-    let path = match install::choose(&Use::FirstThatFits, &policy.installs, capability, node) {
+    let path = match install::choose(
+        &NsysChoice::FirstThatFits,
+        &policy.installs,
+        capability,
+        node,
+    ) {
         Ok(path) => path,
         Err(notice) => return Ok(Nsys::Missing(notice)),
     };

@@ -43,7 +43,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let workload = install_paths::libexec()?.join("workload");
-    slurm_nsys_node::sys::heed_children();
+    slurm_nsys_node::sys::reset_sigchld();
     // These signals are held back until the job is given back and the directory is removed.
     let earlier_mask = cleanup::termination_signals().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let mut temporary = None;

@@ -43,8 +43,8 @@ pub fn serve(
             Ok(_) if fds[0].any() == Some(false) => served += 1,
             _ => break,
         }
-        // Reading one byte too many reveals an oversized packet. Every packet has a sender, so none
-        // means the end of the stream.
+        // Reading one byte too many reveals an oversized packet. A read without a sender's
+        // credentials means the end of the stream.
         let Ok(
             packet @ Packet {
                 sender: Some(_), ..

@@ -1,6 +1,6 @@
 //! What the plugin tells `prepare` and the runner.
 //!
-//! The data flows one way. The plugin makes the [`TaskSpec`] and opens the [`Descriptors`],
+//! Each part has one writer. The plugin makes the [`TaskSpec`] and opens the [`Descriptors`],
 //! `prepare` answers with [`Prepared`], and the runner receives all of it as a [`Handoff`] in an
 //! inherited memory file. So the job's environment and arguments hold nothing of ours.
 //!
@@ -26,7 +26,7 @@ pub struct Handoff {
     pub spec: TaskSpec,
     pub prepared: Prepared,
     pub descriptors: Descriptors,
-    pub findings: Findings,
+    pub notices: EarlyNotices,
 }
 
 /// What the plugin knows about one task, from Slurm and from the policy file.
@@ -62,7 +62,7 @@ pub struct Prepared {
     /// The PCI addresses of the GPUs whose metrics the task may collect.
     pub metrics_gpus: Vec<String>,
     /// The compute capability of the oldest GPU that the task can open.
-    pub capability: Option<ComputeCapability>,
+    pub oldest_gpu: Option<ComputeCapability>,
     /// The driver's CUDA release, where 12080 means 12.8.
     pub driver_cuda: Option<u32>,
 }
@@ -102,7 +102,7 @@ pub struct HostDirectory {
 
 /// The notices of the plugin and of `prepare`, which the runner prints and records.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Findings {
+pub struct EarlyNotices {
     /// Parts of the request that cannot be met. Under `--nsys-strict` they keep the program from
     /// starting.
     pub unmet: Vec<Notice>,
@@ -116,8 +116,8 @@ impl Handoff {
         self.spec.write(&mut out);
         self.prepared.write(&mut out);
         self.descriptors.write(&mut out);
-        write_notices(&mut out, "unmet", &self.findings.unmet);
-        write_notices(&mut out, "note", &self.findings.notes);
+        write_notices(&mut out, "unmet", &self.notices.unmet);
+        write_notices(&mut out, "note", &self.notices.notes);
         out.0
     }
 
@@ -127,7 +127,7 @@ impl Handoff {
             spec: TaskSpec::read(&fields),
             prepared: Prepared::read(&fields),
             descriptors: Descriptors::read(&fields),
-            findings: Findings {
+            notices: EarlyNotices {
                 unmet: read_notices(&fields, "unmet"),
                 notes: read_notices(&fields, "note"),
             },
@@ -177,7 +177,7 @@ impl Prepared {
         self.reply.write(out);
         out.each("gpu", &self.gpus);
         out.each("metrics-gpu", &self.metrics_gpus);
-        if let Some(ComputeCapability(major, minor)) = self.capability {
+        if let Some(ComputeCapability(major, minor)) = self.oldest_gpu {
             out.text("capability", format!("{major}.{minor}"));
         }
         out.each("driver-cuda", self.driver_cuda);
@@ -188,7 +188,7 @@ impl Prepared {
             reply: Reply::read(fields),
             gpus: fields.all("gpu"),
             metrics_gpus: fields.all("metrics-gpu"),
-            capability: fields
+            oldest_gpu: fields
                 .one::<String>("capability")
                 .and_then(|text| text.try_into().ok()),
             driver_cuda: fields.one("driver-cuda"),
@@ -292,7 +292,7 @@ mod tests {
                 },
                 gpus: vec!["GPU-1".into()],
                 metrics_gpus: vec!["0000:07:00.0".into()],
-                capability: Some(ComputeCapability(7, 5)),
+                oldest_gpu: Some(ComputeCapability(7, 5)),
                 driver_cuda: Some(12080),
             },
             descriptors: Descriptors {
@@ -310,7 +310,7 @@ mod tests {
                     namespace: 9,
                 }),
             },
-            findings: Findings {
+            notices: EarlyNotices {
                 unmet: vec![
                     Notice::new(Code::NoGpuMetrics, "a.", "B."),
                     Notice::new(Code::PersistenceOff, "c.", ""),
@@ -328,7 +328,7 @@ mod tests {
         let Handoff {
             spec,
             descriptors,
-            findings,
+            notices,
             ..
         } = Handoff::decode(bytes);
         assert_eq!(spec.first_rank_on_node, 2);
@@ -337,7 +337,7 @@ mod tests {
             (Some(13), Some(15))
         );
         assert_eq!(
-            findings.unmet,
+            notices.unmet,
             [Notice::new(Code::Unknown, "no GPU metrics. Ask.", "")]
         );
     }

@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener, UnixStream};
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
 /// Makes the `task` program pass a start or stop command on to the runners of its node.
 pub const RELAY_FLAG: &str = "--slurm-nsys-relay";
@@ -53,7 +53,7 @@ pub struct Answer {
 
 /// A socket's name includes the node's, because several slurmd can share a host. That part is cut,
 /// as a whole name has at most 107 bytes.
-fn prefix(node: &str) -> String {
+pub(crate) fn prefix(node: &str) -> String {
     format!("slurm-nsys/{node:.32}")
 }
 
@@ -154,18 +154,4 @@ pub fn receive<T: DeserializeOwned>(peer: &UnixStream) -> io::Result<T> {
     let mut line = String::new();
     BufReader::new(peer.take(MAX_MESSAGE)).read_line(&mut line)?;
     Ok(serde_json::from_str(&line)?)
-}
-
-/// A lock among the ranks of one step on one node. It is an abstract socket, so it needs no file,
-/// and is released when it is dropped or its process dies.
-pub struct NodeLock {
-    _socket: UnixDatagram,
-}
-
-/// Takes the lock named `what`, unless another rank holds it.
-pub fn try_lock(node: &str, step: &str, what: &str) -> Option<NodeLock> {
-    let address = SocketAddr::from_abstract_name(format!("{}/{step}/{what}", prefix(node))).ok()?;
-    Some(NodeLock {
-        _socket: UnixDatagram::bind_addr(&address).ok()?,
-    })
 }

@@ -8,7 +8,8 @@
 //! | [`nsys`] | Finds an install, reads what it can do, and plans its command line. |
 //! | [`gpu`] | Lists the GPUs through NVML, and tells which of them are the task's. |
 //! | [`child`] | Runs a program that may hang. |
-//! | [`control`] | Reaches the runners on this node, and gives them locks. |
+//! | [`control`] | Reaches the runners on this node. |
+//! | [`lock`] | Lets one rank on this node do something in place of the others. |
 //! | [`probe_cache`] | Lets one rank ask nsys or NVML for all ranks on the node. |
 //! | [`leases`] | Reads the helper's lease state for `status` and `doctor`. |
 //! | [`scratch`], [`files`], [`paths`], [`procfs`], [`sys`] | Small helpers for files and processes. |
@@ -20,6 +21,7 @@ pub mod control;
 pub mod files;
 pub mod gpu;
 pub mod leases;
+pub mod lock;
 pub mod nsys;
 pub mod paths;
 pub mod probe_cache;

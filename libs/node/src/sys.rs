@@ -71,7 +71,7 @@ pub fn set_ignored_signals(bits: SignalBits) {
 
 /// Returns SIGCHLD its default action. If it were ignored, the kernel would discard our children's
 /// statuses.
-pub fn heed_children() {
+pub fn reset_sigchld() {
     swap_action(libc::SIGCHLD, Some(libc::SIG_DFL));
 }
 

@@ -6,50 +6,38 @@ use std::collections::BTreeMap;
 /// The longest value of an option, in bytes.
 pub const MAX_VALUE: usize = 4096;
 
-/// One of our options. The plugin has their help texts, and `slurm-nsys-job` parses their values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Opt {
-    Nsys,
-    Ranks,
-    Output,
-    Capture,
-    Sample,
-    GpuMetrics,
-    Use,
-    Args,
-    Batch,
-    Strict,
+/// Defines [`Opt`] and its list from one table, so that the two cannot differ.
+macro_rules! options {
+    ($($opt:ident = $name:literal,)*) => {
+        /// One of our options. The plugin has their help texts, and `slurm-nsys-job` parses their
+        /// values.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Opt {
+            $($opt,)*
+        }
+
+        impl Opt {
+            pub const ALL: [Opt; [$($name),*].len()] = [$(Opt::$opt),*];
+
+            /// Returns the option's name without the dashes. It is also its key in stored formats.
+            pub fn name(self) -> &'static str {
+                [$($name),*][self as usize]
+            }
+        }
+    };
 }
 
-impl Opt {
-    pub const ALL: [Opt; 10] = [
-        Opt::Nsys,
-        Opt::Ranks,
-        Opt::Output,
-        Opt::Capture,
-        Opt::Sample,
-        Opt::GpuMetrics,
-        Opt::Use,
-        Opt::Args,
-        Opt::Batch,
-        Opt::Strict,
-    ];
-
-    /// Returns the option's name without the dashes. It is also its key in stored formats.
-    pub fn name(self) -> &'static str {
-        match self {
-            Opt::Nsys => "nsys",
-            Opt::Ranks => "nsys-ranks",
-            Opt::Output => "nsys-output",
-            Opt::Capture => "nsys-capture",
-            Opt::Sample => "nsys-sample",
-            Opt::GpuMetrics => "nsys-gpu-metrics",
-            Opt::Use => "nsys-use",
-            Opt::Args => "nsys-args",
-            Opt::Batch => "nsys-batch",
-            Opt::Strict => "nsys-strict",
-        }
-    }
+options! {
+    Nsys = "nsys",
+    Ranks = "nsys-ranks",
+    Output = "nsys-output",
+    Capture = "nsys-capture",
+    Sample = "nsys-sample",
+    GpuMetrics = "nsys-gpu-metrics",
+    Use = "nsys-use",
+    Args = "nsys-args",
+    Batch = "nsys-batch",
+    Strict = "nsys-strict",
 }
 
 /// The last value of each option that was given. The values are unchecked bytes from the user.
@@ -111,13 +99,6 @@ impl RawOptions {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn all_lists_the_options_in_the_order_of_the_enum() {
-        for (index, opt) in Opt::ALL.into_iter().enumerate() {
-            assert_eq!(opt as usize, index, "{opt:?}");
-        }
-    }
 
     #[test]
     fn a_bare_option_is_the_same_in_each_of_slurms_spellings() {

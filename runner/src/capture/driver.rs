@@ -4,7 +4,7 @@ use super::machine::{Action, Answer, Input, Machine, NsysCommand, Observer, Refu
 use crate::event::{CaptureEnd, Event, StopReason};
 use crate::lease::Lease;
 use crate::nsys::session::Session;
-use crate::nsys::{messages, results};
+use crate::nsys::{conversion, messages, results};
 use crate::output::progress::Progress;
 use crate::output::rank::{RankOutput, Scope};
 use crate::program::forward::Unsaved;
@@ -84,11 +84,15 @@ impl Driver {
     }
 
     /// Waits for the program without the state machine, which a panic may have left in any state.
-    pub fn await_program_after_panic(&mut self, session: &mut Session) {
+    pub fn await_program_after_panic(&mut self, session: &mut Session, output: &mut RankOutput) {
+        // Nobody will run `nsys stop` now, so there is no point in holding a signal back.
+        self.unsaved.set(false);
+
         while self.program_exit.is_none() {
             match self.events.recv() {
                 Ok(Event::ProgramEnded { ended, .. }) => {
-                    self.program_exit = Some(exit_or_failure(ended))
+                    self.program_exit = Some(exit_or_failure(ended));
+                    output.note_program_end(ended);
                 }
                 Ok(Event::Exited(pid, _)) if Some(pid) == self.nsys => session.links.disable_all(),
                 Ok(_) => {}
@@ -133,7 +137,9 @@ impl Driver {
                 Action::DisableInjection => session.links.disable_all(),
                 Action::ReleaseShim => self.shim = None,
                 Action::ReleaseLeases => lease.release(),
-                Action::FinishImport { raw, succeeded } => results::finish_import(&raw, succeeded),
+                Action::FinishImport { raw, succeeded } => {
+                    conversion::finish_import(&raw, succeeded)
+                }
                 Action::SaveWindow(client) => {
                     let saved = results::save_window(session, output);
                     reply(&client, output, reports(saved));
@@ -154,7 +160,9 @@ impl Driver {
         }
         if let Some(since) = self.machine.writing_since() {
             self.progress
-                .print_if_due(&output.manifest, since.elapsed(), || session.percent_done());
+                .print_if_due(&output.manifest, since.elapsed(), || {
+                    session.log().percent_done()
+                });
         }
         end
     }
@@ -187,7 +195,7 @@ impl Driver {
         let started = match command {
             NsysCommand::Start => session.spawn_start(),
             NsysCommand::Stop => session.spawn_stop(),
-            NsysCommand::Import(raw) => session.spawn_importer(&raw, &results::report_of(&raw)),
+            NsysCommand::Import(raw) => session.spawn_importer(&raw, &conversion::report_of(&raw)),
         };
         self.command = started.ok();
         if self.command.is_none() {
@@ -214,8 +222,8 @@ fn explain(refusal: Refusal, session: &Session) -> String {
         Refusal::NotManual => "only a step with --nsys-capture=manual can be started.".into(),
         Refusal::WindowNotOpenYet => "its window has not opened yet.".into(),
         Refusal::NotCollecting => "it is not collecting. Run slurm-nsys start first.".into(),
-        Refusal::NsysDidNotStart => format!("nsys did not start{}.", session.quoted_log_tail()),
-        Refusal::NsysDidNotStop => format!("nsys did not stop{}.", session.quoted_log_tail()),
+        Refusal::NsysDidNotStart => format!("nsys did not start{}.", session.log().quoted_tail()),
+        Refusal::NsysDidNotStop => format!("nsys did not stop{}.", session.log().quoted_tail()),
         Refusal::CaptureHasEnded => "its capture has ended for good.".into(),
     }
 }
@@ -244,11 +252,11 @@ impl Observer for Session {
     }
 
     fn unconverted(&self) -> Vec<PathBuf> {
-        results::unconverted(self)
+        conversion::unconverted(self)
     }
 
     fn half_converted(&self) -> Option<PathBuf> {
-        results::half_converted(&self.scratch)
+        conversion::half_converted(&self.scratch)
     }
 
     fn free_bytes(&self) -> u64 {

@@ -4,7 +4,7 @@
 
 use super::perf::Broker;
 use super::session::{Session, Wait};
-use super::{injected, metrics};
+use super::{metrics, program_environment};
 use crate::context::Task;
 use crate::output::rank::{RankOutput, Scope};
 use crate::program::channel::{Channel, Go, Hello, Started};
@@ -28,7 +28,8 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-/// Without our preloaded library, nsys's agent now and then crashes as it starts.
+/// We try this many times to start nsys. Without our preloaded library, its agent now and then
+/// crashes as it starts.
 const START_TRIES: u32 = 3;
 /// The shim may take this long over one message.
 const SHIM_TIMEOUT: Duration = Duration::from_secs(60);
@@ -110,7 +111,7 @@ fn start_nsys_with_retries(
     let started = started.map_err(|wait| session.explain(wait, &task.spec.node))?;
     if let Some(notice) = lost_metrics {
         output.warn(Scope::Node, notice);
-        output.save();
+        output.write_manifest();
     }
     Ok(started)
 }
@@ -124,7 +125,7 @@ fn start_nsys(session: &Session, output: &mut RankOutput) -> Result<(Pid, Channe
         version: session.version.clone(),
         arguments: arguments.clone(),
     });
-    output.save();
+    output.write_manifest();
 
     session.share_session_lock()?;
     arguments.push(session.runner_path()?.display().to_string());
@@ -140,8 +141,8 @@ fn start_nsys(session: &Session, output: &mut RankOutput) -> Result<(Pid, Channe
     Ok((nsys, Channel(socket)))
 }
 
-/// If nsys has not reached the perf broker by now, it gets only the samples that the node's own
-/// level allows.
+/// Warns, or fails under `--nsys-strict`, if nsys has not reached the perf broker. nsys then gets
+/// only the samples that the node's own level allows.
 fn check_broker(
     strict: bool,
     session: &mut Session,
@@ -162,7 +163,7 @@ fn check_broker(
         granted.sample = granted.sample.min(allowed);
     }
     output.warn(Scope::Node, notice);
-    output.save();
+    output.write_manifest();
     Ok(())
 }
 
@@ -175,8 +176,13 @@ fn send_go_ahead(
     terminal: Option<RawFd>,
 ) -> io::Result<()> {
     let Hello(shims_environment) = channel.receive()?;
-    let environment =
-        injected::environment(task, request, session, &output.manifest, shims_environment)?;
+    let environment = program_environment::environment(
+        task,
+        request,
+        session,
+        &output.manifest,
+        shims_environment,
+    )?;
     // Only now are the files known that nsys keeps outside of scratch.
     task.write_recovery_record(request, output, Some(session.scratch.files()));
     if let Some(terminal) = terminal {

@@ -1,4 +1,4 @@
-//! Removes the files that nsys keeps outside its TMPDIR, and forgets if it is killed.
+//! Removes the files outside its TMPDIR that a killed nsys leaves behind.
 
 use slurm_nsys_node::files::files_in;
 use slurm_nsys_protocol::perf::preload::SETTINGS;

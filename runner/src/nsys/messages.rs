@@ -32,7 +32,7 @@ pub fn leases_ended(node: &str) -> Notice {
 pub fn window_not_closed(session: &Session) -> Notice {
     let cause = format!(
         "nsys did not close the window{}, so it collects until the program ends.",
-        session.quoted_log_tail()
+        session.log().quoted_tail()
     );
     Notice::new(Code::WindowNotClosed, cause, "")
 }
@@ -216,7 +216,7 @@ pub fn failed(
         Some(Exit::Code(0)) => "captured nothing".into(),
         Some(exit) => exit.to_string(),
     };
-    let mut cause = format!("nsys {what}{}.", session.quoted_log_tail());
+    let mut cause = format!("nsys {what}{}.", session.log().quoted_tail());
     if end.nsys.is_none() && session.may_hang_when_sampling() {
         cause += " This release does that at times when it samples: pass --nsys-sample=none.";
     }

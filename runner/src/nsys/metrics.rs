@@ -5,9 +5,9 @@ use crate::context::Task;
 use slurm_nsys_job::manifest::Manifest;
 use slurm_nsys_job::notice::{Code, Notice};
 use slurm_nsys_job::request::{GpuMetrics, flag_of};
-use slurm_nsys_node::control::try_lock;
 use slurm_nsys_node::gpu::notices::without_dcgm_pause;
 use slurm_nsys_node::gpu::nvml::devices_in_reach;
+use slurm_nsys_node::lock::try_lock;
 use slurm_nsys_node::nsys::help::Help;
 use slurm_nsys_node::nsys::metrics::{
     Refusal, devices_flag, none_in_this_nsys, number_of, obstacle, refusal_of, split_flags,
@@ -123,7 +123,7 @@ pub fn give_up(session: &mut Session, manifest: &mut Manifest) -> Option<Notice>
         .filter(|_| !metrics_flags.is_empty())?;
     granted.gpu_metrics.clear();
     session.flags = other_flags;
-    let why = obstacle(&session.log_tail(), is_paused(&granted.leases));
+    let why = obstacle(&session.log().tail(), is_paused(&granted.leases));
     let cause = format!(
         "no GPU metrics on {}: nsys would not start with them; {}",
         manifest.node, why.cause

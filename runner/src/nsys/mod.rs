@@ -7,16 +7,18 @@
 //! needs to know about nsys is in `slurm_nsys_node::nsys`.
 
 mod apptainer;
+pub mod conversion;
 mod image;
-mod injected;
 mod injection_links;
 pub mod julia_wrapper;
 pub mod launch;
 pub mod leftovers;
+pub mod log;
 pub mod messages;
 mod metrics;
 mod perf;
 mod preload;
+mod program_environment;
 pub mod results;
 pub mod scratch;
 pub mod session;

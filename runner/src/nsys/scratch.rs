@@ -82,11 +82,13 @@ impl Scratch {
 
     /// Takes a reading for the watchdog.
     pub fn activity(&self) -> Activity {
+        let started = Instant::now();
         let processes = self.processes();
         Activity {
             bytes: measure(self.path(), fs::Metadata::len),
             resident_pages: processes.iter().copied().map(procfs::resident_pages).sum(),
             busy: processes.iter().copied().any(procfs::is_busy),
+            took: started.elapsed(),
         }
     }
 

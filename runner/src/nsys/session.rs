@@ -1,6 +1,7 @@
-//! One nsys with its scratch directory: how its commands are started, and what its log says.
+//! One nsys with its scratch directory: how its commands are started and awaited.
 
 use super::injection_links::InjectionLinks;
+use super::log::Log;
 use super::perf::Broker;
 use super::preload;
 use super::scratch::Scratch;
@@ -13,24 +14,21 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 use slurm_nsys_job::manifest::Exit;
 use slurm_nsys_job::notice::{Code, Notice};
-use slurm_nsys_node::control::NodeLock;
+use slurm_nsys_node::lock::NodeLock;
 use slurm_nsys_node::nsys::environment::{Variables, for_nsys};
 use slurm_nsys_node::nsys::help::Help;
 use slurm_nsys_node::nsys::report_file::RESULT_NAME;
 use slurm_nsys_node::nsys::{compat, install};
-use slurm_nsys_protocol::text::clean;
 use std::env;
 use std::fs::{self, File};
 use std::hash::Hash;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-/// No more than this is read of any output of nsys.
-const MAX_OUTPUT: u64 = 1 << 20;
 /// A rank waits this long for another that is asking nsys, and then asks for itself.
 const OTHER_RANK_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -290,7 +288,7 @@ impl Session {
             }
             Wait::Exited(exit) => format!(
                 "{exit} before the program started{}",
-                self.quoted_log_tail()
+                self.log().quoted_tail()
             ),
             Wait::Hung | Wait::Ready => "hung before the program started".into(),
             Wait::Failed(error) => format!("could not be started: {error}"),
@@ -302,6 +300,10 @@ impl Session {
         )
     }
 
+    pub fn log(&self) -> Log {
+        Log::read(&self.scratch.log())
+    }
+
     /// Runs nsys with these arguments alone, and returns its output.
     fn ask(&self, arguments: &[&str], node: &str) -> Result<String, Notice> {
         let answer = self.scratch.path().join("answer");
@@ -311,7 +313,7 @@ impl Session {
             .spawn(&arguments, &answer, &[])
             .and_then(|nsys| self.wait(nsys, None));
         match ended.unwrap_or_else(Wait::Failed) {
-            Wait::Exited(Exit::Code(0)) => Ok(tail(&answer)),
+            Wait::Exited(Exit::Code(0)) => Ok(Log::read(&answer).0),
             other => Err(self.explain(other, node)),
         }
     }
@@ -342,57 +344,4 @@ impl Session {
         let help = Help::parse(&self.ask_cached(&["profile", "--help"], (), task)?);
         compat::lacks_a_flag(&self.path, &help, &task.spec.node).map_or(Ok(help), Err)
     }
-
-    /// Returns the last mebibyte of what nsys has printed.
-    pub fn log(&self) -> String {
-        tail(&self.scratch.log())
-    }
-
-    /// Reads how far nsys is from its last progress bar.
-    pub fn percent_done(&self) -> Option<u8> {
-        self.log()
-            .rsplit_once('%')?
-            .0
-            .rsplit(|c: char| !c.is_ascii_digit())
-            .next()?
-            .parse()
-            .ok()
-    }
-
-    /// Returns the last lines of the log as ` ("...")`, or nothing if there are none.
-    pub fn quoted_log_tail(&self) -> String {
-        Some(self.log_tail())
-            .filter(|words| !words.is_empty())
-            .map_or(String::new(), |words| format!(" (\"{words}\")"))
-    }
-
-    /// Returns the last lines of the log, without progress bars, usage text and lines of brackets.
-    pub fn log_tail(&self) -> String {
-        let log = self.log();
-        let noise = [
-            "[",
-            "usage:",
-            "Try 'nsys",
-            "Generat",
-            "Collecting data",
-            "/",
-        ];
-        let lines: Vec<&str> = (log.split(['\n', '\r']).map(str::trim))
-            .filter(|line| {
-                line.contains(char::is_alphanumeric)
-                    && !noise.iter().any(|start| line.starts_with(start))
-            })
-            .collect();
-        clean(&lines[lines.len().saturating_sub(3)..].join(" "), 400)
-    }
-}
-
-fn tail(path: &Path) -> String {
-    let mut bytes = Vec::new();
-    if let Ok(mut file) = File::open(path) {
-        // This fails on a shorter file, which is then read from its start.
-        let _ = file.seek(SeekFrom::End(-(MAX_OUTPUT as i64)));
-        let _ = file.take(MAX_OUTPUT).read_to_end(&mut bytes);
-    }
-    String::from_utf8_lossy(&bytes).into_owned()
 }

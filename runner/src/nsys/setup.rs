@@ -34,7 +34,7 @@ pub fn create_session(
     let chosen = install::choose(
         &request.install,
         &policy.installs,
-        task.prepared.capability,
+        task.prepared.oldest_gpu,
         node,
     );
     let path = chosen.map_err(|mut notice| {
@@ -71,7 +71,7 @@ pub fn choose_flags(
     // The warning about its age is the best clue to an nsys that then turns out to be unusable.
     let help = session.probe(task);
     let wrong_age = compat::too_old(&session.version, node)
-        .or_else(|| compat::too_new(&session.version, task.prepared.capability, node));
+        .or_else(|| compat::too_new(&session.version, task.prepared.oldest_gpu, node));
     output.warn_each(Scope::Node, wrong_age);
     let help = help?;
     if request.capture == Capture::Manual {
@@ -91,7 +91,7 @@ pub fn choose_flags(
     plan.unmet
         .extend(Apptainer::find(task.program.words()).and_then(|container| container.obstacle()));
 
-    let unmet = [&task.findings.unmet[..], &plan.unmet].concat();
+    let unmet = [&task.notices.unmet[..], &plan.unmet].concat();
     if request.strict && !unmet.is_empty() {
         let lines: Vec<String> = unmet.iter().map(Notice::to_string).collect();
         return Err(Notice::new(Code::RequestUnmet, lines.join(" "), ""));

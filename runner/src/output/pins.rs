@@ -99,7 +99,8 @@ impl Pinned {
     /// Copies the descriptors that wait in the socket. They also stay there, for the next sweeper
     /// if this one is killed.
     ///
-    /// Anything but a socket gives none: a plugin of an earlier release passes /dev/null.
+    /// There are none if the descriptor is not a socket. The plugin of an earlier release passes
+    /// /dev/null.
     pub fn fetch(socket: &impl AsFd) -> Pinned {
         if setsockopt(socket, PeekOffset, &0).is_err() {
             return Pinned::default();

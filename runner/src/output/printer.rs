@@ -7,7 +7,7 @@
 use super::directory::ReportDirectory;
 use slurm_nsys_job::manifest::{Manifest, Outcome};
 use slurm_nsys_job::notice::Notice;
-use slurm_nsys_node::control::{self, NodeLock};
+use slurm_nsys_node::lock::{NodeLock, try_lock};
 use slurm_nsys_protocol::text::say;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
@@ -155,15 +155,40 @@ impl Printer {
         let mut hash = DefaultHasher::new();
         line.hash(&mut hash);
         let step = format!("{}.{}", own.job, own.step);
-        if let Some(lock) = control::try_lock(&own.node, &step, &format!("{:x}", hash.finish())) {
+        if let Some(lock) = try_lock(&own.node, &step, &format!("{:x}", hash.finish())) {
             self.locks.push(lock);
             say(line);
         }
     }
 }
 
+/// The whole lines are compared, because the other rank may run a release that stores no codes.
 fn has_notice(other: &Manifest, notice: &Notice, own: &Manifest) -> bool {
     other
-        .notices()
-        .contains(&notice.moved(&own.node, &other.node))
+        .warnings
+        .contains(&notice.moved(&own.node, &other.node).to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use slurm_nsys_job::notice::Code;
+
+    #[test]
+    fn a_notice_is_recognised_on_another_node_that_runs_an_earlier_release() {
+        let rank = |node: &str| Manifest {
+            node: node.into(),
+            warnings: vec![format!("no samples on {node}. Ask.")],
+            ..Manifest::default()
+        };
+        let is_known = |cause| {
+            has_notice(
+                &rank("n1"),
+                &Notice::new(Code::SamplingReduced, cause, "Ask."),
+                &rank("n2"),
+            )
+        };
+        assert!(is_known("no samples on n2."));
+        assert!(!is_known("fewer samples on n2."));
+    }
 }

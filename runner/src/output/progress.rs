@@ -2,7 +2,7 @@
 //! seconds.
 
 use slurm_nsys_job::manifest::Manifest;
-use slurm_nsys_node::control::{self, NodeLock};
+use slurm_nsys_node::lock::{NodeLock, try_lock};
 use slurm_nsys_protocol::text::say;
 use std::time::{Duration, SystemTime};
 
@@ -39,7 +39,7 @@ impl Progress {
             ..
         } = manifest;
         let period = format!("progress/{}", clock / PERIOD);
-        if let Some(lock) = control::try_lock(node, &format!("{job}.{step}"), &period) {
+        if let Some(lock) = try_lock(node, &format!("{job}.{step}"), &period) {
             let done = percent_done().map_or(String::new(), |percent| format!(", at {percent}%"));
             let seconds = writing_for.as_secs();
             say(&format!(

@@ -38,7 +38,7 @@ pub fn publish(mut files: Vec<PathBuf>, output: &mut RankOutput, renumber: bool)
             Some(_) => {
                 // The manifest lists the copy before the original goes, so that a kill loses track
                 // of nothing.
-                output.save();
+                output.write_manifest();
                 let _ = fs::remove_file(file);
             }
             None => all_saved = false,

@@ -140,8 +140,7 @@ impl RankOutput {
         Ok(())
     }
 
-    /// Writes the manifest.
-    pub fn save(&mut self) {
+    pub fn write_manifest(&mut self) {
         if let Some(directory) = &self.directory
             && let Err(error) = directory.write_manifest(&self.manifest)
         {

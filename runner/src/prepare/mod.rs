@@ -9,7 +9,7 @@ mod survey;
 
 use crate::sys;
 use anyhow::{Context, Result};
-use slurm_nsys_job::handoff::{Findings, Handoff, Prepared, TaskSpec};
+use slurm_nsys_job::handoff::{EarlyNotices, Handoff, Prepared, TaskSpec};
 use slurm_nsys_job::notice::{Code, Notice};
 use slurm_nsys_job::request::Request;
 use slurm_nsys_node::gpu::counters;
@@ -48,7 +48,7 @@ pub fn main() -> Result<()> {
         &cache,
         helpers_end,
         &lease,
-        &mut handoff.findings,
+        &mut handoff.notices,
     )?;
     if handoff.prepared.reply.leases.is_empty() {
         descriptors.lease = None;
@@ -63,7 +63,7 @@ fn prepare(
     cache: &ProbeCache,
     helpers_end: OwnedFd,
     lease: &UnixStream,
-    findings: &mut Findings,
+    notices: &mut EarlyNotices,
 ) -> Result<Prepared> {
     let request = Request::parse(&spec.options)?.context("no request")?;
     let policy = spec
@@ -73,7 +73,7 @@ fn prepare(
         .transpose()?
         .unwrap_or_default();
 
-    let survey = survey::run(&policy, &request, cache, spec, findings);
+    let survey = survey::run(&policy, &request, cache, spec, notices);
     let may_clash_with_dcgm =
         !survey.metrics_gpus.is_empty() && survey.gpus.iter().any(|gpu| gpu.capability < HOPPER);
     let wanted = Resources {
@@ -100,12 +100,12 @@ fn prepare(
             }
         }
     };
-    explain(&reply, &spec.node, findings);
+    explain(&reply, &spec.node, notices);
     Ok(Prepared {
         reply,
         gpus,
         metrics_gpus: survey.metrics_gpus,
-        capability: survey.oldest,
+        oldest_gpu: survey.oldest,
         driver_cuda: survey.driver_cuda,
     })
 }
@@ -133,13 +133,14 @@ fn decide_alone(
     })
 }
 
-/// The runner explains the perf level and DCGM, once it has seen what nsys can do.
-fn explain(reply: &Reply, node: &str, findings: &mut Findings) {
+/// Turns the helper's reply into notices. The runner explains the perf level and DCGM, once it has
+/// seen what nsys can do.
+fn explain(reply: &Reply, node: &str, notices: &mut EarlyNotices) {
     if let Some(reason) = &reply.no_persistence {
-        findings.unmet.push(without_persistence(node, reason));
+        notices.unmet.push(without_persistence(node, reason));
     }
     for note in &reply.notes {
-        findings.notes.push(Notice::new(
+        notices.notes.push(Notice::new(
             Code::HelperNote,
             format!("on {node}, {note}."),
             "Tell your operators.",

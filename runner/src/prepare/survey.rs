@@ -1,6 +1,6 @@
 //! Finds the task's GPUs, and those whose metrics it may collect.
 
-use slurm_nsys_job::handoff::{Findings, TaskSpec};
+use slurm_nsys_job::handoff::{EarlyNotices, TaskSpec};
 use slurm_nsys_job::notice::{Code, Notice};
 use slurm_nsys_job::request::{Capture, Request};
 use slurm_nsys_node::gpu::notices::{has_none, not_the_steps_alone, too_old_for_metrics};
@@ -51,7 +51,7 @@ pub fn run(
     request: &Request,
     cache: &ProbeCache,
     spec: &TaskSpec,
-    findings: &mut Findings,
+    notices: &mut EarlyNotices,
 ) -> Survey {
     if !is_needed(policy, request) {
         return Survey::default();
@@ -72,7 +72,7 @@ pub fn run(
         let order = variable("CUDA_DEVICE_ORDER");
         let doubt = visible::ambiguity(&all, devices, node)
             .or_else(|| visible::unknown_order(&all, devices, order.as_deref(), node));
-        findings.notes.extend(doubt);
+        notices.notes.extend(doubt);
     }
     let mut own = visible::select(&all, devices.as_deref());
 
@@ -86,12 +86,12 @@ pub fn run(
             own.extend(of_others.cloned().collect::<Vec<_>>());
         }
         match failure.or_else(|| own.is_empty().then(|| has_none(devices.as_deref()))) {
-            Some(obstacle) => findings
+            Some(obstacle) => notices
                 .unmet
                 .push(obstacle.with_consequence(&format!("no GPU metrics on {node}"))),
             None => {
                 metrics_gpus =
-                    choose_for_metrics(&own, of_step.as_deref(), node, &mut findings.unmet)
+                    choose_for_metrics(&own, of_step.as_deref(), node, &mut notices.unmet)
             }
         }
     }

@@ -59,7 +59,7 @@ pub fn note_the_kill(record: &RecoveryRecord, pinned: &Pinned) -> Option<RankOut
             cause,
             place.unwrap_or_default(),
         ));
-        output.save();
+        output.write_manifest();
     }
     Some(output)
 }
@@ -165,7 +165,7 @@ fn finish_manifest(output: &mut RankOutput, lost_scratch: Option<&Path>) {
     );
     let killed = add_advice(killed, Code::TaskKilledWithRawCapture, output);
     output.manifest.add_notice(killed);
-    output.save();
+    output.write_manifest();
 }
 
 /// Returns the report directory, through its pin if its path does not lead there.

@@ -113,7 +113,7 @@ fn profile_if_selected(spank: Spank, request: &Request, place: &Place, mut hando
         let reason =
             format!("--nsys-ranks names rank {highest}, but this step has only ranks 0 to {last}.");
         handoff
-            .findings
+            .notices
             .unmet
             .push(Notice::new(Code::RankOutOfRange, reason, ""));
     }
@@ -175,8 +175,8 @@ fn run_prepare(
     match prepare::run(spank, &handoff.spec, probe_cache) {
         Ok(answer) => {
             handoff.prepared = answer.prepared;
-            handoff.findings.unmet.extend(answer.findings.unmet);
-            handoff.findings.notes.extend(answer.findings.notes);
+            handoff.notices.unmet.extend(answer.notices.unmet);
+            handoff.notices.notes.extend(answer.notices.notes);
             answer.lease
         }
         Err(error) => {
@@ -184,7 +184,7 @@ fn run_prepare(
             let cause =
                 format!("no GPU metrics and no leases on {node}: the probe failed: {error}.");
             let notice = Notice::new(Code::PrepareFailed, cause, "Tell your operators.");
-            handoff.findings.unmet.push(notice);
+            handoff.notices.unmet.push(notice);
             None
         }
     }
@@ -237,7 +237,7 @@ fn add_policy(handoff: &mut Handoff) -> bool {
             let cause = format!("ignoring {}, so it grants nothing.", file::PATH);
             let fix = format!("Tell your operators: {error}");
             handoff
-                .findings
+                .notices
                 .notes
                 .push(Notice::new(Code::PolicyIgnored, cause, fix));
             None

@@ -7,7 +7,7 @@ use crate::child::wait_or_kill;
 use crate::paths::libexec;
 use crate::sys::Spank;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
-use slurm_nsys_job::handoff::{Descriptors, Findings, Handoff, Prepared, TaskSpec};
+use slurm_nsys_job::handoff::{Descriptors, EarlyNotices, Handoff, Prepared, TaskSpec};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -35,7 +35,7 @@ const GPU_VARIABLES: [&str; 6] = [
 
 pub struct Answer {
     pub prepared: Prepared,
-    pub findings: Findings,
+    pub notices: EarlyNotices,
     /// The socket that holds the leases, if there are any. The runner must inherit it.
     pub lease: Option<UnixStream>,
 }
@@ -84,13 +84,13 @@ pub fn run(spank: Spank, spec: &TaskSpec, probe_cache: Option<&File>) -> io::Res
     }
     let Handoff {
         prepared,
-        findings,
+        notices,
         descriptors,
         ..
     } = Handoff::decode(&answer);
     Ok(Answer {
         prepared,
-        findings,
+        notices,
         lease: descriptors.lease.map(|_| lease),
     })
 }

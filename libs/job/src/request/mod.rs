@@ -21,7 +21,7 @@ use slurm_nsys_protocol::sample::Sample;
 
 /// The value of `--nsys-use`, which says which nsys to run.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Use {
+pub enum NsysChoice {
     /// Run the first of the site's installations that supports the task's GPUs.
     #[default]
     FirstThatFits,
@@ -40,7 +40,7 @@ pub struct Request {
     pub capture: Capture,
     pub sample: Sample,
     pub gpu_metrics: Option<GpuMetrics>,
-    pub install: Use,
+    pub install: NsysChoice,
     pub extra: ExtraArgs,
     pub batch: bool,
     pub strict: bool,
@@ -89,8 +89,8 @@ impl Request {
                     "the value is empty. Give an install's name, or the path of nsys.".into(),
                 );
             }
-            Opt::Use if text.contains('/') => self.install = Use::Path(text.into()),
-            Opt::Use => self.install = Use::Name(text.trim().into()),
+            Opt::Use if text.contains('/') => self.install = NsysChoice::Path(text.into()),
+            Opt::Use => self.install = NsysChoice::Name(text.trim().into()),
             Opt::Args => self.extra = text.parse()?,
             Opt::Batch => self.batch = true,
             Opt::Strict => self.strict = true,
@@ -128,8 +128,8 @@ mod tests {
     #[test]
     fn a_slash_tells_a_path_from_a_name() {
         let install = |value| parse(&[(Opt::Use, value)]).unwrap().unwrap().install;
-        assert_eq!(install(b"./nsys"), Use::Path("./nsys".into()));
-        assert_eq!(install(b"2026.1"), Use::Name("2026.1".into()));
+        assert_eq!(install(b"./nsys"), NsysChoice::Path("./nsys".into()));
+        assert_eq!(install(b"2026.1"), NsysChoice::Name("2026.1".into()));
     }
 
     #[test]

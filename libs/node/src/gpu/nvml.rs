@@ -122,7 +122,7 @@ fn describe(device: &Device) -> Result<Gpu, NvmlError> {
             generation.major.unsigned_abs(),
             generation.minor.unsigned_abs(),
         ),
-        // A GPU that has no such mode needs none.
+        // A GPU that does not support persistence mode counts as persistent.
         persistent: device.is_in_persistent_mode().unwrap_or(true),
         instances: (0..slots)
             .filter_map(|slot| device.mig_device_by_index(slot).ok()?.uuid().ok())

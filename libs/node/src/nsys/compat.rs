@@ -79,8 +79,8 @@ pub fn newest_cuda(nsys: &Path) -> Option<(u32, u32)> {
         .max()
 }
 
-/// `own` is the newest CUDA that nsys knows. `driver` is its CUDA release as NVML gives it: 12080
-/// is 12.8.
+/// `own` is the newest CUDA that nsys knows. `driver` is the driver's CUDA release as NVML gives
+/// it: 12080 is 12.8.
 pub fn older_than_driver(
     own: (u32, u32),
     version: &str,

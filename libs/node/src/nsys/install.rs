@@ -1,9 +1,9 @@
-//! Chooses the nsys to run.
+//! Finds installs of nsys and their importers, by the request, the policy and PATH.
 
 use crate::paths::{absolute, is_executable, on_path, without_repeats};
 use slurm_nsys_job::manifest::Manifest;
 use slurm_nsys_job::notice::{Code, Notice};
-use slurm_nsys_job::request::Use;
+use slurm_nsys_job::request::NsysChoice;
 use slurm_nsys_policy::file::{self, Install, Policy};
 use slurm_nsys_policy::trust;
 use slurm_nsys_protocol::gpu::ComputeCapability;
@@ -20,15 +20,16 @@ fn locate(install: &Install) -> Option<PathBuf> {
     }
 }
 
-/// Finds the nsys that the user or the policy wants. `capability` is that of the node's oldest GPU.
+/// Finds the nsys that the user or the policy wants. `capability` is that of the oldest GPU that
+/// the task can open.
 pub fn choose(
-    wanted: &Use,
+    wanted: &NsysChoice,
     installs: &[Install],
     capability: Option<ComputeCapability>,
     node: &str,
 ) -> Result<PathBuf, Notice> {
     match wanted {
-        Use::Path(path) => {
+        NsysChoice::Path(path) => {
             let path = absolute(path.as_ref());
             // The user may name an install's directory instead of its program.
             let mut candidates =
@@ -41,7 +42,7 @@ pub fn choose(
                 )
             })
         }
-        Use::Name(name) => {
+        NsysChoice::Name(name) => {
             let names: Vec<&str> = installs
                 .iter()
                 .filter_map(|install| install.name.as_deref())
@@ -75,14 +76,14 @@ pub fn choose(
                 )),
             }
         }
-        Use::FirstThatFits if installs.is_empty() => on_path("nsys").ok_or_else(|| {
+        NsysChoice::FirstThatFits if installs.is_empty() => on_path("nsys").ok_or_else(|| {
             Notice::new(
                 Code::NsysNotFound,
                 format!("nsys is not on the job's PATH on {node}."),
                 "Load its module, or pass --nsys-use=PATH.",
             )
         }),
-        Use::FirstThatFits => {
+        NsysChoice::FirstThatFits => {
             let fits = |install: &&Install| {
                 capability.is_none() || install.min_compute_capability <= capability
             };
@@ -173,12 +174,12 @@ pub fn for_reading<'a>(
     manifests: impl IntoIterator<Item = &'a Manifest>,
 ) -> anyhow::Result<Vec<PathBuf>> {
     let policy = site_policy();
-    let choose = |wanted: &Use, installs| choose(wanted, installs, None, "this host");
+    let choose = |wanted: &NsysChoice, installs| choose(wanted, installs, None, "this host");
     if let Some(text) = wanted {
         let wanted = if text.contains('/') {
-            Use::Path(text.into())
+            NsysChoice::Path(text.into())
         } else {
-            Use::Name(text.into())
+            NsysChoice::Name(text.into())
         };
         let chosen =
             choose(&wanted, &policy.installs).map_err(|reason| clean(&String::from(reason), 1000));
@@ -187,7 +188,7 @@ pub fn for_reading<'a>(
     let listed = policy
         .installs
         .chunks(1)
-        .filter_map(|one| choose(&Use::FirstThatFits, one).ok());
+        .filter_map(|one| choose(&NsysChoice::FirstThatFits, one).ok());
     let named: BTreeSet<&Path> = manifests
         .into_iter()
         .filter_map(|manifest| Some(Path::new(&manifest.nsys.as_ref()?.path)))

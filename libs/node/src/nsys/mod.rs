@@ -1,8 +1,9 @@
 //! What we know about nsys.
 //!
 //! [`install`] chooses one, [`help`] reads which flags it has, and [`plan`] turns a request into
-//! those flags. [`report_file`] recognises its files. The other modules each foresee one way in
-//! which a profile can go wrong, and return a notice about it. None of them runs nsys.
+//! those flags. [`report_file`] recognises its files. [`environment`] gives nsys its own variables.
+//! The other modules each foresee one way in which a profile can go wrong, and return a notice
+//! about it. None of them runs nsys.
 
 pub mod compat;
 pub mod environment;

@@ -9,7 +9,7 @@ use slurm_nsys_protocol::duration::Seconds;
 use slurm_nsys_protocol::gpu;
 use slurm_nsys_protocol::sample::{ParanoidLevel, Sample};
 
-/// This many seconds are longer than any job runs.
+/// This `--delay` is longer than any job runs. It serves an nsys that lacks `--start-later`.
 const NEVER: &str = "100000000";
 
 /// Says why nsys cannot use a perf broker that was granted. Both parts are clauses of a longer

@@ -42,7 +42,7 @@ pub trait Observer {
 }
 
 #[derive(Debug)]
-pub struct Step<C> {
+pub struct Transition<C> {
     /// The driver carries these out in order.
     pub actions: Vec<Action<C>>,
     /// The next step is due after this long, or at the next event if that comes sooner.

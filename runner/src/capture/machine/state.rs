@@ -54,7 +54,8 @@ pub struct Imports {
 pub struct Machine<C> {
     pub(super) state: State<C>,
     pub(super) capture: Capture,
-    /// The user's own flags make nsys write more after a range's report, or take more ranges.
+    /// `--nsys-args` has `--export`, `--stats` or `--capture-range-end`, with which nsys may write
+    /// more after a range's report.
     pub(super) has_own_range_flags: bool,
     pub(super) program: Program,
     pub(super) nsys: Nsys,

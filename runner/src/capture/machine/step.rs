@@ -1,6 +1,6 @@
 //! One step of the state machine.
 
-use super::interface::{Input, Observer, Step};
+use super::interface::{Input, Observer, Transition};
 use super::state::{Machine, State};
 use std::mem;
 use std::time::{Duration, Instant};
@@ -15,7 +15,7 @@ impl<C> Machine<C> {
         inputs: Vec<Input<C>>,
         now: Instant,
         observer: &impl Observer,
-    ) -> Step<C> {
+    ) -> Transition<C> {
         for input in inputs {
             self.take_note(input, now);
         }
@@ -45,7 +45,7 @@ impl<C> Machine<C> {
         if let Some(watchdog) = &self.nsys.watchdog {
             wait = wait.min(watchdog.until_next_tick(now));
         }
-        Step {
+        Transition {
             actions: mem::take(&mut self.actions),
             wait,
         }

@@ -59,8 +59,8 @@ impl Observer for FakeNsys {
     fn activity(&self) -> Activity {
         Activity {
             bytes: if self.makes_progress { self.seconds } else { 0 },
-            resident_pages: 0,
             busy: self.is_busy,
+            ..Activity::default()
         }
     }
 }
