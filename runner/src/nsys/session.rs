@@ -22,7 +22,7 @@ use slurm_nsys_node::nsys::{compat, install};
 use std::env;
 use std::fs::{self, File};
 use std::hash::Hash;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
