@@ -51,6 +51,10 @@ pub fn tools(options: &Options) -> Option<Part> {
     (options.nsys == "2026.1" || options.cuda).then_some(Part("tools", "all"))
 }
 
+pub fn torch(options: &Options) -> Option<Part> {
+    options.torch.then_some(Part("torch", "cpu"))
+}
+
 pub fn cuda(options: &Options) -> Option<Part> {
     options.cuda.then_some(Part("cuda", "12.9"))
 }
@@ -61,6 +65,7 @@ pub fn fetch_all(options: &Options) -> Result<()> {
     let mut parts = vec![root(options), nsys(options)];
     parts.extend(tools(options));
     parts.extend(cuda(options));
+    parts.extend(torch(options));
     parts.extend(rpm(options));
     if options.vm {
         parts.extend([vm_image(options), QEMU]);

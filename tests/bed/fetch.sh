@@ -7,6 +7,7 @@
 #   fetch.sh debs SUITE DEST     the nsys of that Debian suite
 #   fetch.sh conda VERSION DEST  the nsys inside conda-forge's nsight-compute
 #   fetch.sh tools all DEST      a conda environment with Julia, Python and Apptainer
+#   fetch.sh torch cpu DEST      a conda environment with PyTorch and the nvtx module
 #   fetch.sh cuda VERSION DEST   the real libcuda, and the real cuBLAS of that CUDA release
 # Raise the revision when a recipe changes what it makes.
 # Revision: 1
@@ -95,6 +96,10 @@ cuda)
     conda --prefix "$work/env" --no-deps cuda-compat-impl=595 "libcublas=$which"
     mkdir "$work/out"
     find "$work/env" \( -name 'libcuda.so*' -o -name 'libcublas*.so*' \) -not -path "$work/env/lib/*" -exec mv -t "$work/out" {} +
+    ;;
+torch)
+    # nsys 2023.4 cannot sample a Python later than 3.11.
+    conda --prefix "$work/out" --relocate-prefix /opt/torch python=3.11 "pytorch=*=${which}_generic*" nvtx numpy
     ;;
 tools)
     conda --prefix "$work/out" --relocate-prefix /opt/conda julia=1.12 python apptainer

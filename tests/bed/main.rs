@@ -44,6 +44,9 @@ pub struct Options {
     /// Add julia and the real libcuda and cuBLAS, which find no GPU; implies --gpus, and needs micromamba
     #[arg(long, conflicts_with = "vm")]
     cuda: bool,
+    /// Add PyTorch for CPUs in /opt/torch; needs micromamba
+    #[arg(long, conflicts_with = "vm")]
+    torch: bool,
     /// One node in a virtual machine, with real systemd, cgroup v2 and sysctl
     #[arg(long)]
     vm: bool,

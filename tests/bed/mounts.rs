@@ -78,6 +78,9 @@ pub fn enter(options: &Options) -> Result<()> {
     if let Some(cuda) = cache::cuda(options) {
         bind_read_only(cuda.path(&cache), "opt/cuda")?;
     }
+    if let Some(torch) = cache::torch(options) {
+        bind_read_only(torch.path(&cache), "opt/torch")?;
+    }
     devices()?;
     kernel_views()?;
 
