@@ -50,6 +50,8 @@ pub fn clean_up_on_signal() -> io::Result<()> {
     sys::reset_sigchld();
     let signals = termination_signals();
     signals.thread_block()?;
+    // A file that reaches `ulimit -f` then gives an error that can be explained.
+    SigSet::from(Signal::SIGXFSZ).thread_block()?;
     let wait = move || {
         let Ok(signal) = signals.wait() else { return };
         // Both locks are held until the process ends, so that no other export starts.

@@ -11,9 +11,11 @@
 //!    caches what an analysis has extracted from that database.
 //! 3. [`read`] turns the rows of a database into a stream of [`read::Event`]s for a
 //!    [`read::EventSink`].
-//! 4. [`summary`] has the first such sink. It sums the events of each capture into a digest, and
-//!    merges the digests of all ranks into a [`summary::Summary`].
-//! 5. [`show`] writes a summary for the screen, or as JSON, CSV or a web page.
+//! 4. [`digest`] has the first such sink. It reduces the events of each capture to sums, and to the
+//!    rounds of each worker.
+//! 5. [`summary`] merges the digests of all ranks into a [`summary::Summary`], and [`findings`]
+//!    compares their workers.
+//! 6. [`show`] writes a summary for the screen, or as JSON, CSV or a web page.
 //!
 //! [`convert`] turns raw captures into reports. [`parallel`] spreads captures over threads, and
 //! [`cleanup`] makes sure that Ctrl-C leaves no process or export behind.
@@ -23,7 +25,7 @@
 //! An analysis is a sink. This one finds the longest kernel of a capture:
 //!
 //! ```no_run
-//! use slurm_nsys_analysis::read::{self, Database, Event, EventKind, EventSink, NameId};
+//! use slurm_nsys_analysis::read::{self, Database, Event, EventKind, EventSink};
 //!
 //! #[derive(Default)]
 //! struct LongestKernel {
@@ -31,12 +33,12 @@
 //! }
 //!
 //! impl EventSink for LongestKernel {
-//!     // This analysis ignores names, so one id serves for all of them.
-//!     fn name_id(&mut self, _: EventKind, _: &str) -> NameId {
-//!         NameId(0)
-//!     }
+//!     // This analysis ignores names.
+//!     type Name = ();
 //!
-//!     fn add(&mut self, event: Event) -> std::io::Result<()> {
+//!     fn name(&mut self, _: EventKind, _: &str) {}
+//!
+//!     fn add(&mut self, event: Event<()>) -> std::io::Result<()> {
 //!         if event.kind == EventKind::Kernel {
 //!             self.ns = self.ns.max(event.duration());
 //!         }
@@ -58,14 +60,19 @@
 
 pub mod cleanup;
 pub mod convert;
+pub mod digest;
 pub mod export;
+pub mod findings;
 pub mod input;
+mod kernel_names;
 mod options;
 pub mod parallel;
 pub mod read;
 pub mod show;
+mod statistics;
 pub mod summary;
 pub mod text;
 mod tool;
+mod units;
 
 pub use options::Options;

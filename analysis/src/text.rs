@@ -4,6 +4,9 @@ use slurm_nsys_protocol::text::clean;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
+/// A list of ranks in a sentence is cut after this many characters.
+pub(crate) const MAX_LIST: usize = 60;
+
 /// Returns a path that is safe to print, and short enough for a sentence.
 pub fn shown(path: &Path) -> String {
     clean(&path.to_string_lossy(), 1000)
@@ -37,6 +40,15 @@ pub(crate) fn rank_list(numbers: impl IntoIterator<Item = u32>) -> String {
         (first, last) => format!("{first}-{last}"),
     };
     ranges.iter().map(text).collect::<Vec<_>>().join(",")
+}
+
+/// Names `count` ranks, given as a list such as `0-3,7`, briefly enough for a sentence.
+pub(crate) fn ranks(list: &str, count: usize) -> String {
+    match count {
+        1 => format!("rank {}", clean(list, MAX_LIST)),
+        _ if list.len() > MAX_LIST => format!("{count} ranks ({})", clean(list, MAX_LIST / 2)),
+        _ => format!("ranks {}", clean(list, MAX_LIST)),
+    }
 }
 
 #[cfg(test)]

@@ -61,6 +61,11 @@ pub fn usage(opt: Opt) -> Usage {
             "[HZ]",
             "Collect the GPUs' hardware metrics, at this frequency",
         ),
+        Opt::Python => (
+            Takes::Nothing,
+            "",
+            "Sample Python's stacks, and trace forked children such as data loaders",
+        ),
         Opt::Use => (
             Takes::Value,
             "NAME|PATH",

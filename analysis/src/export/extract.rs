@@ -12,6 +12,12 @@ pub trait Extract: Serialize + DeserializeOwned {
     /// Records a sentence for the user on why the value may be incomplete or out of date.
     fn add_caveat(&mut self, caveat: String);
 
+    /// Returns true if the value may differ in an export of all tables. Exports usually have only
+    /// those that [`crate::read`] uses.
+    fn needs_all_tables(&self) -> bool {
+        false
+    }
+
     /// Returns true if the value needs the warnings of nsys, and the database did not have them.
     /// Getting them then takes a second export.
     fn lacks_diagnostics(&self) -> bool {

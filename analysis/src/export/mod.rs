@@ -6,6 +6,7 @@
 
 mod cache;
 mod extract;
+mod limits;
 mod nsys;
 
 pub use extract::Extract;
@@ -15,6 +16,7 @@ use crate::input::Capture;
 use crate::options::Options;
 use crate::read::{self, Database};
 use cache::{Cache, Key};
+use nsys::Export;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use slurm_nsys_job::manifest::Manifest;
@@ -28,13 +30,17 @@ use std::time::Duration;
 const NO_NSYS: &str =
     "there is no nsys here to export it. Load its module, or pass --nsys-use=PATH.";
 
-/// Reads the SQLite file at a path.
-type ReadFile<'a, T> = &'a dyn Fn(&Path) -> Result<T, String>;
+/// Makes a value of an export.
+struct Reader<'a, T> {
+    /// Tells the cached values of this reader from all others.
+    tag: String,
+    read: &'a dyn Fn(&Path) -> Result<T, String>,
+}
 
 /// Exports captures. Many threads can share one exporter.
 pub struct Exporter {
     /// The nsys programs to try, in order.
-    installs: Vec<PathBuf>,
+    installs: Vec<nsys::Install>,
     importers: Importers,
     site_scratch: Option<PathBuf>,
     /// The cache is opened on first use, since existing exports need no scratch.
@@ -55,7 +61,7 @@ impl Exporter {
         let policy = install::site_policy();
         Ok(Exporter {
             importers: Importers::new(installs.clone(), options),
-            installs,
+            installs: installs.into_iter().map(nsys::Install::new).collect(),
             site_scratch: policy
                 .defaults
                 .scratch
@@ -78,19 +84,25 @@ impl Exporter {
     /// Returns what `extract` makes of the capture's database.
     ///
     /// `extract` is not called if its result is in the cache. If it fails, it may be called again
-    /// with another database of the same capture.
+    /// with another database of the same capture. `settings` must name all else that the result
+    /// depends on.
     pub fn with_export<T: Extract>(
         &self,
         capture: &Capture,
+        settings: &str,
         extract: impl Fn(&Database) -> read::Result<T>,
     ) -> Result<T, String> {
         let read = |path: &Path| {
             let extracted = Database::open(path).and_then(|database| extract(&database));
             extracted.map_err(|error| error.to_string())
         };
+        let reader = Reader {
+            tag: format!("{} {settings}", T::CACHE_TAG),
+            read: &read,
+        };
         match (capture.to_convert(), &capture.report) {
-            (Some(raw), _) => self.read_raw(raw, &read),
-            (None, Some(report)) => self.read_report(report, capture.database.as_deref(), &read),
+            (Some(raw), _) => self.read_raw(raw, &reader),
+            (None, Some(report)) => self.read_report(report, capture.database.as_deref(), &reader),
             (None, None) => read(capture.path()),
         }
     }
@@ -101,8 +113,8 @@ impl Exporter {
     }
 
     /// Converts a raw capture into a temporary report, and reads that.
-    fn read_raw<T: Extract>(&self, raw: &Path, read: ReadFile<T>) -> Result<T, String> {
-        let (cache, key) = (self.cache()?, Key::new(T::CACHE_TAG, "raw", raw)?);
+    fn read_raw<T: Extract>(&self, raw: &Path, reader: &Reader<T>) -> Result<T, String> {
+        let (cache, key) = (self.cache()?, Key::new(&reader.tag, "raw", raw)?);
         if let Some(cached) = cache.get(&key) {
             return Ok(cached);
         }
@@ -119,7 +131,7 @@ impl Exporter {
                 ));
             }
         };
-        let mut value = self.read_report(&report, None, read)?;
+        let mut value = self.read_report(&report, None, reader)?;
         match doubt {
             // The value is not cached, since a better importer may be installed by the next run.
             Some(doubt) => {
@@ -134,15 +146,19 @@ impl Exporter {
         &self,
         report: &Path,
         database: Option<&Path>,
-        read: ReadFile<T>,
+        reader: &Reader<T>,
     ) -> Result<T, String> {
-        let mut value = self.read_newest(report, database, read)?;
+        let mut value = self.read_newest(report, database, reader)?;
         // The SQLite export of nsys 2023.4 and earlier lacks the warnings, but the text export has
         // them.
         if value.lacks_diagnostics() {
             let read_text =
                 |text: &Path| read::diagnostics::in_text(text).map_err(|error| format!("{error}."));
-            match self.export_and_read(T::CACHE_TAG, "text", report, &read_text) {
+            let reader = Reader {
+                tag: T::CACHE_TAG.into(),
+                read: &read_text,
+            };
+            match self.export_and_read(Export::Text, report, &reader) {
                 Ok(diagnostics) => value.set_diagnostics(diagnostics),
                 Err(reason) => {
                     value.add_caveat(format!("the report's own warnings were not read: {reason}"))
@@ -158,19 +174,23 @@ impl Exporter {
         &self,
         report: &Path,
         database: Option<&Path>,
-        read: ReadFile<T>,
+        reader: &Reader<T>,
     ) -> Result<T, String> {
         let (fresh, stale) = match database {
             Some(database) if changed(database) >= changed(report) => (Some(database), None),
             other => (None, other),
         };
-        if let Some(Ok(value)) = fresh.map(read) {
+        if let Some(Ok(value)) = fresh.map(reader.read) {
             return Ok(value);
         }
-        self.export_and_read(T::CACHE_TAG, "sqlite", report, read)
+        self.export_and_read(Export::UsedTables, report, reader)
+            .and_then(|value| match value.needs_all_tables() {
+                true => self.export_and_read(Export::AllTables, report, reader),
+                false => Ok(value),
+            })
             .or_else(|reason| {
                 // After the two files have been copied, either can be the older one.
-                let Some(Ok(mut value)) = stale.map(read) else {
+                let Some(Ok(mut value)) = stale.map(reader.read) else {
                     return Err(reason);
                 };
                 value.add_caveat(format!(
@@ -180,30 +200,31 @@ impl Exporter {
             })
     }
 
-    /// Exports the report with each nsys in turn, until `read` accepts an export. Caches the result
-    /// under `tag`.
+    /// Exports the report with each nsys in turn, until the reader accepts an export. Caches the result.
     fn export_and_read<T: Serialize + DeserializeOwned>(
         &self,
-        tag: &str,
-        format: &str,
+        export: Export,
         report: &Path,
-        read: ReadFile<T>,
+        reader: &Reader<T>,
     ) -> Result<T, String> {
         report_file::ensure_format(report, Format::Report)?;
-        let (cache, key) = (self.cache()?, Key::new(tag, format, report)?);
+        let (cache, key) = (
+            self.cache()?,
+            Key::new(&reader.tag, &format!("{export:?}"), report)?,
+        );
         if let Some(cached) = cache.get(&key) {
             return Ok(cached);
         }
         let mut first_failure = None;
-        for nsys in &self.installs {
+        for install in &self.installs {
             let directory = cache.new_work_directory()?;
             let attempt = nsys::Attempt {
-                nsys,
+                install,
                 report,
                 directory: directory.path(),
                 timeout: self.timeout,
             };
-            match attempt.export(format).and_then(|export| read(&export)) {
+            match attempt.export(export).and_then(|path| (reader.read)(&path)) {
                 Ok(value) => {
                     cache.put(&key, &value);
                     return Ok(value);

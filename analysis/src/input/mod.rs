@@ -9,7 +9,7 @@ pub use types::{Absent, Capture, Inputs, Missing, RankInput, State};
 
 use crate::text::{file_name, shown};
 use anyhow::{Result, ensure};
-use slurm_nsys_job::manifest::Manifest;
+use slurm_nsys_job::manifest::{Manifest, ending};
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -22,6 +22,7 @@ pub fn find(paths: &[PathBuf]) -> Result<Inputs> {
         ranks: Vec::new(),
         absent: Vec::new(),
     };
+    let mut run = 0;
     for directory in &directories {
         let (mut ranks, path) = (ranks::find_in(directory), &directory.path);
         ensure!(
@@ -42,7 +43,9 @@ pub fn find(paths: &[PathBuf]) -> Result<Inputs> {
                 Some(step) if has_several_steps => format!("{place}{step}/"),
                 _ => place.clone(),
             };
+            run += 1;
             for input in step.iter_mut() {
+                (input.run, input.is_named_whole) = (run, directory.is_whole);
                 input.label = match &input.manifest {
                     Some(manifest) => format!("{prefix}{}", manifest.rank),
                     None => format!("{prefix}{}", input.label),
@@ -78,7 +81,15 @@ fn hint(directory: &Path) -> String {
         .map(|entry| entry.path())
         .filter(|path| path.is_dir() && file_name(path).starts_with("nsys-"))
         .max_by_key(|path| ranks::natural_key(&file_name(path)));
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let has_ncu_reports = entries
+        .map(|entry| ending(&entry.path()))
+        .any(|ending| ending.starts_with("ncu-rep"));
     match newest {
+        None if has_ncu_reports => {
+            "Its .ncu-rep files are reports of Nsight Compute: open them with 'ncu --import'."
+                .into()
+        }
         Some(newest) => format!("Name a step's folder, such as {}.", shown(&newest)),
         None => "Name the folder from the job's line 'nsys: reports go to'.".into(),
     }

@@ -2,7 +2,7 @@
 
 use crate::text::shown;
 use serde::{Deserialize, Serialize};
-use slurm_nsys_job::manifest::{Manifest, NO_REPORT};
+use slurm_nsys_job::manifest::{Manifest, NO_REPORT, ending};
 use slurm_nsys_job::notice::Notice;
 use slurm_nsys_node::nsys::report_file;
 use std::fmt;
@@ -35,6 +35,10 @@ impl Inputs {
 pub struct RankInput {
     /// The rank's number, or the file's name. It may have a directory and a step in front of it.
     pub label: String,
+    /// Ranks with the same number here are of one step, or else lie in one directory.
+    pub run: usize,
+    /// The user has named the rank's directory, and not just some of its files.
+    pub is_named_whole: bool,
     pub manifest: Option<Manifest>,
     pub captures: Vec<Capture>,
     /// This is set if the rank has no captures, or fewer than its manifest names.
@@ -94,6 +98,17 @@ impl Capture {
                     .is_some_and(report_file::is_whole_report)
         };
         self.raw.as_deref().filter(|_| !has_better())
+    }
+
+    /// Returns the number of the capture's window, counted from 1 as in `rank0003.2.nsys-rep`.
+    pub fn window(&self) -> u32 {
+        let stems = std::iter::successors(Some(self.path().to_owned()), |path| {
+            path.extension().map(|_| path.with_extension(""))
+        });
+        stems
+            .filter_map(|stem| ending(&stem).parse().ok())
+            .next()
+            .unwrap_or(1)
     }
 
     pub fn shown(&self) -> String {

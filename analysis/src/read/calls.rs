@@ -1,57 +1,13 @@
-//! Reads what the CPU did: calls of CUDA, MPI and the operating system, and samples.
+//! Reads what threads did in CUDA and in the operating system, and their CPU samples.
 
 use super::database::{Database, Result, number};
 use super::event::{Event, EventKind, EventSink};
 use super::names::NameCache;
-use rusqlite::Row;
 
-/// Describes a table that has one row for each call. It must have the columns `start`, `end` and
-/// `globalTid`.
-struct Calls {
-    kind: EventKind,
-    table: &'static str,
-    /// The column that holds the string id of the function's name.
-    name_column: &'static str,
-    clauses: &'static str,
-}
-
-impl Calls {
-    fn read<S: EventSink>(&self, database: &Database, sink: &mut S) -> Result<()> {
-        let mut names = NameCache::default();
-        let columns = format!("start, end, {}{}", self.name_column, thread_column::<S>());
-        database.for_each_row(&columns, self.table, self.clauses, |row| {
-            let id = number(row, 2);
-            let name = names.get(sink, self.kind, [None, id], || {
-                let name = database.string(id)?.unwrap_or_default();
-                Ok(if self.kind == EventKind::CudaCall {
-                    without_release(name)
-                } else {
-                    name
-                })
-            })?;
-            let times = [number(row, 0), number(row, 1)];
-            Ok(sink.add(Event::on_thread(
-                self.kind,
-                name,
-                times,
-                thread::<S>(row, 3),
-            ))?)
-        })
-    }
-}
-
-/// Returns the end of a list of columns, which has the thread only if the sink needs it.
-fn thread_column<S: EventSink>() -> &'static str {
-    if S::NEEDS_PROCESSES {
-        ", globalTid"
-    } else {
-        ""
-    }
-}
-
-fn thread<S: EventSink>(row: &Row, column: usize) -> Option<i64> {
-    S::NEEDS_PROCESSES.then(|| number(row, column))?
-}
+pub const CUDA_TABLE: &str = "CUPTI_ACTIVITY_KIND_RUNTIME";
+pub const OS_TABLE: &str = "OSRT_API";
+pub const SAMPLE_TABLE: &str = "COMPOSITE_EVENTS";
+pub const STACK_TABLE: &str = "SAMPLING_CALLCHAINS";
 
 /// Turns `cudaMalloc_v3020` into `cudaMalloc`. `cuMemAlloc_v2` is a function of its own, and stays.
 fn without_release(name: String) -> String {
@@ -62,77 +18,78 @@ fn without_release(name: String) -> String {
 }
 
 pub fn read_cuda(database: &Database, sink: &mut impl EventSink) -> Result<()> {
-    let calls = Calls {
-        kind: EventKind::CudaCall,
-        table: "CUPTI_ACTIVITY_KIND_RUNTIME",
-        name_column: "nameId",
-        clauses: "",
-    };
-    calls.read(database, sink)
+    let column = |name| database.column_or_null(CUDA_TABLE, name);
+    let (thread, correlation) = (column("globalTid")?, column("correlationId")?);
+    let columns = format!("start, end, nameId, {thread}, {correlation}");
+    // A row of class 67 repeats a call, to hold its backtrace.
+    let clauses = format!("WHERE {} IS NOT 67", column("eventClass")?);
+    let (kind, mut names) = (EventKind::CudaCall, NameCache::new());
+    database.for_each_row(&columns, CUDA_TABLE, &clauses, |row| {
+        let id = number(row, 2);
+        let name = names.get(sink, kind, [None, id], || {
+            Ok(without_release(database.string(id)?.unwrap_or_default()))
+        })?;
+        let times = [number(row, 0), number(row, 1)];
+        Ok(sink.add(Event {
+            correlation: number(row, 4).map(|id| id as u32),
+            ..Event::on_thread(kind, name, times, number(row, 3))
+        })?)
+    })
 }
 
 pub fn read_os(database: &Database, sink: &mut impl EventSink) -> Result<()> {
-    let calls = Calls {
-        kind: EventKind::OsCall,
-        table: "OSRT_API",
-        name_column: "nameId",
-        // Class 27 is a whole call. Two other classes mark the start and the end of a long one.
-        clauses: "WHERE eventClass = 27",
-    };
-    calls.read(database, sink)
+    let thread = database.column_or_null(OS_TABLE, "globalTid")?;
+    let (kind, mut names) = (EventKind::OsCall, NameCache::new());
+    // Class 27 is a whole call. Two other classes mark the start and the end of a long one.
+    let (columns, clauses) = (
+        format!("start, end, nameId, {thread}"),
+        "WHERE eventClass = 27",
+    );
+    database.for_each_row(&columns, OS_TABLE, clauses, |row| {
+        let id = number(row, 2);
+        let name = names.get(sink, kind, [None, id], || {
+            Ok(database.string(id)?.unwrap_or_default())
+        })?;
+        let times = [number(row, 0), number(row, 1)];
+        Ok(sink.add(Event::on_thread(kind, name, times, number(row, 3)))?)
+    })
 }
 
-pub fn read_mpi(database: &Database, sink: &mut impl EventSink) -> Result<()> {
-    let tables = [
-        ("MPI_P2P_EVENTS", ""),
-        ("MPI_COLLECTIVES_EVENTS", ""),
-        ("MPI_OTHER_EVENTS", ""),
-        // One MPI_Waitall has a row for each of its requests.
-        ("MPI_START_WAIT_EVENTS", "GROUP BY start, end, textId"),
-    ];
-    for (table, clauses) in tables {
-        let calls = Calls {
-            kind: EventKind::MpiCall,
-            table,
-            name_column: "textId",
-            clauses,
-        };
-        calls.read(database, sink)?;
-    }
-    Ok(())
+/// Names a sample as `function (file)`.
+pub fn function_name(function: Option<String>, path: Option<String>) -> String {
+    let function = function.as_deref().unwrap_or("unknown function");
+    let file = path.as_deref().and_then(|path| path.rsplit('/').next());
+    format!("{function} ({})", file.unwrap_or_default())
 }
 
 /// Reads the CPU samples, and names each after the innermost function of its stack.
 ///
 /// An address without a symbol is named after its library, since addresses differ between ranks.
-pub fn read_samples<S: EventSink>(database: &Database, sink: &mut S) -> Result<()> {
-    if !database.has_table("SAMPLING_CALLCHAINS") {
+pub fn read_samples(database: &Database, sink: &mut impl EventSink) -> Result<()> {
+    if !database.has_table(STACK_TABLE) {
         return Ok(());
     }
-    let mut names = NameCache::default();
-    let columns = format!(
-        "symbol, module, unresolved, e.start{}",
-        thread_column::<S>()
-    );
+    let (kind, mut names) = (EventKind::Sample, NameCache::new());
+    let thread = database.column_or_null(SAMPLE_TABLE, "globalTid")?;
+    let columns = format!("symbol, module, unresolved, e.start, {thread}");
     // A stack that was taken at a context switch has no cycles, and is not a sample.
-    let clauses = "e CROSS JOIN SAMPLING_CALLCHAINS c ON c.id = e.id AND c.stackDepth = 0 WHERE \
-         e.cpuCycles != 0";
-    database.for_each_row(&columns, "COMPOSITE_EVENTS", clauses, |row| {
+    let clauses = format!(
+        "e CROSS JOIN {STACK_TABLE} c ON c.id = e.id AND c.stackDepth = 0 WHERE e.cpuCycles != 0"
+    );
+    database.for_each_row(&columns, SAMPLE_TABLE, &clauses, |row| {
         let is_resolved = number(row, 2).unwrap_or(0) == 0;
         let (symbol, module) = (number(row, 0).filter(|_| is_resolved), number(row, 1));
-        let name = names.get(sink, EventKind::Sample, [module, symbol], || {
-            let function = database.string(symbol)?;
-            let function = function.as_deref().unwrap_or("unknown function");
-            let path = database.string(module)?.unwrap_or_default();
-            let file = path.rsplit('/').next().unwrap_or_default();
-            Ok(format!("{function} ({file})"))
+        let name = names.get(sink, kind, [module, symbol], || {
+            Ok(function_name(
+                database.string(symbol)?,
+                database.string(module)?,
+            ))
         })?;
-        let times = [number(row, 3), None];
         Ok(sink.add(Event::on_thread(
-            EventKind::Sample,
+            kind,
             name,
-            times,
-            thread::<S>(row, 4),
+            [number(row, 3), None],
+            number(row, 4),
         ))?)
     })
 }

@@ -19,7 +19,9 @@ pub enum Error {
     WrongFormat(String),
     #[error("it is an SQLite file, but no export of nsys: it has no table StringIds.")]
     NotAnExport,
-    #[error("there is no room to sort it. Set TMPDIR to a folder with room.")]
+    #[error(
+        "there is no room to sort it. Set TMPDIR to a folder with room, and check 'ulimit -f'."
+    )]
     NoSpaceToSort,
     #[error("it is corrupt, or not laid out as nsys does it ({0}). Export its report again.")]
     Corrupt(Box<rusqlite::Error>),
@@ -91,6 +93,23 @@ impl Database {
             .connection
             .prepare_cached("SELECT 1 FROM pragma_table_info(?) WHERE name = ?")?;
         Ok(query.exists([table, column])?)
+    }
+
+    /// Returns the column's name if the table has it, and otherwise `NULL`. Releases of nsys differ
+    /// in their columns, and people trim exports.
+    pub(super) fn column_or_null<'a>(&self, table: &str, column: &'a str) -> Result<&'a str> {
+        Ok(if self.has_column(table, column)? {
+            column
+        } else {
+            "NULL"
+        })
+    }
+
+    pub(super) fn columns_or_null(&self, table: &str, columns: &[&str]) -> Result<String> {
+        let columns = columns
+            .iter()
+            .map(|column| self.column_or_null(table, column));
+        Ok(columns.collect::<Result<Vec<_>>>()?.join(", "))
     }
 
     pub(super) fn has_rows(&self, table: &str, clauses: &str) -> Result<bool> {

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-const TABLE: &str = "DIAGNOSTIC_EVENT";
+pub(super) const TABLE: &str = "DIAGNOSTIC_EVENT";
 const MAX_DIAGNOSTICS: usize = 200;
 const MAX_TEXT_CHARS: usize = 2000;
 const MAX_LINE_BYTES: u64 = 64 << 10;

@@ -1,5 +1,6 @@
 //! Reads what GPUs did: kernels, copies, memsets and graphs.
 
+use super::capture_end::CaptureEnd;
 use super::database::{Database, Result, number};
 use super::event::{Event, EventKind, EventSink, Location, process_of};
 use super::names::NameCache;
@@ -53,8 +54,8 @@ const TABLES: [Work; 4] = [
     Work {
         kind: EventKind::Graph,
         table: "CUPTI_ACTIVITY_KIND_GRAPH_TRACE",
-        name_column: None,
-        name: |_, _| Ok("[CUDA graph]".into()),
+        name_column: Some("graphId"),
+        name: |_, id| Ok(format!("[CUDA graph {}]", id.unwrap_or(0))),
     },
 ];
 
@@ -66,34 +67,51 @@ fn name_of_copy(kind: i64) -> String {
 }
 
 impl Work {
-    fn read<S: EventSink>(&self, database: &Database, sink: &mut S) -> Result<()> {
-        let mut columns = vec!["start", "end", "deviceId"];
-        let mut select = |column: Option<&'static str>| {
-            columns.push(column?);
-            Some(columns.len() - 1)
-        };
-        let bytes = select((self.kind == EventKind::Memory).then_some("bytes"));
-        let name = select(self.name_column);
-        let process = select(S::NEEDS_PROCESSES.then_some("globalPid"));
-
-        let mut names = NameCache::default();
-        database.for_each_row(&columns.join(", "), self.table, "", |row| {
-            let selected = |column: Option<usize>| number(row, column?);
-            let (start, id) = (number(row, 0).unwrap_or(0), selected(name));
-            let event = Event {
-                kind: self.kind,
-                name: names.get(sink, self.kind, [None, id], || (self.name)(database, id))?,
-                start,
-                end: number(row, 1).unwrap_or(start),
-                process: selected(process).map(process_of),
-                location: Location::Device(number(row, 2).unwrap_or(0)),
-                bytes: selected(bytes).unwrap_or(0),
-            };
-            Ok(sink.add(event)?)
-        })
+    fn read(
+        &self,
+        database: &Database,
+        capture_end: &CaptureEnd,
+        sink: &mut impl EventSink,
+    ) -> Result<()> {
+        let name = self.name_column.unwrap_or("NULL");
+        let optional =
+            database.columns_or_null(self.table, &[name, "globalPid", "correlationId", "bytes"])?;
+        let mut names = NameCache::new();
+        database.for_each_row(
+            &format!("start, end, deviceId, {optional}"),
+            self.table,
+            "",
+            |row| {
+                let (start, id) = (number(row, 0).unwrap_or(0), number(row, 3));
+                let has_bytes = self.kind == EventKind::Memory;
+                let event = Event {
+                    kind: self.kind,
+                    name: names.get(sink, self.kind, [None, id], || (self.name)(database, id))?,
+                    start,
+                    end: number(row, 1).unwrap_or(start),
+                    is_open: false,
+                    process: number(row, 4).map(process_of),
+                    location: Location::Device(number(row, 2).unwrap_or(0)),
+                    bytes: has_bytes.then(|| number(row, 6)).flatten().unwrap_or(0),
+                    correlation: number(row, 5).map(|id| id as u32),
+                    communicator: None,
+                };
+                Ok(sink.add(capture_end.correct(event))?)
+            },
+        )
     }
 }
 
-pub fn read(database: &Database, sink: &mut impl EventSink) -> Result<()> {
-    TABLES.iter().try_for_each(|work| work.read(database, sink))
+pub fn tables() -> impl Iterator<Item = &'static str> {
+    TABLES.iter().map(|work| work.table)
+}
+
+pub fn read(
+    database: &Database,
+    capture_end: &CaptureEnd,
+    sink: &mut impl EventSink,
+) -> Result<()> {
+    TABLES
+        .iter()
+        .try_for_each(|work| work.read(database, capture_end, sink))
 }

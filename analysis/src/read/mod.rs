@@ -5,29 +5,57 @@
 //! `nsys stats` does, so that the figures of the two agree.
 
 mod calls;
+mod capture_end;
 mod database;
+mod devices;
 pub(crate) mod diagnostics;
 mod event;
 mod gpu;
+mod mpi;
 mod names;
 mod nvtx;
+mod python;
 mod session;
 #[cfg(test)]
 mod tests;
 
 pub use database::{Database, Error, Result};
-pub use event::{Event, EventKind, EventSink, Location, NameId, UNNAMED};
+pub use devices::{Devices, Hardware, Metric, gpu_metrics};
+pub use event::{Communicator, Event, EventKind, EventSink, Location, UNNAMED};
 pub use session::{Session, tables_of_other_events};
 
 /// Passes each event in the database to the sink, and returns the facts of the session.
 ///
 /// Events come table by table, and are not sorted by time.
 pub fn events(database: &Database, sink: &mut impl EventSink) -> Result<Session> {
-    gpu::read(database, sink)?;
-    calls::read_mpi(database, sink)?;
-    nvtx::read(database, sink)?;
+    let capture_end = capture_end::CaptureEnd::read(database)?;
+    let domains = nvtx::Domains::read(database)?;
+    gpu::read(database, &capture_end, sink)?;
+    mpi::read(database, &capture_end, sink)?;
+    nvtx::read(database, &domains, &capture_end, sink)?;
     calls::read_cuda(database, sink)?;
     calls::read_os(database, sink)?;
     calls::read_samples(database, sink)?;
-    Session::read(database)
+    let lacks_python_stacks = python::read(database, &domains, sink)?;
+    Session::read(database, capture_end.time, lacks_python_stacks)
+}
+
+/// Names the tables that this module reads. An export needs no others.
+pub fn tables_used() -> impl Iterator<Item = &'static str> {
+    let single = [
+        calls::CUDA_TABLE,
+        calls::OS_TABLE,
+        calls::SAMPLE_TABLE,
+        calls::STACK_TABLE,
+        mpi::RANK_TABLE,
+        mpi::COMMUNICATOR_TABLE,
+        nvtx::TABLE,
+        diagnostics::TABLE,
+    ];
+    let groups = [session::TABLES, devices::TABLES, mpi::CALL_TABLES];
+    groups
+        .into_iter()
+        .flatten()
+        .chain(gpu::tables())
+        .chain(single)
 }

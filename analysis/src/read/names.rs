@@ -1,34 +1,37 @@
-//! Remembers the sink's ids for names, so that a name is not looked up for each row.
+//! Remembers what the sink has made of names, so that a name is not looked up for each row.
 
 use super::database::Result;
-use super::event::{EventKind, EventSink, NameId, UNNAMED};
+use super::event::{EventKind, EventSink, UNNAMED};
 use foldhash::HashMap;
 
 /// A program may give each of a million ranges a name of its own.
 const MAX_ENTRIES: usize = 100_000;
 
-/// Maps the numbers by which one table identifies a name to the sink's id for that name.
-#[derive(Default)]
-pub struct NameCache(HashMap<[Option<i64>; 2], NameId>);
+/// Maps the numbers by which one table identifies a name to the sink's answer for that name.
+pub struct NameCache<S: EventSink>(HashMap<[Option<i64>; 2], S::Name>);
 
-impl NameCache {
-    /// Returns the sink's id, and calls `name` only if the key is new. A key must always stand for
-    /// the same kind and name.
+impl<S: EventSink> NameCache<S> {
+    pub fn new() -> Self {
+        NameCache(HashMap::default())
+    }
+
+    /// Returns the sink's answer, and calls `name` only if the key is new. A key must always stand
+    /// for the same kind and name.
     pub fn get(
         &mut self,
-        sink: &mut impl EventSink,
+        sink: &mut S,
         kind: EventKind,
         key: [Option<i64>; 2],
         name: impl FnOnce() -> Result<String>,
-    ) -> Result<NameId> {
-        if let Some(id) = self.0.get(&key) {
-            return Ok(*id);
+    ) -> Result<S::Name> {
+        if let Some(known) = self.0.get(&key) {
+            return Ok(*known);
         }
-        let id = sink.name_id(kind, or_unnamed(&name()?));
+        let answer = sink.name(kind, or_unnamed(&name()?));
         if self.0.len() < MAX_ENTRIES {
-            self.0.insert(key, id);
+            self.0.insert(key, answer);
         }
-        Ok(id)
+        Ok(answer)
     }
 }
 

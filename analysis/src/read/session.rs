@@ -1,7 +1,16 @@
 //! Reads what an export says about its capture as a whole.
 
 use super::database::{Database, Result, number, text};
-use super::{diagnostics, nvtx};
+use super::devices::{self, Devices};
+use super::{diagnostics, mpi, nvtx};
+use std::collections::BTreeMap;
+
+pub const TABLES: [&str; 4] = [
+    "StringIds",
+    "ANALYSIS_DETAILS",
+    "TARGET_INFO_SYSTEM_ENV",
+    "TARGET_INFO_SESSION_START_TIME",
+];
 
 /// These tables have times, but they are about the profiler or the scheduler, or their rows that
 /// matter have been read as events.
@@ -23,12 +32,21 @@ pub struct Session {
     pub start_utc_ns: Option<i64>,
     pub elapsed_ns: Option<i64>,
     pub has_gpu_metrics: bool,
+    pub devices: Devices,
+    /// The rank in `MPI_COMM_WORLD` of each process that has one.
+    pub mpi_ranks: BTreeMap<u32, u32>,
+    /// There are Python samples, but the export has left out their stacks.
+    pub lacks_python_stacks: bool,
     /// The warnings and errors of nsys, or `None` if the export leaves them out.
     pub diagnostics: Option<Vec<String>>,
 }
 
 impl Session {
-    pub(super) fn read(database: &Database) -> Result<Session> {
+    pub(super) fn read(
+        database: &Database,
+        elapsed_ns: Option<i64>,
+        lacks_python_stacks: bool,
+    ) -> Result<Session> {
         let first_number = |column, table| database.first(column, table, "", |row| number(row, 0));
         Ok(Session {
             node: database.first(
@@ -40,8 +58,11 @@ impl Session {
             // The events are of use without this, so an export is not refused for the lack of it.
             start_utc_ns: first_number("utcEpochNs", "TARGET_INFO_SESSION_START_TIME")
                 .unwrap_or(None),
-            elapsed_ns: first_number("max(duration)", "ANALYSIS_DETAILS")?,
-            has_gpu_metrics: database.has_rows("GPU_METRICS", "")?,
+            elapsed_ns,
+            has_gpu_metrics: database.has_rows(devices::METRIC_TABLE, "")?,
+            devices: Devices::read(database)?,
+            mpi_ranks: mpi::ranks(database)?,
+            lacks_python_stacks,
             diagnostics: diagnostics::in_table(database)?,
         })
     }

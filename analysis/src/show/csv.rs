@@ -1,7 +1,7 @@
 //! Writes the whole summary as one CSV table, with a record for each fact.
 
-use crate::summary::model::{Spread, Summary};
-use crate::summary::{Stat, Unit};
+use crate::digest::{Stat, Unit};
+use crate::summary::model::{Gpu, GpuMetric, Spread, Summary};
 use serde::Serialize;
 use slurm_nsys_protocol::text::clean;
 use std::io::{self, Write};
@@ -27,14 +27,18 @@ struct Record {
 }
 
 /// Makes a text safe for a cell. A spreadsheet runs a cell that starts like a formula, even if it
-/// is quoted.
+/// is quoted. Where it splits at semicolons, each of those starts a cell too.
 fn cell(text: &str) -> String {
-    let text = clean(text, usize::MAX);
-    if text.trim_start().starts_with(['=', '+', '-', '@']) {
-        format!("'{text}")
-    } else {
-        text
-    }
+    let defused = |part: &str| {
+        let is_formula = part
+            .trim_start_matches(|c: char| c.is_whitespace() || c == '"')
+            .starts_with(['=', '+', '-', '@']);
+        format!("{}{part}", if is_formula { "'" } else { "" })
+    };
+    clean(text, usize::MAX)
+        .split_inclusive(';')
+        .map(defused)
+        .collect()
 }
 
 /// Returns the word that stands for an enum's value in JSON.
@@ -167,6 +171,75 @@ fn about_ranks(summary: &Summary) -> Vec<Record> {
     records
 }
 
+/// A worker's record has its rank as `rank`, and its pid as `text`.
+fn of_worker(summary: &Summary, table: &str, name: &str, index: usize) -> Record {
+    let worker = &summary.workers[index];
+    Record::of_rank(summary, table, name, worker.rank_index)
+        .saying(&worker.pid.map(|pid| pid.to_string()).unwrap_or_default())
+}
+
+fn about_workers(summary: &Summary) -> Vec<Record> {
+    let timed = |record: Record, total: Option<i64>| Record {
+        unit: Some(Unit::Ns),
+        total,
+        ..record
+    };
+    let mut records = Vec::new();
+    for finding in &summary.findings {
+        let rank = finding
+            .rank_index
+            .map_or("", |index| &summary.ranks[index].label);
+        records.push(timed(
+            Record::new("finding", &word(finding.kind), rank).saying(&finding.text),
+            finding.lost_ns,
+        ));
+    }
+    for (index, worker) in summary.workers.iter().enumerate() {
+        let times = [
+            ("span", Some(worker.span_ns)),
+            ("work", worker.work_ns),
+            ("wait", worker.wait_ns),
+        ];
+        let known = times.into_iter().filter(|(_, ns)| ns.is_some());
+        records
+            .extend(known.map(|(name, ns)| timed(of_worker(summary, "worker", name, index), ns)));
+    }
+    for Gpu {
+        worker_index, time, ..
+    } in &summary.gpus
+    {
+        let parts = [
+            ("span", time.span_ns),
+            ("compute", time.compute_ns),
+            ("nccl", time.nccl_ns),
+            ("overlap", time.overlap_ns),
+            ("copy", time.copy_ns),
+            ("idle", time.idle_ns),
+        ];
+        records.extend(parts.map(|(name, ns)| {
+            timed(
+                of_worker(
+                    summary,
+                    "gpu",
+                    &format!("{name}_{}", time.device),
+                    *worker_index,
+                ),
+                Some(ns),
+            )
+        }));
+    }
+    for GpuMetric { rank_index, metric } in &summary.gpu_metrics {
+        let record = Record::of_rank(summary, "gpu_metric", &metric.name, *rank_index)
+            .saying(&metric.gpu.to_string());
+        records.push(Record {
+            mean: Some(metric.mean),
+            max: Some(metric.max as i64),
+            ..record
+        });
+    }
+    records
+}
+
 pub fn write(out: impl Write, summary: &Summary) -> io::Result<()> {
     let mut out = csv::Writer::from_writer(out);
     // The csv crate's own conversion to an I/O error would hide that the pipe was closed.
@@ -190,5 +263,34 @@ pub fn write(out: impl Write, summary: &Summary) -> io::Result<()> {
             }
         }
     }
+    about_workers(summary).into_iter().try_for_each(&mut put)?;
+    for table in &summary.worker_tables {
+        for row in &table.rows {
+            let id = format!(
+                "{}_{}",
+                if row.of_helpers { "helper" } else { "worker" },
+                word(table.id)
+            );
+            for own in &row.by_worker {
+                put(Record {
+                    unit: Some(table.unit),
+                    count: Some(own.count),
+                    total: Some(own.total),
+                    ..of_worker(summary, &id, &row.name, own.worker_index)
+                })?;
+            }
+        }
+    }
     out.flush()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_part_between_semicolons_starts_like_a_formula() {
+        assert_eq!(cell("=a;b; @c;\"+d;-e"), "'=a;b;' @c;'\"+d;'-e");
+        assert_eq!(cell("a=b;c"), "a=b;c");
+    }
 }

@@ -1,8 +1,8 @@
 //! Writes the summary as one self-contained web page. The page holds its data as JSON, and its
 //! script puts all names into text nodes.
 
-use super::sentences;
-use crate::summary::model::{Measure, Row, Summary, Table};
+use super::{metrics, sentences};
+use crate::summary::model::{Summary, WorkerRow, WorkerTable};
 use crate::text::shown;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -53,40 +53,42 @@ fn text(text: &str) -> String {
     clean(text, usize::MAX)
 }
 
-fn table_data(summary: &Summary, table: &Table) -> Value {
-    let row = |row: &Row| {
-        let mut by_rank: Vec<Option<i64>> = summary
-            .ranks
-            .iter()
-            .map(|rank| rank.counted.then_some(0))
-            .collect();
-        for cell in &row.by_rank {
-            by_rank[cell.rank_index] = Some(cell.stat.total);
+fn table_data(summary: &Summary, table: &WorkerTable) -> Value {
+    let row = |row: &WorkerRow| {
+        let mut values = vec![0; summary.workers.len()];
+        for cell in &row.by_worker {
+            values[cell.worker_index] = cell.total;
         }
-        json!({"name": text(&row.name), "all": row.all, "spread": row.spread, "values": by_rank})
+        json!({
+            "name": text(&row.short_name), "full": text(&row.name), "all": row.all, "weight": row.weight(),
+            "own": row.own_ns, "gpu": row.gpu_ns, "min": row.min, "mean": row.mean, "max": row.max,
+            "at": row.max_worker_index, "values": values,
+        })
     };
-    let rows: Vec<Value> = table.rows.iter().take(MAX_ROWS).map(row).collect();
     json!({
-        "id": table.id,
-        "title": table.title,
-        "unit": table.unit,
-        "total": table.total(),
-        "names": table.rows.len(),
-        "rows": rows,
+        "id": table.id, "title": table.title, "unit": table.unit, "weight": table.weight(), "names": table.rows.len(),
+        "rows": Vec::from_iter(table.rows.iter().take(MAX_ROWS).map(row)),
     })
 }
 
 fn data(summary: &Summary) -> Value {
-    let measures = Measure::ALL
-        .into_iter()
-        .filter(|measure| summary.spread(*measure).is_some())
-        .map(|measure| {
-            let values = Vec::from_iter(summary.ranks.iter().map(|rank| measure.of(rank)));
-            json!({"title": measure.title(), "values": values})
-        });
+    let workers = summary.workers.iter().enumerate().map(|(index, worker)| {
+        json!({
+            "name": worker.name, "node": summary.ranks[worker.rank_index].node.as_deref().map(text), "pid": worker.pid,
+            "span": worker.span_ns, "work": worker.work_ns, "wait": worker.wait_ns, "blamed": summary.is_blamed(index),
+        })
+    });
     let ranks = summary.ranks.iter().map(|rank| {
-        let node = rank.node.as_deref().map(text);
-        json!({"label": text(&rank.label), "node": node, "state": rank.state})
+        json!({"label": text(&rank.label), "node": rank.node.as_deref().map(text), "state": rank.state, "elapsed": rank.elapsed_ns})
+    });
+    let loops = summary.iterations.iter().map(|own| {
+        json!({"text": sentences::iterations(summary, own), "columns": own.columns, "workers": own.worker_indexes, "work": own.work_ns})
+    });
+    let metrics = summary.gpu_metrics.iter().map(|own| {
+        let (name, rank) = (&own.metric.name, own.rank_index);
+        let [mean, max] = [own.metric.mean, own.metric.max]
+            .map(|value| json!([value, text(&metrics::value(name, value))]));
+        json!({"name": text(name), "rank": rank, "gpu": own.metric.gpu, "mean": mean, "max": max})
     });
     let mut remarks = sentences::reasons(summary);
     remarks.extend(sentences::warnings(summary));
@@ -96,11 +98,16 @@ fn data(summary: &Summary) -> Value {
     json!({
         "title": summary.title,
         "headline": text(&sentences::headline(summary)),
+        "findings": summary.findings,
+        "notes": Vec::from_iter(sentences::no_findings(summary).into_iter().chain(summary.notes.iter().map(String::as_str))),
         "notices": remarks,
-        "slowest": sentences::slowest(summary).as_deref().map(text),
         "ranks": Vec::from_iter(ranks),
-        "measures": Vec::from_iter(measures),
-        "tables": Vec::from_iter(summary.tables.iter().map(|table| table_data(summary, table))),
+        "workers": Vec::from_iter(workers),
+        "loops": Vec::from_iter(loops),
+        "gpus": summary.gpus,
+        "metrics": Vec::from_iter(metrics),
+        "ncu": summary.ncu.as_ref().map(|ncu| [sentences::ncu(summary, ncu), ncu.command.clone()]),
+        "tables": Vec::from_iter(summary.worker_tables.iter().map(|table| table_data(summary, table))),
     })
 }
 
@@ -109,8 +116,15 @@ pub fn save(path: &Path, summary: &Summary) -> Result<()> {
     // escaped.
     let data = data(summary).to_string().replace('<', "\\u003c");
     let (style, script) = (
-        include_str!("page.css"),
-        [include_str!("chart.js"), include_str!("page.js")].concat(),
+        include_str!("page/page.css"),
+        [
+            include_str!("page/elements.js"),
+            include_str!("page/bars.js"),
+            include_str!("page/pictures.js"),
+            include_str!("page/table.js"),
+            include_str!("page/page.js"),
+        ]
+        .concat(),
     );
     let page = format!(
         "{HEAD}\n<style>\n{style}</style>\n</head>\n<body>\n<noscript>This page needs \

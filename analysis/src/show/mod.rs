@@ -6,6 +6,6 @@
 pub mod csv;
 pub mod html;
 pub mod json;
+mod metrics;
 pub mod screen;
 mod sentences;
-mod units;

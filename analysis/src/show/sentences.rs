@@ -1,14 +1,13 @@
 //! Words the sentences above the tables, which the screen and the page share.
 
-use super::units;
+use crate::findings::{Iterations, Outlier};
 use crate::input::State;
-use crate::summary::model::{Summary, Warning};
+use crate::summary::model::{Ncu, Summary, Warning};
+use crate::text::{MAX_LIST, ranks};
+use crate::units::time;
 use serde::Serialize;
 use slurm_nsys_protocol::text::clean;
 use std::collections::{BTreeSet, HashMap};
-
-/// A list of ranks in a sentence is cut after this many characters.
-const MAX_LIST: usize = 60;
 
 /// A warning, or the reason why some ranks have no figures.
 #[derive(Serialize)]
@@ -28,33 +27,6 @@ fn kind(state: State) -> &'static str {
     }
 }
 
-fn ranks(list: &str, count: usize) -> String {
-    match count {
-        1 => format!("rank {}", clean(list, MAX_LIST)),
-        _ if list.len() > MAX_LIST => format!("{count} ranks ({})", clean(list, MAX_LIST / 2)),
-        _ => format!("ranks {}", clean(list, MAX_LIST)),
-    }
-}
-
-/// Names the ranks with these indexes, briefly enough for a sentence.
-pub fn who(summary: &Summary, indexes: &[usize]) -> String {
-    let list = summary.labels(indexes);
-    match indexes {
-        [only] if summary.ranks[*only].rank.is_none() => clean(&list, MAX_LIST),
-        _ if indexes
-            .iter()
-            .all(|index| summary.ranks[*index].rank.is_none()) =>
-        {
-            if list.len() > MAX_LIST {
-                format!("{} reports", indexes.len())
-            } else {
-                clean(&list, MAX_LIST)
-            }
-        }
-        _ => ranks(&list, indexes.len()),
-    }
-}
-
 pub fn headline(summary: &Summary) -> String {
     let total = summary.ranks.len()
         + summary
@@ -63,7 +35,7 @@ pub fn headline(summary: &Summary) -> String {
             .map(|ranks| ranks.count as usize)
             .sum::<usize>();
     let counted: Vec<usize> = (0..summary.ranks.len())
-        .filter(|index| summary.ranks[*index].counted)
+        .filter(|index| !summary.ranks[*index].files.is_empty())
         .collect();
     let nodes: BTreeSet<_> = counted
         .iter()
@@ -119,7 +91,7 @@ pub fn reasons(summary: &Summary) -> Vec<Remark> {
         } else {
             ""
         };
-        notice(state, who(summary, &indexes), &format!("{reason}{others}"))
+        notice(state, summary.who(&indexes), &format!("{reason}{others}"))
     });
     let absent = summary.absent.iter().map(|own| {
         notice(
@@ -131,31 +103,85 @@ pub fn reasons(summary: &Summary) -> Vec<Remark> {
     present.chain(absent).collect()
 }
 
+/// Lists the warnings that are not findings too.
 pub fn warnings(summary: &Summary) -> Vec<Remark> {
     let notice = |warning: &Warning| Remark {
         kind: "Warning",
-        who: who(summary, &warning.rank_indexes),
+        who: summary.who(&warning.rank_indexes),
         text: warning.text.clone(),
     };
-    summary.warnings.iter().map(notice).collect()
+    summary
+        .warnings
+        .iter()
+        .filter(|warning| !warning.is_finding)
+        .map(notice)
+        .collect()
 }
 
-/// Names the slowest rank, or returns `None` if there are no ranks to compare.
-pub fn slowest(summary: &Summary) -> Option<String> {
-    let slowest = summary
-        .slowest
-        .as_ref()
-        .filter(|own| summary.values(own.by).nth(1).is_some() && own.spread.mean > 0.0)?;
-    let (index, value) = (slowest.spread.max_rank_index, slowest.spread.max as f64);
-    Some(format!(
-        "Slowest: {}{}, by its {} of {}, {:.2} times the mean",
-        who(summary, &[index]),
-        summary.ranks[index]
-            .node
-            .as_ref()
-            .map_or(String::new(), |node| format!(" on {node}")),
-        slowest.by.title(),
-        units::time(value),
-        value / slowest.spread.mean
-    ))
+/// Describes a loop, as in `20 iterations of step: start-up 1.2 s, then 100 ms each.`
+pub fn iterations(summary: &Summary, iterations: &Iterations) -> String {
+    const MAX_OUTLIERS: usize = 4;
+    let start_up =
+        iterations
+            .start_up_ns
+            .map_or(String::new(), |ns| match iterations.warm_up_count {
+                0 => format!("start-up {}, then ", time(ns as f64)),
+                count => format!("start-up {} with the first {count}, then ", time(ns as f64)),
+            });
+    let outlier = |outlier: &Outlier| {
+        let who = outlier
+            .worker_index
+            .map(|index| summary.workers[index].name.clone());
+        let range = outlier
+            .range
+            .as_deref()
+            .map(|range| format!("`{}`", clean(range, MAX_LIST)));
+        let facts = [Some(time(outlier.length_ns as f64)), who, range];
+        format!(
+            "{} ({})",
+            outlier.iteration,
+            Vec::from_iter(facts.into_iter().flatten()).join(", ")
+        )
+    };
+    let mut longest = Vec::from_iter(&iterations.outliers);
+    longest.sort_by_key(|outlier| std::cmp::Reverse(outlier.length_ns));
+    longest.truncate(MAX_OUTLIERS);
+    longest.sort_by_key(|outlier| outlier.iteration);
+    let mut outliers = Vec::from_iter(longest.into_iter().map(outlier));
+    outliers.extend(
+        (iterations.outliers.len() > MAX_OUTLIERS)
+            .then(|| format!("and {} more", iterations.outliers.len() - MAX_OUTLIERS)),
+    );
+    let whose = match &iterations.worker_indexes[..] {
+        all if all.len() == summary.workers.len() => String::new(),
+        [only] => format!(" on {}", summary.workers[*only].name),
+        some => format!(" on {} workers", some.len()),
+    };
+    format!(
+        "{} iteration{} of `{}`{whose}: {start_up}{} each.{}",
+        iterations.count,
+        if iterations.count == 1 { "" } else { "s" },
+        clean(&iterations.name, MAX_LIST),
+        time(iterations.steady_ns as f64),
+        if outliers.is_empty() {
+            String::new()
+        } else {
+            format!(" Outliers: {}.", outliers.join(", "))
+        },
+    )
+}
+
+/// Says which kernel the ncu command profiles.
+pub fn ncu(summary: &Summary, ncu: &Ncu) -> String {
+    format!(
+        "To profile the top kernel of {}:",
+        summary.workers[ncu.worker_index].name
+    )
+}
+
+/// Says that the rules have found nothing, if they had something to judge.
+pub fn no_findings(summary: &Summary) -> Option<&'static str> {
+    let has_work = summary.workers.iter().any(|worker| worker.span_ns > 0);
+    (summary.findings.is_empty() && has_work)
+        .then_some("No finding: nothing that was traced stands out.")
 }

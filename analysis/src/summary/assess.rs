@@ -2,14 +2,11 @@
 
 use super::empty;
 use super::model::Rank;
-use super::table::Kind;
-use super::warnings::{Problem, RankWarning, Reason};
+use super::warnings::{Facts, Problem, RankWarning, Reason};
+use crate::digest::{Kind, MAX_START_UP_SAMPLES};
 use crate::input::{Missing, RankInput, State};
+use slurm_nsys_protocol::sample::Sample;
 use std::collections::BTreeSet;
-
-/// Even `true` gets about 10 CPU samples, while the shim and the libraries of nsys load. A report
-/// with no more than this many counts as empty.
-const MAX_START_UP_SAMPLES: u64 = 50;
 
 /// What the captures of one rank say, apart from their figures.
 #[derive(Default)]
@@ -17,14 +14,19 @@ pub struct Notes {
     /// The tables in which the rank has rows.
     pub recorded: BTreeSet<Kind>,
     pub samples: u64,
+    pub launches_without_kernels: u64,
+    pub has_all_kernels: bool,
     pub other_events: BTreeSet<String>,
     pub diagnostics: BTreeSet<String>,
     pub caveats: BTreeSet<String>,
+    /// These are listed with the rank, but are not worth a warning.
+    pub raw_caveats: BTreeSet<String>,
     /// There is one message here for each capture that could not be read.
     pub failures: BTreeSet<String>,
 }
 
 impl Notes {
+    /// A report with nothing but the samples of a program's start counts as empty.
     fn has_figures(&self) -> bool {
         self.recorded.iter().any(|kind| *kind != Kind::CpuFunctions)
             || self.samples > MAX_START_UP_SAMPLES
@@ -41,6 +43,7 @@ pub fn assess(rank: &mut Rank, notes: &Notes, input: &RankInput) -> Vec<RankWarn
     rank.warnings = of_the_job
         .chain(&notes.diagnostics)
         .chain(&notes.caveats)
+        .chain(&notes.raw_caveats)
         .cloned()
         .collect();
 
@@ -89,15 +92,24 @@ fn warnings(rank: &Rank, notes: &Notes, input: &RankInput) -> Vec<RankWarning> {
         None => Vec::new(),
     };
     let mut warnings = Vec::from_iter(notices.into_iter().map(RankWarning::Job));
-    for diagnostic in &notes.diagnostics {
-        warnings.extend(RankWarning::from_diagnostic(diagnostic, &notes.recorded));
-    }
-    warnings.extend(notes.caveats.iter().cloned().map(RankWarning::Caveat));
-
     let granted = input
         .manifest
         .as_ref()
         .and_then(|manifest| manifest.granted.as_ref());
+    let facts = Facts {
+        recorded: &notes.recorded,
+        has_figures: notes.has_figures(),
+        has_all_kernels: notes.has_all_kernels,
+        asked_for_kernel_samples: granted.is_some_and(|granted| granted.sample >= Sample::Kernel),
+    };
+    warnings.extend(
+        notes
+            .diagnostics
+            .iter()
+            .filter_map(|diagnostic| RankWarning::from_diagnostic(diagnostic, &facts)),
+    );
+    warnings.extend(notes.caveats.iter().cloned().map(RankWarning::Caveat));
+
     let traced_cuda = granted.is_some_and(|granted| granted.trace.iter().any(|api| api == "cuda"));
     if rank.counted && traced_cuda && !notes.recorded.iter().any(|kind| kind.proves_cuda_tracing())
     {

@@ -2,35 +2,29 @@
 //! which the digests arrive.
 
 use super::assess::{Notes, assess};
-use super::digest::Digest;
-use super::model::{
-    Cell, FORMAT_VERSION, Measure, Rank, Row, Slowest, Spread, Summary, Table, Warning,
-};
-use super::table::{Kind, OTHERS, Stat};
-use crate::input::{Capture, Inputs, RankInput};
+use super::model::{FORMAT_VERSION, Gpu, GpuMetric, Rank, Summary, Warning};
+use super::rank_tables::RankTables;
+use super::windows::{Window, Windows};
+use super::worker_tables::{self, Processes};
+use super::{ncu, problems, runs, slowest};
+use crate::digest::model::Text;
+use crate::digest::{Digest, Kind};
+use crate::input::{Capture, Inputs, RankInput, State};
+use foldhash::HashSet;
 use std::collections::{BTreeMap, HashMap};
 
-/// The ranks share this many names in each table. A limit is needed because each rank may have
-/// names of its own, such as `rank 3 step 9`.
-const NAMES_OF_ALL_RANKS: usize = 400_000;
-/// Each rank may keep at least this many names in each table, however many ranks there are.
-const NAMES_OF_ANY_RANK: usize = 4000;
-
+const MAX_FINDINGS: usize = 5;
 const NO_DIAGNOSTICS: &str =
     "this SQLite export does not hold the warnings of nsys. Give the .nsys-rep to see them.";
 
 pub struct Merger<'a> {
     inputs: &'a Inputs,
+    is_narrowed: bool,
     ranks: Vec<(Rank, Notes)>,
-    /// Each row has its cells in the order of their ranks.
-    tables: BTreeMap<Kind, HashMap<String, Vec<Cell>>>,
-}
-
-/// Keeps the `limit` rows with the largest totals, and sums the others into one more row.
-fn keep_largest(rows: &mut Vec<(String, Stat)>, limit: usize) {
-    rows.sort_unstable_by(|a, b| b.1.total.cmp(&a.1.total).then_with(|| a.0.cmp(&b.0)));
-    let rest = rows.drain(limit..).map(|(_, stat)| stat).sum();
-    rows.push((OTHERS.into(), rest));
+    tables: RankTables,
+    windows: Vec<Windows>,
+    /// Each name of a worker's rows and profiles is stored once for all workers.
+    names: HashSet<Text>,
 }
 
 fn add_to(sum: &mut Option<i64>, value: i64) {
@@ -38,7 +32,7 @@ fn add_to(sum: &mut Option<i64>, value: i64) {
 }
 
 impl<'a> Merger<'a> {
-    pub fn new(inputs: &'a Inputs) -> Merger<'a> {
+    pub fn new(inputs: &'a Inputs, is_narrowed: bool) -> Merger<'a> {
         let rank = |input: &RankInput| {
             let manifest = input.manifest.as_ref();
             Rank {
@@ -50,14 +44,17 @@ impl<'a> Merger<'a> {
                 ..Rank::default()
             }
         };
-        let ranks = inputs
-            .ranks
-            .iter()
-            .map(|input| (rank(input), Notes::default()));
         Merger {
             inputs,
-            ranks: ranks.collect(),
-            tables: BTreeMap::new(),
+            is_narrowed,
+            ranks: inputs
+                .ranks
+                .iter()
+                .map(|input| (rank(input), Notes::default()))
+                .collect(),
+            tables: RankTables::new(inputs.ranks.len()),
+            windows: inputs.ranks.iter().map(|_| Windows::default()).collect(),
+            names: HashSet::default(),
         }
     }
 
@@ -81,147 +78,204 @@ impl<'a> Merger<'a> {
         }
         if let Some(busy) = digest.busy {
             add_to(&mut rank.gpu_busy_ns, busy.any);
+            add_to(&mut rank.gpu_work_ns, busy.without_nccl);
             for (device, busy) in busy.by_device {
                 let sum = rank.gpu_busy_ns_by_device.entry(device).or_default();
                 *sum = sum.saturating_add(busy);
             }
         }
         if digest.diagnostics.is_none() && capture.report.is_none() {
-            notes.caveats.insert(NO_DIAGNOSTICS.into());
+            notes.raw_caveats.insert(NO_DIAGNOSTICS.into());
         }
         notes
             .diagnostics
             .extend(digest.diagnostics.into_iter().flatten());
         notes.caveats.extend(digest.caveats);
+        notes.raw_caveats.extend(digest.raw_caveats);
         notes.other_events.extend(digest.other_events);
+        notes.recorded.extend(digest.recorded);
+        notes.samples += digest.samples;
+        notes.launches_without_kernels += digest.launches_without_kernels;
+        notes.has_all_kernels |= digest.has_all_kernels;
         for (kind, rows) in digest.tables {
-            self.add_rows(rank_index, kind, rows);
+            for (_, stat) in rows.iter().filter(|_| kind == Kind::Mpi) {
+                add_to(&mut rank.mpi_ns, stat.total);
+            }
+            notes
+                .raw_caveats
+                .extend(self.tables.add(rank_index, kind, rows));
         }
+        let mut window = Window {
+            start_utc_ns: digest.start_utc_ns,
+            workers: digest.workers,
+            helpers: digest.helpers,
+            metrics: digest.metrics,
+        };
+        notes
+            .caveats
+            .extend(window.shrink(self.inputs.ranks.len(), &mut self.names));
+        self.windows[rank_index].insert((capture.window(), capture.shown()), window);
     }
 
-    fn add_rows(&mut self, rank_index: usize, kind: Kind, mut rows: Vec<(String, Stat)>) {
-        let limit = (NAMES_OF_ALL_RANKS / self.ranks.len()).max(NAMES_OF_ANY_RANK);
-        let (rank, notes) = &mut self.ranks[rank_index];
-        notes.recorded.insert(kind);
-        if rows.len() > limit {
-            keep_largest(&mut rows, limit);
-            notes.caveats.insert(format!(
-                "{}: beyond a rank's top {limit} names, the rest are summed as {OTHERS}.",
-                kind.title()
-            ));
+    pub fn has_iterations(&self) -> bool {
+        self.windows
+            .iter()
+            .flat_map(Windows::workers)
+            .any(|worker| worker.timeline.iteration.is_some())
+    }
+
+    /// Finds the runs in which a worker has the range that most take for an iteration, but has not
+    /// taken it. Returns that range for each.
+    pub fn disputed_iterations(&self) -> BTreeMap<usize, String> {
+        let mut by_run = BTreeMap::<usize, Vec<_>>::new();
+        for (input, windows) in self.inputs.ranks.iter().zip(&self.windows) {
+            by_run
+                .entry(input.run)
+                .or_default()
+                .extend(windows.workers());
         }
-        let table = self.tables.entry(kind).or_default();
-        for (name, stat) in rows {
-            match kind {
-                Kind::Mpi => add_to(&mut rank.mpi_ns, stat.total),
-                Kind::CpuFunctions => notes.samples = notes.samples.saturating_add(stat.count),
-                _ => {}
+        let disputed = by_run.into_iter().filter_map(|(run, workers)| {
+            let mut votes = BTreeMap::<&Text, usize>::new();
+            for name in workers
+                .iter()
+                .filter_map(|worker| worker.timeline.iteration.as_ref())
+            {
+                *votes.entry(name).or_default() += 1;
             }
-            let cells = table.entry(name).or_insert_with(|| Vec::with_capacity(1));
-            match cells.binary_search_by_key(&rank_index, |cell| cell.rank_index) {
-                Ok(at) => cells[at].stat.add(stat),
-                Err(at) => cells.insert(at, Cell { rank_index, stat }),
-            }
-        }
+            let (name, _) = votes.into_iter().max_by_key(|(_, votes)| *votes)?;
+            let mut others = workers
+                .iter()
+                .filter(|worker| worker.timeline.iteration.as_ref() != Some(name));
+            others
+                .any(|worker| worker.rows.iter().any(|(_, own, _)| own == name))
+                .then(|| (run, name.to_string()))
+        });
+        disputed.collect()
     }
 
     pub fn finish(mut self) -> Summary {
         let warnings = self.assess_ranks();
-        let mut ranks: Vec<Rank> = self.ranks.into_iter().map(|(rank, _)| rank).collect();
-        // If any rank has GPU work or MPI calls, a rank without them has spent no time on them.
-        let has_gpu_work = ranks.iter().any(|rank| rank.gpu_busy_ns.is_some());
-        let has_mpi = ranks.iter().any(|rank| rank.mpi_ns.is_some());
-        for rank in ranks.iter_mut().filter(|rank| rank.counted) {
-            rank.files.sort();
-            rank.gpu_busy_ns = rank.gpu_busy_ns.or(has_gpu_work.then_some(0));
-            rank.mpi_ns = rank.mpi_ns.or(has_mpi.then_some(0));
-        }
-        let counted = ranks.iter().filter(|rank| rank.counted).count();
-        let tables = self
-            .tables
-            .into_iter()
-            .map(|(kind, rows)| table(kind, rows, counted));
+        let (mut ranks, notes): (Vec<Rank>, Vec<Notes>) = self.ranks.into_iter().unzip();
+        count_ranks(&mut ranks, self.inputs);
         let mut summary = Summary {
             format_version: FORMAT_VERSION,
             title: self.inputs.title.clone(),
+            tables: self.tables.finish(&ranks, self.inputs),
             ranks,
             absent: self.inputs.absent.clone(),
-            warnings,
-            slowest: None,
-            tables: tables.collect(),
+            ..Summary::default()
         };
-        summary.slowest = slowest(&summary);
+        let mut processes = Vec::new();
+        for (rank_index, windows) in self.windows.into_iter().enumerate() {
+            let mut whole = windows.join();
+            let metrics = whole
+                .metrics
+                .drain(..)
+                .map(|metric| GpuMetric { rank_index, metric });
+            summary.gpu_metrics.extend(metrics);
+            if !summary.ranks[rank_index].counted {
+                whole = Window::default();
+            }
+            processes.push(whole);
+        }
+        let runs = runs::judge(&mut summary, self.inputs, &processes, self.is_narrowed);
+        let workers = Vec::from_iter(processes.iter().flat_map(|rank| &rank.workers));
+        for (worker_index, (worker, data)) in summary.workers.iter().zip(&workers).enumerate() {
+            let gpu = |time: &_| Gpu {
+                rank_index: worker.rank_index,
+                worker_index,
+                pid: worker.pid,
+                time: Clone::clone(time),
+            };
+            summary.gpus.extend(data.gpus.iter().map(gpu));
+        }
+        summary.worker_tables = worker_tables::build(&Processes {
+            ranks: &processes,
+            runs: &runs,
+        });
+        summary.ncu = ncu::suggest(&summary, &workers, self.inputs);
+        problems::add(&mut summary, self.inputs, &notes);
+        summary.warnings.extend(warnings);
+        summary.findings.sort_by_key(|finding| finding.urgency());
+        summary.findings.truncate(MAX_FINDINGS);
+        for warning in &mut summary.warnings {
+            warning.is_finding &= summary
+                .findings
+                .iter()
+                .any(|finding| finding.text.contains(&warning.text));
+        }
+        summary.slowest = slowest::find(&summary);
         summary
     }
 
     /// Decides each rank's state. Returns each distinct warning once, in the words of the first
-    /// rank that has it.
+    /// rank that has it, and the gravest first.
     fn assess_ranks(&mut self) -> Vec<Warning> {
         let (mut warnings, mut positions) = (Vec::new(), HashMap::new());
         for (index, (rank, notes)) in self.ranks.iter_mut().enumerate() {
             for warning in assess(rank, notes, &self.inputs.ranks[index]) {
                 let position = *positions.entry(warning.dedup_key(rank)).or_insert_with(|| {
-                    warnings.push(Warning {
-                        text: warning.to_string(),
-                        rank_indexes: Vec::new(),
-                    });
+                    let text = warning.to_string();
+                    warnings.push((
+                        warning.gravity(),
+                        Warning {
+                            text,
+                            rank_indexes: Vec::new(),
+                            is_finding: false,
+                        },
+                    ));
                     warnings.len() - 1
                 });
-                let indexes = &mut warnings[position].rank_indexes;
+                let indexes = &mut warnings[position].1.rank_indexes;
                 if indexes.last() != Some(&index) {
                     indexes.push(index);
                 }
             }
         }
-        warnings
+        warnings.sort_by_key(|(gravity, _)| *gravity);
+        warnings.into_iter().map(|(_, warning)| warning).collect()
     }
 }
 
-/// Finds the slowest rank by the first measure that the ranks have.
-fn slowest(summary: &Summary) -> Option<Slowest> {
-    Measure::ALL.into_iter().find_map(|by| {
-        let spread = summary.spread(by)?;
-        let label = summary.ranks[spread.max_rank_index].label.clone();
-        Some(Slowest { by, label, spread })
-    })
-}
-
-fn table(kind: Kind, names: HashMap<String, Vec<Cell>>, ranks: usize) -> Table {
-    let row = |(name, by_rank): (String, Vec<Cell>)| {
-        let all = by_rank.iter().map(|cell| cell.stat).sum();
-        let spread = Spread::of(
-            by_rank
+/// Decides which ranks count in means, and gives them the times of 0 that they have.
+fn count_ranks(ranks: &mut [Rank], inputs: &Inputs) {
+    let has_figures = ranks
+        .iter()
+        .any(|rank| rank.counted && rank.state != State::Empty);
+    let runs_with = |has: fn(&Rank) -> bool| {
+        HashSet::from_iter(
+            ranks
                 .iter()
-                .map(|cell| (cell.rank_index, cell.stat.total)),
-            ranks,
-        )?;
-        Some(Row {
-            name,
-            all,
-            spread,
-            by_rank,
-        })
+                .zip(&inputs.ranks)
+                .filter(|(rank, _)| has(rank))
+                .map(|(_, input)| input.run),
+        )
     };
-    let mut rows: Vec<Row> = names.into_iter().filter_map(row).collect();
-    rows.sort_unstable_by(|a, b| {
-        b.all
-            .total
-            .cmp(&a.all.total)
-            .then_with(|| a.name.cmp(&b.name))
-    });
-    Table {
-        id: kind,
-        title: kind.title().into(),
-        unit: kind.unit(),
-        rows,
+    let (with_gpu_work, with_mpi) = (
+        runs_with(|rank| rank.gpu_busy_ns.is_some()),
+        runs_with(|rank| rank.mpi_ns.is_some()),
+    );
+    for (rank, input) in ranks
+        .iter_mut()
+        .zip(&inputs.ranks)
+        .filter(|(rank, _)| rank.counted)
+    {
+        rank.files.sort();
+        rank.counted = rank.state != State::Empty || !has_figures;
+        // If any rank of a run has GPU work or MPI calls, one without them has spent no time on them.
+        let zero_if_in = |runs: &HashSet<usize>| runs.contains(&input.run).then_some(0);
+        rank.gpu_busy_ns = rank.gpu_busy_ns.or(zero_if_in(&with_gpu_work));
+        rank.gpu_work_ns = rank.gpu_work_ns.or(zero_if_in(&with_gpu_work));
+        rank.mpi_ns = rank.mpi_ns.or(zero_if_in(&with_mpi));
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::input::{Absent, State};
-    use crate::summary::busy::Busy;
+    use crate::digest::{Busy, OTHERS, Stat};
+    use crate::input::Absent;
+    use crate::summary::model::Measure;
 
     fn merged(ranks: usize, digest: impl Fn(usize) -> Digest) -> Summary {
         let inputs = (0..ranks).map(|rank| RankInput {
@@ -233,9 +287,14 @@ mod tests {
             ranks: inputs.collect(),
             absent: Vec::new(),
         };
-        let mut merger = Merger::new(&inputs);
+        let mut merger = Merger::new(&inputs, false);
         for rank in (0..ranks).rev() {
-            merger.add(rank, &Capture::default(), Ok(digest(rank)));
+            let digest = Digest {
+                recorded: [Kind::Nvtx].into(),
+                caveats: vec!["a caveat.".into()],
+                ..digest(rank)
+            };
+            merger.add(rank, &Capture::default(), Ok(digest));
         }
         merger.finish()
     }
@@ -271,6 +330,7 @@ mod tests {
                 elapsed: Some(100),
                 busy: Some(Busy {
                     any: time,
+                    without_nccl: time,
                     by_device: [(1, time)].into(),
                 }),
                 tables: [(Kind::CudaMemory, rows.clone()), (Kind::CpuFunctions, rows)].into(),
@@ -316,10 +376,10 @@ mod tests {
             [Some(4002), Some(3), None, Some(3)]
         );
         assert!(
-            summary
+            summary.ranks[0]
                 .warnings
                 .iter()
-                .any(|warning| warning.text.contains("top 4000 names"))
+                .any(|warning| warning.contains("top 4000 names"))
         );
     }
 }

@@ -1,16 +1,22 @@
 //! The data of a summary. Its JSON form is the one that docs/summary.md describes, and can be read
 //! back.
 
-use super::table::{Kind, Stat, Unit};
+use crate::digest::model::GpuTime;
+use crate::digest::{Kind, Stat, Unit};
+use crate::findings::{Finding, Iterations};
 use crate::input::{Absent, State};
-use crate::text::rank_list;
+use crate::read::Metric;
+use crate::text::{MAX_LIST, rank_list, ranks};
 use serde::{Deserialize, Serialize};
+use slurm_nsys_protocol::text::clean;
 use std::collections::BTreeMap;
 
 pub const FORMAT_VERSION: u32 = 1;
 
-/// The figures and warnings of all ranks. Its parts refer to a rank by its index in `ranks`.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+/// The figures and warnings of all ranks. Its parts refer to a rank by its index in `ranks`, and to
+/// a worker by its index in `workers`.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Summary {
     pub format_version: u32,
     pub title: String,
@@ -19,6 +25,105 @@ pub struct Summary {
     pub warnings: Vec<Warning>,
     pub slowest: Option<Slowest>,
     pub tables: Vec<Table>,
+    pub findings: Vec<Finding>,
+    /// Sentences on how far the workers could be compared.
+    pub notes: Vec<String>,
+    pub workers: Vec<Worker>,
+    pub iterations: Vec<Iterations>,
+    pub gpus: Vec<Gpu>,
+    pub gpu_metrics: Vec<GpuMetric>,
+    pub worker_tables: Vec<WorkerTable>,
+    pub ncu: Option<Ncu>,
+}
+
+/// A process that does a part of the job's work.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Worker {
+    /// A name such as `rank 2` or `process 812 of rank 1`.
+    pub name: String,
+    pub rank_index: usize,
+    pub rank: Option<u32>,
+    pub pid: Option<u32>,
+    pub mpi_rank: Option<u32>,
+    pub devices: Vec<i64>,
+    /// The time of the worker's iterations, or else from its first work to its last.
+    pub span_ns: i64,
+    /// These two add up to the span. They are `None` if waiting cannot be told from work.
+    pub work_ns: Option<i64>,
+    pub wait_ns: Option<i64>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gpu {
+    pub rank_index: usize,
+    pub worker_index: usize,
+    pub pid: Option<u32>,
+    #[serde(flatten)]
+    pub time: GpuTime,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct GpuMetric {
+    pub rank_index: usize,
+    #[serde(flatten)]
+    pub metric: Metric,
+}
+
+/// A command that profiles the top kernel with Nsight Compute.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ncu {
+    pub kernel: String,
+    /// The worker whose launches the command counts.
+    pub worker_index: usize,
+    pub command: String,
+}
+
+/// The same sums as in a [`Table`], but by worker and with folded names.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorkerTable {
+    pub id: Kind,
+    pub title: String,
+    pub unit: Unit,
+    pub rows: Vec<WorkerRow>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorkerRow {
+    pub name: String,
+    /// The name as the screen shows it.
+    pub short_name: String,
+    /// The events are those of helper processes. A rank's count for its first worker.
+    pub of_helpers: bool,
+    #[serde(flatten)]
+    pub all: Stat,
+    /// These two are set for ranges.
+    pub own_ns: Option<i64>,
+    pub gpu_ns: Option<i64>,
+    pub min: i64,
+    pub mean: f64,
+    pub max: i64,
+    pub max_worker_index: usize,
+    pub by_worker: Vec<WorkerCell>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorkerCell {
+    pub worker_index: usize,
+    pub count: u64,
+    pub total: i64,
+}
+
+impl WorkerRow {
+    /// Returns the part of its table's total that the row stands for. Nested time counts once.
+    pub fn weight(&self) -> f64 {
+        self.own_ns.unwrap_or(self.all.total) as f64
+    }
+}
+
+impl WorkerTable {
+    pub fn weight(&self) -> f64 {
+        self.rows.iter().map(WorkerRow::weight).sum()
+    }
 }
 
 /// A rank that left a manifest, or a report that belongs to no manifest.
@@ -38,6 +143,9 @@ pub struct Rank {
     pub elapsed_ns: Option<i64>,
     pub gpu_busy_ns: Option<i64>,
     pub gpu_busy_ns_by_device: BTreeMap<i64, i64>,
+    /// The same as `gpu_busy_ns` without NCCL's kernels.
+    #[serde(default)]
+    pub gpu_work_ns: Option<i64>,
     pub mpi_ns: Option<i64>,
     /// The warnings of the job and of nsys, in their original words.
     pub warnings: Vec<String>,
@@ -73,6 +181,9 @@ impl Rank {
 pub struct Warning {
     pub text: String,
     pub rank_indexes: Vec<usize>,
+    /// A finding says the same.
+    #[serde(default)]
+    pub is_finding: bool,
 }
 
 /// A time by which ranks can be compared.
@@ -82,34 +193,23 @@ pub enum Measure {
     GpuBusy,
     OutsideMpi,
     Elapsed,
+    /// The work of the rank's busiest worker.
+    Work,
 }
 
 impl Measure {
     /// Lists the measures with the most telling one first. Elapsed time says least, since ranks
     /// that wait for each other all take equally long.
     pub const ALL: [Measure; 3] = [Measure::GpuBusy, Measure::OutsideMpi, Measure::Elapsed];
-
-    pub fn title(self) -> &'static str {
-        match self {
-            Measure::GpuBusy => "GPU busy time",
-            Measure::OutsideMpi => "time outside MPI",
-            Measure::Elapsed => "captured time",
-        }
-    }
-
-    pub fn of(self, rank: &Rank) -> Option<i64> {
-        match self {
-            Measure::GpuBusy => rank.gpu_busy_ns,
-            Measure::OutsideMpi => Some(rank.elapsed_ns?.saturating_sub(rank.mpi_ns?).max(0)),
-            Measure::Elapsed => rank.elapsed_ns,
-        }
-    }
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Slowest {
     pub by: Measure,
     pub label: String,
+    /// A finding blames this rank. Otherwise its lead may be noise.
+    #[serde(default)]
+    pub stands_out: bool,
     #[serde(flatten)]
     pub spread: Spread,
 }
@@ -155,12 +255,6 @@ pub struct Table {
     pub rows: Vec<Row>,
 }
 
-impl Table {
-    pub fn total(&self) -> f64 {
-        self.rows.iter().map(|row| row.all.total as f64).sum()
-    }
-}
-
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Row {
     pub name: String,
@@ -195,15 +289,57 @@ impl Summary {
         self.ranks.iter().filter(|rank| rank.counted).count()
     }
 
+    /// Lists the ranks that have figures, each with its index and its value.
     pub fn values(&self, measure: Measure) -> impl Iterator<Item = (usize, i64)> {
-        self.ranks
+        let mut work = vec![None; self.ranks.len()];
+        for worker in &self.workers {
+            work[worker.rank_index] =
+                work[worker.rank_index].max(worker.work_ns.or(Some(worker.span_ns)));
+        }
+        let value = move |index: usize, rank: &Rank| match measure {
+            Measure::GpuBusy => rank.gpu_work_ns,
+            Measure::OutsideMpi => Some(rank.elapsed_ns?.saturating_sub(rank.mpi_ns?).max(0)),
+            Measure::Elapsed => rank.elapsed_ns,
+            Measure::Work => work[index],
+        };
+        let counted = self
+            .ranks
             .iter()
             .enumerate()
-            .filter_map(move |(index, rank)| Some((index, measure.of(rank)?)))
+            .filter(|(_, rank)| rank.counted);
+        counted.filter_map(move |(index, rank)| Some((index, value(index, rank)?)))
+    }
+
+    /// Tells whether a finding blames the worker.
+    pub fn is_blamed(&self, worker_index: usize) -> bool {
+        self.workers.len() > 1
+            && self
+                .findings
+                .iter()
+                .any(|finding| finding.worker_indexes.contains(&worker_index))
     }
 
     pub fn spread(&self, measure: Measure) -> Option<Spread> {
         Spread::of(self.values(measure), 0)
+    }
+
+    /// Names the ranks with these indexes, briefly enough for a sentence.
+    pub fn who(&self, indexes: &[usize]) -> String {
+        let list = self.labels(indexes);
+        match indexes {
+            [only] if self.ranks[*only].rank.is_none() => clean(&list, MAX_LIST),
+            _ if indexes
+                .iter()
+                .all(|index| self.ranks[*index].rank.is_none()) =>
+            {
+                if list.len() > MAX_LIST {
+                    format!("{} reports", indexes.len())
+                } else {
+                    clean(&list, MAX_LIST)
+                }
+            }
+            _ => ranks(&list, indexes.len()),
+        }
     }
 
     /// Lists the labels of these ranks, with consecutive numbers joined as in `0-3`.

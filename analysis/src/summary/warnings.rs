@@ -1,7 +1,7 @@
 //! The warnings of a rank, and the translation of nsys's diagnostics into plain words.
 
 use super::model::Rank;
-use super::table::Kind;
+use crate::digest::Kind;
 use slurm_nsys_job::notice::{Code, Notice};
 use std::collections::BTreeSet;
 use std::fmt;
@@ -16,19 +16,14 @@ pub enum Problem {
     NoOsEvents,
     NoSamples,
     NoKernelSamples,
-    NoCallStacks,
-    NoSchedulingData,
     SamplesThrottled,
     SamplesLost,
-    LastCudaEventsLost,
-    LastNvtxEventsLost,
-    LastOsEventsLost,
     CountersDenied,
     CountersBusy,
 }
 
 /// Maps a part of a diagnostic of nsys to its problem. The first entry that matches counts.
-const DIAGNOSTICS: [(&str, Problem); 17] = [
+const DIAGNOSTICS: [(&str, Problem); 12] = [
     (
         "is not supported by this build of Nsight Systems",
         Problem::NsysOlderThanDriver,
@@ -45,30 +40,10 @@ const DIAGNOSTICS: [(&str, Problem); 17] = [
         Problem::NoSamples,
     ),
     (
-        "Unable to configure the system to collect backtraces",
-        Problem::NoCallStacks,
-    ),
-    (
-        "Scheduling information is absent",
-        Problem::NoSchedulingData,
-    ),
-    (
         "throttled the collection of sampling",
         Problem::SamplesThrottled,
     ),
     ("Try to decrease sampling rate", Problem::SamplesLost),
-    (
-        "Not all CUDA events might have been",
-        Problem::LastCudaEventsLost,
-    ),
-    (
-        "Not all NVTX events might have been",
-        Problem::LastNvtxEventsLost,
-    ),
-    (
-        "Not all OS runtime libraries events might",
-        Problem::LastOsEventsLost,
-    ),
     ("ERR_NVGPUCTRPERM", Problem::CountersDenied),
     ("Already under profiling", Problem::CountersBusy),
     (
@@ -77,6 +52,29 @@ const DIAGNOSTICS: [(&str, Problem); 17] = [
     ),
     ("No NVTX events collected", Problem::NoNvtxEvents),
 ];
+
+/// Diagnostics with these parts say nothing about the summary's figures, or are written for healthy
+/// runs too: for each window, and for each helper process. They are listed with their rank only.
+const ROUTINE: [&str; 9] = [
+    "events might have been collected",
+    "events collected. Does the process use",
+    "might have not been started correctly",
+    "No MMAP events were received",
+    "Scheduling information is absent",
+    "Unable to configure the system to collect backtraces",
+    "No Python backtraces collected",
+    "nvtxDomainDestroy",
+    "Unified Memory cannot be traced",
+];
+
+/// What is known about a rank, against which its diagnostics are checked.
+pub struct Facts<'a> {
+    /// The tables in which the rank has rows.
+    pub recorded: &'a BTreeSet<Kind>,
+    pub has_figures: bool,
+    pub has_all_kernels: bool,
+    pub asked_for_kernel_samples: bool,
+}
 
 impl Problem {
     /// Returns the cause and the fix. The fix is empty if there is nothing to do.
@@ -112,12 +110,7 @@ impl Problem {
             ),
             Problem::NoKernelSamples => (
                 "CPU samples leave out time in the Linux kernel.",
-                "--nsys-sample=kernel asks for it.",
-            ),
-            Problem::NoCallStacks => ("CPU samples have no call stacks on this node.", ""),
-            Problem::NoSchedulingData => (
-                "thread states in the timeline are guesses, as nsys had no scheduling data.",
-                "",
+                "'srun slurm-nsys doctor' tells why.",
             ),
             Problem::SamplesThrottled => (
                 "Linux dropped CPU samples, as they came too fast.",
@@ -126,20 +119,6 @@ impl Problem {
             Problem::SamplesLost => (
                 "CPU samples were lost, so their counts are too low.",
                 LOWER_THE_RATE,
-            ),
-            Problem::LastCudaEventsLost => (
-                "the last CUDA events may be missing.",
-                "Synchronise the GPU before the program or the capture ends.",
-            ),
-            Problem::LastNvtxEventsLost => (
-                "the last NVTX ranges may be missing. A process may have been killed, or have \
-                 outlived the capture.",
-                "",
-            ),
-            Problem::LastOsEventsLost => (
-                "the last OS calls may be missing. A process may have been killed, or have \
-                 outlived the capture.",
-                "",
             ),
             Problem::CountersDenied => (
                 "the driver denied nsys the GPU's counters.",
@@ -152,15 +131,14 @@ impl Problem {
         }
     }
 
-    /// Tells whether the tables that have rows prove the problem false. nsys reports missing events
-    /// for each process that it saw, even if another process had such events.
-    fn is_disproved_by(self, recorded: &BTreeSet<Kind>) -> bool {
+    /// Tells whether the problem is false or does not matter. nsys reports missing events for each
+    /// process that it saw, and for each API that a program has no need of.
+    fn is_ruled_out_by(self, facts: &Facts) -> bool {
         match self {
-            Problem::NoCudaEvents => recorded.iter().any(|kind| kind.proves_cuda_tracing()),
-            Problem::NoNvtxEvents => {
-                recorded.contains(&Kind::Nvtx) || recorded.contains(&Kind::Mpi)
-            }
-            Problem::NoOsEvents => recorded.contains(&Kind::OsCalls),
+            Problem::NoCudaEvents => facts.recorded.iter().any(|kind| kind.proves_cuda_tracing()),
+            Problem::NoNvtxEvents | Problem::NoOsEvents => facts.has_figures,
+            Problem::NsysOlderThanDriver => facts.has_all_kernels,
+            Problem::NoKernelSamples => !facts.asked_for_kernel_samples,
             _ => false,
         }
     }
@@ -188,15 +166,29 @@ pub enum DedupKey {
 }
 
 impl RankWarning {
-    /// Translates a diagnostic of nsys. Returns `None` if the `recorded` tables prove it false.
-    pub fn from_diagnostic(diagnostic: &str, recorded: &BTreeSet<Kind>) -> Option<RankWarning> {
+    /// Translates a diagnostic of nsys. Returns `None` if it is not worth a warning.
+    pub fn from_diagnostic(diagnostic: &str, facts: &Facts) -> Option<RankWarning> {
         match DIAGNOSTICS
             .iter()
             .find(|(part, _)| diagnostic.contains(part))
         {
-            Some((_, problem)) if problem.is_disproved_by(recorded) => None,
+            Some((_, problem)) if problem.is_ruled_out_by(facts) => None,
             Some((_, problem)) => Some(RankWarning::Known(*problem)),
+            None if ROUTINE.iter().any(|part| diagnostic.contains(part)) => None,
             None => Some(RankWarning::Quoted(diagnostic.into())),
+        }
+    }
+
+    /// Returns a key that sorts missing GPU data first, and what we cannot judge last.
+    pub fn gravity(&self) -> u8 {
+        match self {
+            RankWarning::Known(
+                Problem::NsysOlderThanDriver | Problem::SecondProfiler | Problem::NoCudaEvents,
+            ) => 0,
+            RankWarning::Job(_) => 1,
+            RankWarning::Caveat(_) => 2,
+            RankWarning::Known(_) => 3,
+            RankWarning::Quoted(_) => 4,
         }
     }
 
@@ -255,7 +247,22 @@ mod tests {
     #[test]
     fn known_diagnostics_are_translated_disproved_ones_dropped_and_others_quoted() {
         let no_cuda = "No CUDA events collected. Does the process use CUDA?";
-        let translate = |text, kind| RankWarning::from_diagnostic(text, &[kind].into());
+        let translate = |text, kind: Kind| {
+            let facts = Facts {
+                recorded: &[kind].into(),
+                has_figures: true,
+                has_all_kernels: false,
+                asked_for_kernel_samples: false,
+            };
+            RankWarning::from_diagnostic(text, &facts)
+        };
+        for routine in [
+            "Not all NVTX events might have been collected.",
+            "Unable to collect CPU kernel IP samples.",
+            "No NVTX events collected. Does the process use NVTX?",
+        ] {
+            assert_eq!(translate(routine, Kind::CudaApi), None);
+        }
         assert_eq!(
             translate(no_cuda, Kind::Nvtx),
             Some(RankWarning::Known(Problem::NoCudaEvents))

@@ -12,6 +12,7 @@ mod leases;
 mod manual_tests;
 mod nsys_arguments;
 mod policy;
+mod scope_arguments;
 mod summary;
 
 use crate::{doctor, selftest};

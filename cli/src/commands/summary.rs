@@ -1,6 +1,7 @@
 //! `slurm-nsys summary` shows the reports of all ranks in one view. See docs/summary.md.
 
 use super::nsys_arguments::NsysArguments;
+use super::scope_arguments::ScopeArguments;
 use crate::stdout;
 use anyhow::{Context, Result};
 use slurm_nsys_analysis::{cleanup, input, show, summary, text};
@@ -19,23 +20,26 @@ pub struct Arguments {
     /// Print everything as CSV
     #[arg(long, group = "format")]
     csv: bool,
-    /// Also write one page with sortable tables and charts
-    #[arg(long, group = "format", value_name = "FILE")]
+    /// Also write one page with the findings, pictures and sortable tables
+    #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
     /// Rows of each table on the screen [default: as many as fit]
     #[arg(long, value_name = "N")]
     top: Option<NonZeroUsize>,
     #[command(flatten)]
+    scope: ScopeArguments,
+    #[command(flatten)]
     nsys: NsysArguments,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let scope = arguments.scope.scope().unwrap_or_else(|error| error.exit());
     if let Some(page) = &arguments.html {
         show::html::check_target(page)?;
     }
     let inputs = input::find(&arguments.paths)?;
     cleanup::clean_up_on_signal()?;
-    let summary = summary::summarise(&inputs, &arguments.nsys.options())?;
+    let summary = summary::summarise(&inputs, &arguments.nsys.options(), &scope)?;
 
     let printed = stdout::write_with(|out| {
         if arguments.json {

@@ -6,7 +6,7 @@
 use super::evidence::{Capture, Evidence};
 use crate::workload::spec::{self, Done, Work};
 use serde::Serialize;
-use slurm_nsys_analysis::summary::{Digest, Kind, Stat};
+use slurm_nsys_analysis::digest::{Digest, Kind, Stat};
 use slurm_nsys_job::manifest::Outcome;
 use slurm_nsys_protocol::sample::Sample;
 use slurm_nsys_protocol::text::clean;

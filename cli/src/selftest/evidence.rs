@@ -3,8 +3,8 @@
 use super::record::{Record, manifest_of};
 use crate::workload::spec::Work;
 use anyhow::Result;
+use slurm_nsys_analysis::digest::{Digest, Scope};
 use slurm_nsys_analysis::export::Exporter;
-use slurm_nsys_analysis::summary::Digest;
 use slurm_nsys_analysis::{Options, input};
 use slurm_nsys_job::manifest::Manifest;
 use std::collections::BTreeMap;
@@ -58,7 +58,9 @@ fn digest_of(exporter: &Exporter, reports: PathBuf) -> Result<Digest, String> {
     let inputs = input::find(&[reports]).map_err(|error| format!("{error:#}"))?;
     let rank = inputs.ranks.into_iter().next().unwrap_or_default();
     match rank.captures.first() {
-        Some(capture) => exporter.with_export(capture, Digest::read),
+        Some(capture) => exporter.with_export(capture, "", |database| {
+            Digest::read(database, &Scope::default())
+        }),
         None => Err(rank.missing.map(|why| why.to_string()).unwrap_or_default()),
     }
 }

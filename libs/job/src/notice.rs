@@ -35,6 +35,7 @@ pub enum Code {
     ApiNotTraced,
     SamplingReduced,
     SamplesMissing,
+    NoPythonSamples,
     JuliaProfilerClash,
     ApptainerWritable,
     MpiLauncherDaemon,

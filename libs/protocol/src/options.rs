@@ -34,6 +34,7 @@ options! {
     Capture = "nsys-capture",
     Sample = "nsys-sample",
     GpuMetrics = "nsys-gpu-metrics",
+    Python = "nsys-python",
     Use = "nsys-use",
     Args = "nsys-args",
     Batch = "nsys-batch",

@@ -40,6 +40,7 @@ pub struct Request {
     pub capture: Capture,
     pub sample: Sample,
     pub gpu_metrics: Option<GpuMetrics>,
+    pub python: bool,
     pub install: NsysChoice,
     pub extra: ExtraArgs,
     pub batch: bool,
@@ -92,6 +93,7 @@ impl Request {
             Opt::Use if text.contains('/') => self.install = NsysChoice::Path(text.into()),
             Opt::Use => self.install = NsysChoice::Name(text.trim().into()),
             Opt::Args => self.extra = text.parse()?,
+            Opt::Python => self.python = true,
             Opt::Batch => self.batch = true,
             Opt::Strict => self.strict = true,
         }

@@ -11,6 +11,7 @@ use slurm_nsys_protocol::sample::{ParanoidLevel, Sample};
 
 /// This `--delay` is longer than any job runs. It serves an nsys that lacks `--start-later`.
 const NEVER: &str = "100000000";
+const PYTHON_SAMPLING: &str = "--python-sampling";
 
 /// Says why nsys cannot use a perf broker that was granted. Both parts are clauses of a longer
 /// sentence.
@@ -89,6 +90,18 @@ pub fn decide(
         unmet.push(Notice::new(Code::NoGpuMetrics, cause, "Run on a GPU node."));
     }
 
+    if request.python && !help.has(PYTHON_SAMPLING) {
+        let cause = format!(
+            "no Python samples on {}: this nsys cannot take them.",
+            node.name
+        );
+        unmet.push(Notice::new(
+            Code::NoPythonSamples,
+            cause,
+            "Choose a later one with --nsys-use.",
+        ));
+    }
+
     // The user's flags go first: one that lacks its value must not swallow the program.
     let mut flags = request.extra.words().to_vec();
     let mut add = |flag: &str, value: &str| {
@@ -115,6 +128,10 @@ pub fn decide(
         .flatten()
     {
         add("--mpi-impl", family);
+    }
+    if request.python {
+        add(PYTHON_SAMPLING, "true");
+        add("--trace-fork-before-exec", "true");
     }
     match &request.capture {
         Capture::Time {
@@ -363,6 +380,24 @@ mod tests {
         );
         assert!(
             plan.flags.contains(&"--discard-environment=true".into()) && !plan.records_environment
+        );
+    }
+
+    #[test]
+    fn python_gets_the_flags_that_this_nsys_has() {
+        let with = |flags: &str| plan(&[(Opt::Python, "")], &format!("{HELP}{flags}"), true, 2);
+        let new = with("\t--python-sampling=\n\t--trace-fork-before-exec=\n");
+        assert!(
+            new.flags
+                .join(" ")
+                .contains("--python-sampling=true --trace-fork-before-exec=true")
+                && new.unmet.is_empty()
+        );
+        let old = with("\t--trace-fork-before-exec=\n");
+        assert!(old.flags.contains(&"--trace-fork-before-exec=true".into()));
+        assert_eq!(
+            Vec::from_iter(old.unmet.iter().map(|notice| notice.code)),
+            [Code::NoPythonSamples]
         );
     }
 

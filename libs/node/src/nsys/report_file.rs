@@ -14,6 +14,7 @@ pub const REPORT: &[&str] = &["nsys-rep", "qdrep"];
 pub const RAW: &[&str] = &["qdstrm"];
 
 const REPORT_START: &[u8] = b"NVIDIA Tegra Profiler Report ";
+const NCU_REPORT: &[u8] = b"NVR\0";
 const REPORT_END: &[u8] = b"[END]";
 /// In a raw capture, this title follows a mark of 8 bytes, and the version of nsys follows it.
 const RAW_TITLE: &[u8] = b"NVIDIA Nsight Systems Stream ";
@@ -88,6 +89,14 @@ pub fn ensure_format(path: &Path, wanted: Format) -> Result<Vec<u8>, String> {
         Some(Format::Report) => Err("it is a report. Give it the ending .nsys-rep.".into()),
         Some(Format::Sqlite) => Err("it is an SQLite file. Give it the ending .sqlite.".into()),
         Some(Format::Raw) => Err("it is a raw capture. Give it the ending .qdstrm.".into()),
+        None if head.starts_with(NCU_REPORT)
+            || path.extension().is_some_and(|ending| ending == "ncu-repz") =>
+        {
+            Err(
+                "it is a report of Nsight Compute, and not of nsys. Open it with 'ncu --import'."
+                    .into(),
+            )
+        }
         None if head.is_empty() => Err("the file is empty. Was the disk full?".into()),
         None if wanted == Format::Raw => Err("it is corrupt, or no raw capture of nsys.".into()),
         None => {

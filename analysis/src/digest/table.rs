@@ -1,6 +1,5 @@
 //! The summary's tables, and the figures in one of their rows.
 
-use crate::read::{Event, EventKind};
 use serde::{Deserialize, Serialize};
 
 /// The name of the row that sums all names beyond a limit.
@@ -8,9 +7,9 @@ pub const OTHERS: &str = "(other names)";
 
 /// Identifies a table. Tables are shown in this order.
 ///
-/// A new table needs a new `CACHE_TAG` in `digest.rs`. Otherwise it stays empty for every report
+/// A new table needs a new `CACHE_TAG` in `digest/mod.rs`. Otherwise it stays empty for every report
 /// that is cached.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     CudaKernels,
@@ -20,23 +19,10 @@ pub enum Kind {
     Mpi,
     OsCalls,
     CpuFunctions,
+    PythonFunctions,
 }
 
 impl Kind {
-    /// Returns the table in which events of this kind are summed, if there is one.
-    pub fn of(event: EventKind) -> Option<Kind> {
-        match event {
-            EventKind::Kernel => Some(Kind::CudaKernels),
-            EventKind::Memory => Some(Kind::CudaMemory),
-            EventKind::Graph => None,
-            EventKind::CudaCall => Some(Kind::CudaApi),
-            EventKind::NvtxRange => Some(Kind::Nvtx),
-            EventKind::MpiCall => Some(Kind::Mpi),
-            EventKind::OsCall => Some(Kind::OsCalls),
-            EventKind::Sample => Some(Kind::CpuFunctions),
-        }
-    }
-
     pub fn title(self) -> &'static str {
         match self {
             Kind::CudaKernels => "CUDA kernels",
@@ -46,11 +32,12 @@ impl Kind {
             Kind::Mpi => "MPI calls",
             Kind::OsCalls => "OS calls",
             Kind::CpuFunctions => "CPU functions",
+            Kind::PythonFunctions => "Python functions",
         }
     }
 
     pub fn unit(self) -> Unit {
-        if self == Kind::CpuFunctions {
+        if matches!(self, Kind::CpuFunctions | Kind::PythonFunctions) {
             Unit::Samples
         } else {
             Unit::Ns
@@ -68,16 +55,6 @@ impl Kind {
 pub enum Unit {
     Ns,
     Samples,
-}
-
-impl Unit {
-    /// Returns how much an event adds to a total in this unit.
-    pub fn measure(self, event: &Event) -> i64 {
-        match self {
-            Unit::Ns => event.duration(),
-            Unit::Samples => 1,
-        }
-    }
 }
 
 /// The sums of the events that share a name. A sample counts as an event of length 1.

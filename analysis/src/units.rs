@@ -1,6 +1,6 @@
 //! Formats times, sizes and counts for people to read.
 
-use crate::summary::Unit;
+use crate::digest::Unit;
 
 /// Formats a value with three digits, in the largest unit in which it is at least 1.
 fn scaled(mut value: f64, units: &[&str]) -> String {
