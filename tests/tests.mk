@@ -1,7 +1,8 @@
 # The test targets of the Makefile. docs/testing.md describes them.
 
 .PHONY: demo check test test-all smoke linters downloads
-.PHONY: unit page without-slurm e2e privileged cuda vm vm-smoke packages test-debs soak bench fuzz
+.PHONY: unit page without-slurm e2e privileged cuda torch vm vm-smoke packages test-debs soak fuzz
+.PHONY: bench bench-recipes accuracy
 .PHONY: gpu-kit gpu-judge gpu-rehearsal test-gpu
 
 SLURM ?= 24.11
@@ -53,7 +54,7 @@ without-slurm:
 	$(call in_clusters,--no-slurm,$(or $(ONLY),without_slurm::))
 
 # These modules have targets of their own. Only the cluster with nsys 2026.1 has conda's programs.
-NOT_E2E = without_slurm:: privileged:: broker:: vm:: packaged:: soak:: cuda:: kit:: benchmark \
+NOT_E2E = without_slurm:: privileged:: broker:: vm:: packaged:: soak:: cuda:: torch:: kit:: benchmark \
     $(if $(filter 2026.1,$(NSYS)),,conda::)
 
 e2e:
@@ -65,6 +66,10 @@ privileged:
 # Needs micromamba.
 cuda:
 	$(call in_one_cluster,--cuda,--test-threads=2 $(or $(ONLY),cuda::))
+
+# Needs micromamba.
+torch:
+	$(call in_one_cluster,--torch,--test-threads=1 $(or $(ONLY),torch::))
 
 PACKAGES := target/packages-$(SLURM)
 
@@ -97,7 +102,13 @@ soak:
 	$(call in_one_cluster,--gpus=a100,--test-threads=1 --nocapture --ignored soak::full)
 
 bench:
-	$(call in_one_cluster,--gpus=a100,--test-threads=1 --nocapture $(or $(ONLY),benchmark::))
+	$(call in_one_cluster,--gpus=a100,--test-threads=1 --nocapture --skip=recipes:: $(or $(ONLY),benchmark::))
+
+bench-recipes:
+	$(call in_one_cluster,--nsys=2026.1 --torch,--nocapture benchmark::recipes::)
+
+accuracy:
+	$(call in_one_cluster,--torch,--nocapture accuracy::)
 
 KIT := $(DIST)/slurm-nsys-gpu-kit.run
 
@@ -128,7 +139,7 @@ downloads:
 	tests/cluster --download-only --slurm=22.05 --nsys=2022.4
 	tests/cluster --download-only --slurm=26.05 --nsys=2026.1
 	tests/cluster --download-only --nsys=2024.3 --cuda
-	tests/cluster --download-only --nsys=2025.1
+	tests/cluster --download-only --nsys=2025.1 --torch
 
 OLDEST := SLURM=22.05 NSYS=2022.4
 NEWEST := SLURM=26.05 NSYS=2026.1
@@ -138,7 +149,7 @@ NSYS_SMOKE := smoke:: summary::oracle:: selftest::what_can_be_tried convert::eac
 smoke:
 	@tests/parallel commands --jobs=1 \
 	    'make e2e $(OLDEST) ONLY="smoke:: summary::oracle::"' \
-	    'make e2e $(NEWEST) ONLY="smoke:: summary::oracle:: conda::"' \
+	    'make e2e $(NEWEST) ONLY="smoke:: summary::oracle:: conda:: the_rank_that_hangs"' \
 	    'make e2e NSYS=2024.3 ONLY="$(NSYS_SMOKE)"' \
 	    'make e2e NSYS=2025.1 ONLY="$(NSYS_SMOKE)"' \
 	    'make cuda NSYS=2024.3 ONLY=cuda::julia::' \
@@ -169,6 +180,8 @@ test-all:
 	    'make e2e ONLY=--ignored' \
 	    'make privileged NSYS=2026.1 ONLY="broker_life:: broker::"' \
 	    'make privileged NSYS=2022.4 ONLY=$(KERNEL_SAMPLES)' \
+	    'make torch' \
+	    'make torch NSYS=2026.1' \
 	    'make gpu-rehearsal' \
 	    'make cuda' \
 	    'make cuda NSYS=2024.3' \

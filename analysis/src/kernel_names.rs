@@ -6,7 +6,19 @@ use std::cmp::Reverse;
 /// A short name has at most this many template arguments.
 const MAX_ARGUMENTS: usize = 3;
 /// A shorter word is more likely to be a type than the name of an operation.
-const MIN_OPERATION_BYTES: usize = 9;
+const MIN_OPERATION_BYTES: usize = 7;
+/// A word with one of these parts is a type, or PyTorch's wrapping around an operation.
+const NOT_OPERATIONS: [&str; 9] = [
+    "BFloat16",
+    "complex",
+    "naryFunctor",
+    "OffsetCalc",
+    "LoadWith",
+    "StoreWith",
+    "Metadata",
+    "_traits",
+    "_params",
+];
 /// Only so many kernels get template arguments, as each is compared with all others.
 const MAX_COMPARED: usize = 500;
 /// These words occur in the template arguments of many kernels, and say nothing about any.
@@ -88,7 +100,10 @@ pub fn shorten(kernels: &[&str]) -> Vec<String> {
         // The name of an operation says more than a type or a number, so it is chosen first.
         let is_a_template = kernels[index].contains(&format!("{}<", functions[index]));
         let operations = own.iter().filter(|(word, is_no_namespace)| {
-            is_a_template && *is_no_namespace && word.len() >= MIN_OPERATION_BYTES
+            is_a_template
+                && *is_no_namespace
+                && word.len() >= MIN_OPERATION_BYTES
+                && !NOT_OPERATIONS.iter().any(|part| word.contains(part))
         });
         let mut next = operations.min_by_key(|(word, _)| (frequency[word], Reverse(word.len())));
         let mut chosen = Vec::new();

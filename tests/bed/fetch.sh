@@ -98,8 +98,9 @@ cuda)
     find "$work/env" \( -name 'libcuda.so*' -o -name 'libcublas*.so*' \) -not -path "$work/env/lib/*" -exec mv -t "$work/out" {} +
     ;;
 torch)
-    # nsys 2023.4 cannot sample a Python later than 3.11.
-    conda --prefix "$work/out" --relocate-prefix /opt/torch python=3.11 "pytorch=*=${which}_generic*" nvtx numpy
+    # nsys 2023.4 cannot sample a Python later than 3.11. The last four are for `nsys recipe`.
+    conda --prefix "$work/out" --relocate-prefix /opt/torch python=3.11 "pytorch=*=${which}_generic*" nvtx \
+        numpy pandas psutil pyarrow
     ;;
 tools)
     conda --prefix "$work/out" --relocate-prefix /opt/conda julia=1.12 python apptainer

@@ -42,6 +42,7 @@ pub fn build(options: &Options) -> Result<u8> {
             "CI",
             "SOAK_SEED",
             "SOAK_STEP",
+            "ACCURACY_SEED",
             "TERM",
             "http_proxy",
             "https_proxy",

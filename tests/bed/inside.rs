@@ -39,7 +39,7 @@ pub fn command(options: &Options, has_terminal: bool) -> Command {
         .envs([("HOME", home), ("USER", user), ("LOGNAME", user)]);
     command.envs([("SHELL", "/bin/bash"), ("LANG", "C.UTF-8")]);
     command.envs(std::env::vars_os().filter(|(name, _)| {
-        ["TERM", "CI", "SOAK_SEED", "SOAK_STEP"]
+        ["TERM", "CI", "SOAK_SEED", "SOAK_STEP", "ACCURACY_SEED"]
             .iter()
             .any(|kept| name == kept)
     }));

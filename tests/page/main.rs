@@ -1,6 +1,7 @@
 //! Tests the summary's page of 1,024 ranks in headless Chromium. `make page` runs it.
 
 use serde_json::json;
+use slurm_nsys_findings_tests::Export;
 use std::fs;
 use std::io::Write;
 use std::path::Path;
@@ -9,8 +10,7 @@ use std::process::Command;
 const HOSTILE: &str = "</script><img src=x onerror=\"document.title='ran'\"><!--&amp;";
 const SLOW_RANK: i64 = 700;
 
-/// Writes a rank's manifest and export. The export has only the columns that the summary reads,
-/// since the suite in the cluster covers the real schema.
+/// Writes a rank's manifest and export: 20 iterations, each with a kernel of its own and a collective.
 fn write_rank(directory: &Path, rank: i64) {
     let has_report = !(300..310).contains(&rank);
     let manifest = json!({
@@ -27,29 +27,26 @@ fn write_rank(directory: &Path, rank: i64) {
     if !has_report {
         return;
     }
-    let export =
-        rusqlite::Connection::open(directory.join(format!("rank{rank:04}.sqlite"))).unwrap();
-    let length = if rank == SLOW_RANK {
-        2_000_000
-    } else {
-        1_000_000 + rank % 64 * 4000
-    };
-    let script = format!(
-        "PRAGMA synchronous = OFF; BEGIN;
-         CREATE TABLE DIAGNOSTIC_EVENT (severity, text);
-         CREATE TABLE ANALYSIS_DETAILS AS SELECT 900000000 + {rank} * 9000 AS duration;
-         CREATE TABLE StringIds AS
-             WITH n(id) AS (VALUES (1) UNION ALL SELECT id + 1 FROM n WHERE id < 20)
-             SELECT id, 'void stencil<double, ' || id || '>(Grid<double>)' AS value FROM n;
-         CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL AS
-             SELECT id * 40000000 AS start, id * (40000000 + {length}) AS end,
-                 0 AS deviceId, id AS demangledName FROM StringIds;
-         COMMIT"
-    );
-    export.execute_batch(&script).unwrap();
-    export
-        .execute("UPDATE StringIds SET value = ? WHERE id = 19", [HOSTILE])
-        .unwrap();
+    let mut export = Export::open(&directory.join(format!("rank{rank:04}.sqlite")));
+    let mut start = 0.0;
+    for size in 1..=20 {
+        let (usual, stall) = (f64::from(size), if size == 8 { 200.0 } else { 0.0 });
+        let name = if size == 19 {
+            HOSTILE.into()
+        } else {
+            format!("void stencil<double, {size}>(Grid<double>)")
+        };
+        let (loaded, end) = (
+            start + 1.0 + if rank == SLOW_RANK { stall } else { 0.0 },
+            start + 22.0 + stall,
+        );
+        export.range("step", [start, end]);
+        export.range(HOSTILE, [start, loaded]);
+        export.kernel(&name, [loaded, loaded + usual], None);
+        export.kernel("ncclKernel_AllReduce", [loaded + usual, end], None);
+        start = end;
+    }
+    export.finish(900.0);
 }
 
 fn chromium() -> Option<&'static str> {
@@ -65,7 +62,7 @@ fn chromium() -> Option<&'static str> {
 }
 
 #[test]
-fn the_page_sorts_filters_and_charts_1024_ranks_and_runs_no_name() {
+fn the_page_opens_on_its_findings_sorts_filters_and_charts_1024_ranks_and_runs_no_name() {
     let Some(chromium) = chromium() else {
         let why = "skipped the test of the page: chromium is not on PATH\n";
         assert!(std::env::var("CI").as_deref() != Ok("true"), "{why}");

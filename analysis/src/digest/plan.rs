@@ -232,9 +232,9 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Returns when the first iteration of usual length starts. If that would leave out much of
+    /// Returns when the first iteration of usual length starts, and that length. If that would leave out much of
     /// the kernels' time, the loop is not the main work, and it returns `None`.
-    fn end_of_start_up(&self, start: i64) -> Option<i64> {
+    fn end_of_start_up(&self, start: i64) -> Option<(i64, i64)> {
         let starts = || {
             [start]
                 .into_iter()
@@ -248,9 +248,8 @@ impl<'a> Planner<'a> {
         };
         let usual = median(lengths())?;
         let first = lengths().position(|length| length <= usual * WARM_UP_FACTOR)?;
-        starts()
-            .nth(first)
-            .filter(|_| self.cuts[first].kernel_ns_before <= self.process.kernel_ns / 2)
+        let is_main_work = self.cuts[first].kernel_ns_before <= self.process.kernel_ns / 2;
+        Some((starts().nth(first).filter(|_| is_main_work)?, usual as i64))
     }
 
     fn spans(&self, loop_start: i64) -> Vec<Range<i64>> {
@@ -265,9 +264,13 @@ impl<'a> Planner<'a> {
             if let Some(work) = &device.in_iterations.0 {
                 span = span.start.min(work.start)..span.end.max(work.end);
             }
-            steady
-                .filter(|steady| span.contains(steady))
-                .unwrap_or(span.start)..span.end
+            // Work that comes less than an iteration ahead of the loop is a part of it.
+            match steady {
+                Some((start, usual)) if span.contains(&start) && start - span.start > usual => {
+                    start..span.end
+                }
+                _ => span,
+            }
         };
         self.devices.iter().map(span).collect()
     }

@@ -179,10 +179,7 @@ fn finding(team: &Team, lateness: &Lateness, group: &Group, steady: &[usize]) ->
         (None, None) if team.iteration().is_some() => {
             format!("{} more{place} in each iteration", time(each))
         }
-        (None, None) => format!(
-            "{} more{place} in all",
-            time(lateness.0[worst].iter().sum())
-        ),
+        (None, None) => format!("{} more{place} in all", time(lost)),
     };
     let (holds, it, them) = if count == 1 {
         ("holds", "It", "it")

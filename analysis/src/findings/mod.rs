@@ -3,6 +3,7 @@
 //! Each kind of finding is a pure function of the workers' digests. `team` matches the rounds of the
 //! workers, `lateness` measures who made the others wait and whether that stands out from the noise,
 //! and `cause` follows a delay to a range or a kernel. The other modules each word one finding.
+//! The crate in `tests/findings` tests them on simulated jobs.
 
 mod cause;
 mod communication;
@@ -15,8 +16,6 @@ mod model;
 mod run;
 mod stuck;
 mod team;
-#[cfg(test)]
-mod tests;
 
 pub use model::{Finding, FindingKind, Iterations, Outlier};
 pub use run::{Run, Subject};

@@ -13,6 +13,8 @@ use std::ops::Range;
 
 /// The matched rounds of two workers may differ in length by this share.
 const MAX_MISMATCH: f64 = 0.15;
+/// On the host they may differ by this much more, as a busy node lets workers leave a call apart.
+const MAX_SKEW_ON_HOSTS_NS: f64 = 150e6;
 /// Alignments are tried up to this many rounds beyond the difference in the workers' counts.
 const SLACK: usize = 4;
 const MAX_SHIFT: usize = 64;
@@ -203,7 +205,13 @@ fn shift(reference: &Candidate, other: &Candidate) -> isize {
         .map_or(0, |(_, shift)| shift)
 }
 
-fn is_in_step(reference: &[Round], other: &[Round], shift: isize) -> bool {
+fn is_in_step(reference: &Candidate, other: &Candidate, shift: isize) -> bool {
+    let skew = if other.subject.data.timeline.has_nccl {
+        0.0
+    } else {
+        MAX_SKEW_ON_HOSTS_NS
+    };
+    let (reference, other) = (&*reference.rounds, &*other.rounds);
     let pairs = lengths(reference, other, shift);
     if pairs.clone().count() < 2 {
         return reference.len().abs_diff(other.len()) <= 1
@@ -211,7 +219,7 @@ fn is_in_step(reference: &[Round], other: &[Round], shift: isize) -> bool {
     }
     let [ours, theirs] = pairs.fold([0.0; 2], |[a, b], [own, their]| [a + own, b + their]);
     2 * overlap(reference, other, shift).len() >= reference.len()
-        && (ours - theirs).abs() <= MAX_MISMATCH * ours.max(theirs)
+        && (ours - theirs).abs() <= MAX_MISMATCH * ours.max(theirs) + skew
 }
 
 /// Cuts each candidate's rounds to those that all have. Returns no team if there are none.
@@ -250,8 +258,7 @@ fn take_those_in_step<'a>(candidates: &mut Vec<Candidate<'a>>) -> Vec<(Candidate
     by_count.sort_by_key(|own| own.rounds.len());
     let reference = by_count[by_count.len() / 2];
     let matched = |own: &Candidate| {
-        Some(shift(reference, own))
-            .filter(|shift| is_in_step(&reference.rounds, &own.rounds, *shift))
+        Some(shift(reference, own)).filter(|shift| is_in_step(reference, own, *shift))
     };
     let shifts = Vec::from_iter(candidates.iter().map(|own| {
         if std::ptr::eq(own, reference) {

@@ -9,17 +9,19 @@ const THREAD: i64 = 1 << 48 | 42 << 24 | 43;
 #[derive(Default)]
 struct Collector {
     names: Vec<String>,
-    events: Vec<Event>,
+    events: Vec<Event<usize>>,
     is_full: bool,
 }
 
 impl EventSink for Collector {
-    fn name_id(&mut self, _: EventKind, name: &str) -> NameId {
+    type Name = usize;
+
+    fn name(&mut self, _: EventKind, name: &str) -> usize {
         self.names.push(name.into());
-        NameId(self.names.len() - 1)
+        self.names.len() - 1
     }
 
-    fn add(&mut self, event: Event) -> io::Result<()> {
+    fn add(&mut self, event: Event<usize>) -> io::Result<()> {
         if self.is_full {
             return Err(io::ErrorKind::StorageFull.into());
         }
@@ -50,7 +52,7 @@ fn script() -> String {
 fn each_row_becomes_an_event_with_its_name_times_and_location() {
     let mut sink = Collector::default();
     read_script(&script(), &mut sink).unwrap();
-    let describe = |event: &Event| {
+    let describe = |event: &Event<usize>| {
         assert_eq!(event.process, Some(42), "{event:?}");
         let Event {
             kind,
@@ -61,8 +63,9 @@ fn each_row_becomes_an_event_with_its_name_times_and_location() {
             ..
         } = event;
         format!(
-            "{kind:?} {} {start}-{end} {location:?} {bytes}",
-            sink.names[event.name.0]
+            "{kind:?} {} {start}-{end}{} {location:?} {bytes}",
+            sink.names[event.name],
+            if event.is_open { " open" } else { "" }
         )
     };
     let expected = [
@@ -70,18 +73,26 @@ fn each_row_becomes_an_event_with_its_name_times_and_location() {
         "Kernel saxpy 30-45 Device(0) 0",
         "Memory [CUDA memcpy Host-to-Device] 1-5 Device(1) 4096",
         "Memory [CUDA memset] 6-7 Device(1) 64",
-        "Graph [CUDA graph] 50-60 Device(1) 0",
+        "Graph [CUDA graph 3] 50-60 Device(1) 0",
+        "MpiCall MPI_Sendrecv 61-64 Thread(43) 24",
+        "MpiCall MPI_Allreduce 65-66 Thread(43) 64",
+        "MpiCall MPI_Allreduce 67-68 Thread(43) 64",
+        "MpiCall MPI_Allreduce 95-100 open Thread(43) 64",
         "MpiCall MPI_Waitall 70-80 Thread(43) 0",
         "NvtxRange step 2-90 Thread(43) 0",
         "NvtxRange solver:saxpy 3-9 Thread(43) 0",
         "MpiCall saxpy 4-8 Thread(43) 0",
-        "NvtxRange (no name) 5-90 Thread(43) 0",
+        "NvtxRange (no name) 5-90 open Thread(43) 0",
         "CudaCall cudaMalloc 1-2 Thread(43) 0",
         "OsCall poll 85-85 Thread(43) 0",
         "Sample poll (libc.so.6) 11-11 Thread(43) 0",
+        "PythonSample <module> (libc.so.6) 12-12 Thread(43) 0",
     ];
     assert_eq!(Vec::from_iter(sink.events.iter().map(describe)), expected);
     assert_eq!(sink.events[0].name, sink.events[1].name);
+    let [world, half, copy] = [6, 7, 8].map(|index| sink.events[index].communicator.unwrap());
+    assert_eq!((world.size, half.size, copy), (4, 2, world));
+    assert_ne!(world.members, half.members);
 }
 
 #[test]
@@ -91,6 +102,9 @@ fn the_session_has_its_node_its_times_and_only_the_warnings_of_nsys() {
         start_utc_ns: Some(1_700_000_000_000_000_000),
         elapsed_ns: Some(100),
         has_gpu_metrics: false,
+        devices: Devices::default(),
+        mpi_ranks: [(42, 1)].into(),
+        lacks_python_stacks: true,
         diagnostics: Some(vec!["Events were lost.".into()]),
     };
     assert_eq!(

@@ -1,7 +1,9 @@
-//! `make bench`: the summary beside `nsys stats`.
+//! `make bench`: the summary beside `nsys stats` and `nsys recipe`, and its memory.
 
+use super::planted::{Program, Run};
 use super::{fill, profiled};
 use crate::support::{User, mean_ratio};
+use slurm_nsys_findings_tests::Job;
 
 const ROUNDS: usize = 10;
 /// Prints seconds and peak KiB. The peak is never below that of this launcher.
@@ -83,5 +85,60 @@ fn eight_exported_ranks_beside_nsys_stats_and_at_ten_times_the_events() {
             .map(|round| round[which][1])
             .fold(0.0, f64::max);
         println!("{name}: {seconds:.2} s, at most {peak:.0} MiB");
+    }
+}
+
+#[test]
+fn a_thousand_ranks_fit_in_memory() {
+    let user = profiled(1);
+    user.write("meter.py", METER);
+    fill(&user, "mixed", "0 200000");
+    // Each iteration has 10 events. So many fill all the rounds that a worker may have.
+    let directory = user.folder.join("loop");
+    user.sh("mkdir loop").exits(0);
+    Job {
+        workers: 1,
+        iterations: 20_000,
+        ..Job::default()
+    }
+    .write(&directory, None);
+    for file in ["mixed.sqlite", "loop/rank0.sqlite"] {
+        user.sh(&format!("rm -rf all; mkdir all; cp {file} one; for n in $(seq 1024); do ln one all/$n.sqlite; done; rm one")).exits(0);
+        let [seconds, peak] = measure(&user, "slurm-nsys summary all --html page.html");
+        println!("\nsummary: 1,024 ranks of {file}: {seconds:.0} s, at most {peak:.0} MiB");
+    }
+}
+
+/// `make bench-recipes` runs this, since the recipes need nsys 2026.1 and pandas.
+mod recipes {
+    use super::*;
+
+    #[test]
+    fn two_reports_beside_mpi_sum_and_nvtx_pace() {
+        let user = User::new();
+        user.write("meter.py", METER);
+        let run = Run {
+            workers: 2,
+            iterations: 50_000,
+            work_ms: 0,
+            ..Run::new(Program::Mpi("halo", true), 0, 0, &[])
+        };
+        run.summarise(&user, "");
+        // Each side starts from the reports alone, with nothing cached.
+        let fresh = "rm -rf in scratch result*; mkdir in scratch; cp out/*.nsys-rep in";
+        let recipe = "timeout -k 5 300 nsys recipe";
+        let theirs = format!(
+            "sh -ec 'export VIRTUAL_ENV=/opt/torch PATH=/opt/torch/bin:$PATH; {recipe} mpi_sum --input in --output result1; {recipe} nvtx_pace --name step --input in --output result2'"
+        );
+        let seconds = |command: &str| {
+            user.sh(fresh).exits(0);
+            measure(&user, &format!("env TMPDIR=$PWD/scratch {command}"))[0]
+        };
+        let rounds =
+            Vec::from_iter((0..5).map(|_| (seconds(&theirs), seconds("slurm-nsys summary in"))));
+        println!(
+            "\nsummary: from reports, {} times as fast as the two recipes {rounds:.1?}",
+            mean_ratio(rounds.iter().copied())
+        );
     }
 }

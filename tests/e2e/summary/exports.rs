@@ -17,12 +17,14 @@ fn watch_nsys(user: &User, script: &str) {
 #[test]
 fn exports_run_side_by_side_in_scratch_and_only_once() {
     let user = profiled(2);
-    let meet = "echo \"$PWD $*\" >>$here/calls; until [ $(wc -l <$here/calls) -ge 2 ]; do sleep 0.05; done";
+    let meet = "echo \"$PWD $*\" >>$here/calls; [ $2 = --help ] || until [ $(grep -c type= $here/calls) -ge 2 ]; do sleep 0.05; done";
     watch_nsys(&user, meet);
     let files = user.sh("chmod a-w out; ls -lA --full-time out").stdout;
     let first = json(&user, "out --jobs=2 --timeout=60 --nsys-use=./watched", 0);
     let calls = user.read("calls");
     assert_eq!(calls.matches("--type=sqlite").count(), 2);
+    let can_choose_tables = user.sh("nsys export --help").stdout.contains("--tables");
+    assert_eq!(calls.contains("--tables="), can_choose_tables);
     assert!(
         calls
             .lines()
@@ -169,5 +171,34 @@ fn a_full_scratch_is_named_as_the_cause() {
     shows(
         &run.exits(1),
         &["it is full. Set TMPDIR to a folder with room"],
+    );
+}
+
+#[test]
+fn an_export_that_dies_of_a_ulimit_is_not_called_corrupt() {
+    let user = profiled(1);
+    for (limit, expected) in [
+        ("-f 16", "as it reached your 'ulimit -f 16'"),
+        ("-v 60000", "perhaps because of your 'ulimit -v 60000'"),
+    ] {
+        let run = user
+            .sh(&format!("ulimit {limit}; {SUMMARY} out --jobs=1"))
+            .exits(1);
+        shows(&run, &[expected]);
+        assert!(!run.stdout.contains("corrupt"), "{run}");
+    }
+}
+
+#[test]
+fn a_report_with_only_other_events_is_not_called_empty() {
+    let user = User::new();
+    user.write(
+        "marks.c",
+        "#include <nvtx3/nvToolsExt.h>\nint main(void) { nvtxMarkA(\"here\"); }\n",
+    );
+    user.sh("gcc -I/opt/nsys/target-linux-x64/nvtx/include -o marks marks.c -ldl && srun --nsys=nvtx --nsys-sample=none --nsys-output=out ./marks").exits(0);
+    shows(
+        &summary(&user, "out").exits(0),
+        &["not summarised (NVTX marks)"],
     );
 }

@@ -111,8 +111,8 @@ fn a_gpu_job_fits_one_screen_with_8_ranks_and_with_256() {
         shows(
             &screen,
             &[
-                "Slowest: 1.sqlite",
-                "GPU busy by rank",
+                "1.sqlite, GPU 0",
+                "ncu --kernel-name",
                 "CUDA kernels",
                 "Memory copies",
                 "CUDA API calls",

@@ -1,9 +1,12 @@
 //! `slurm-nsys summary`.
 
+mod accuracy;
 mod benchmark;
 mod exports;
+mod findings;
 mod forms;
 mod oracle;
+mod planted;
 mod ranks;
 
 use crate::support::{Output, User};

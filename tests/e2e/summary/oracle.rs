@@ -1,6 +1,6 @@
 //! The figures are those of `nsys stats`.
 
-use super::{QUIET, fill, json, list, profiled, row, rows, shows, summary};
+use super::{QUIET, fill, json, list, profiled, row, rows};
 use crate::support::{Site, User, kernel_allows_samples};
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -172,13 +172,9 @@ fn cuda_tables_in_the_real_schema() {
     }
     assert_eq!([0, 1].map(|rank| &all["ranks"][rank]["gpu_busy_ns"]), busy);
     assert_eq!(all["ranks"][0]["gpu_busy_ns_by_device"]["1"], 300 * 200);
-    shows(
-        &summary(&user, "a.sqlite b.sqlite"),
-        &[
-            "Slowest: b.sqlite on n",
-            "by its GPU busy time",
-            "GPU busy by rank:",
-        ],
+    assert_eq!(
+        [&all["slowest"]["label"], &all["slowest"]["by"]],
+        ["b.sqlite", "gpu_busy"]
     );
 }
 
@@ -186,7 +182,7 @@ mod alone {
     use super::*;
 
     #[test]
-    fn cpu_samples_are_those_in_the_report_and_its_warning_is_found() {
+    fn cpu_samples_are_those_in_the_report_and_a_healthy_run_has_no_warning() {
         if !kernel_allows_samples() {
             return;
         }
@@ -213,9 +209,11 @@ mod alone {
             ),
             (&"main (ranges)".into(), &in_main.into())
         );
-        shows(
-            &summary(&user, "out"),
-            &["Warning, rank 0: CPU samples leave out time in the Linux kernel."],
+        let verbatim = all["ranks"][0]["warnings"].to_string();
+        assert!(
+            verbatim.contains("Unable to collect CPU kernel IP"),
+            "{verbatim}"
         );
+        assert_eq!(all["warnings"], serde_json::json!([]));
     }
 }

@@ -17,9 +17,10 @@ const workerColumn = (title, index) => ({ title, value: index, format: at => dat
 function pictureOf(finding) {
   const isOwn = loop => finding.worker_indexes.every(index => loop.workers.includes(index));
   const loop = data.loops.find(isOwn);
+  const workers = data.workers.map((worker, index) => ({ ...worker, blamed: worker.blamed && finding.worker_indexes.includes(index) }));
   if (["failed_program", "missing_data"].includes(finding.kind)) return "";
-  if (loop && ["late_rank", "slow_iteration", "stuck"].includes(finding.kind)) return heatMap(loop, data.workers, finding);
-  return data.gpus.length > 0 ? gpuBars(data.gpus, data.workers) : workerBars(data.workers);
+  if (loop && ["late_rank", "slow_iteration", "stuck"].includes(finding.kind)) return heatMap(loop, workers, finding);
+  return data.gpus.length > 0 ? gpuBars(data.gpus, workers) : workerBars(workers);
 }
 
 function findingsSection() {

@@ -1,7 +1,7 @@
 // biome-ignore-all lint/correctness/noUnusedVariables: The page runs its files as one script, and later ones use these names.
 // Draws the pictures of the findings: workers by iteration, and the parts of each GPU's time.
 
-const MAX_LINES = 32;
+const MAX_LINES = 16;
 
 /** Returns at most MAX_LINES of the rows, in their order: the blamed ones, and others evenly spread. */
 function someRows(rows, isBlamed) {
@@ -18,8 +18,9 @@ const shownOf = (shown, all, what) => (shown < all ? ` It shows ${shown} of ${al
 function heatMap(loop, workers, finding) {
   const isBlamed = row => workers[loop.workers[row]].blamed;
   const rows = someRows([...loop.workers.keys()], isBlamed);
-  // The first iteration is often start-up, and must not set the scale.
-  const most = Math.max(1, ...rows.map(row => Math.max(...loop.work[row].slice(loop.columns.length > 1 ? 1 : 0))));
+  // The scale leaves out the first iteration, which is often start-up, and for a steady delay the stalls too.
+  const values = rows.flatMap(row => loop.work[row].slice(loop.columns.length > 1 ? 1 : 0)).sort((a, b) => a - b);
+  const most = Math.max(1, values[Math.floor((values.length - 1) * (finding?.kind === "late_rank" ? 0.97 : 1))]);
   const span = column => [loop.columns[column], (loop.columns[column + 1] ?? Infinity) - 1];
   const isNamed = (row, column) =>
     (finding?.worker_indexes.length === 0 || finding?.worker_indexes.includes(loop.workers[row])) &&

@@ -24,13 +24,27 @@ pub fn fit(text: &str, width: usize) -> String {
 /// Shortens the name at `index` like [`fit`]. If another name would then look the same, it shows the
 /// part in which the two begin to differ instead.
 fn fit_apart(names: &[String], index: usize, width: usize) -> String {
-    let (name, fitted) = (&names[index], fit(&names[index], width));
+    let fit_name = |name: &str| match name.split_once('<').filter(|_| name.ends_with('>')) {
+        // A kernel's template arguments say more than the end of its function's name.
+        Some((function, arguments)) if function.len() > width / 3 => {
+            let room = width.saturating_sub(arguments.len() + 1).max(width / 3);
+            fit(
+                &format!(
+                    "{}<{arguments}",
+                    console::truncate_str(function, room, "..")
+                ),
+                width,
+            )
+        }
+        _ => fit(name, width),
+    };
+    let (name, fitted) = (&names[index], fit_name(&names[index]));
     if fitted.len() == name.len() || names.len() > MAX_COMPARED {
         return fitted;
     }
     let twins = names
         .iter()
-        .filter(|other| *other != name && fit(other, width) == fitted);
+        .filter(|other| *other != name && fit_name(other) == fitted);
     let common = |other: &String| {
         name.chars()
             .zip(other.chars())
