@@ -1,7 +1,7 @@
 //! Reduces the events of one capture to a [`Digest`], whose size does not grow with their number.
 //!
 //! 1. `census` takes the events from the reader, folds their names, and sorts them by time. From its
-//!    counts, `marker` finds each process's loop and `workers` tells workers from helpers.
+//!    counts, `marker` finds each process's loop and `workers` tells workers from auxiliaries.
 //! 2. `plan` goes through the sorted events, and cuts each worker's time into rounds.
 //! 3. `sweep` goes through them again. It sums them by name, splits each GPU's time, and notes how
 //!    long the worker waited in each round and where the rest of the round went.
@@ -70,7 +70,7 @@ pub struct Digest {
     pub tables: BTreeMap<Kind, Vec<(String, Stat)>>,
     pub workers: Vec<Worker>,
     /// The sums of the processes that are not workers.
-    pub helpers: Rows,
+    pub auxiliaries: Rows,
     /// These four ignore the scope. The first lists the tables in which the capture has events.
     pub recorded: BTreeSet<Kind>,
     pub samples: u64,
@@ -148,7 +148,7 @@ impl Capture {
         let covered = spans
             .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
             .unwrap_or(nothing);
-        // A helper has no iterations, so it counts for as long as any worker's do.
+        // An auxiliary process has no iterations, so it counts for as long as any worker's do.
         for (plan, _) in plans
             .iter_mut()
             .zip(&self.is_worker)
@@ -162,7 +162,7 @@ impl Capture {
         Ok((plans, covered))
     }
 
-    /// Fills in the digest's tables, workers and helpers.
+    /// Fills in the digest's tables, workers and auxiliaries.
     fn sweep(
         &mut self,
         plans: Vec<Plan>,
@@ -218,7 +218,7 @@ impl Capture {
             let process = sweep.finish(end, &paths, names);
             match is_worker {
                 true => digest.workers.push(process),
-                false => digest.helpers.extend(
+                false => digest.auxiliaries.extend(
                     process
                         .rows
                         .into_iter()

@@ -1,4 +1,4 @@
-//! Tells the workers of a capture from its launchers, data loaders and other helpers.
+//! Tells the workers of a capture from its launchers, data loaders and other auxiliaries.
 
 use super::census::Process;
 use super::marker::Marker;
@@ -21,7 +21,7 @@ fn largest_range(process: &Process, names: &Names) -> Option<(i64, LabelId)> {
         .max()
 }
 
-/// Returns the label of the range that the workers have, and their helpers lack. It is taken from
+/// Returns the label of the range that the workers have, and their auxiliaries lack. It is taken from
 /// the process that is most surely a worker.
 fn range_of_workers(candidates: &[(&Process, Option<&Marker>)], names: &Names) -> Option<LabelId> {
     let time = |process: &Process| largest_range(process, names).map_or(0, |(time, _)| time);

@@ -268,7 +268,11 @@ pub fn write(out: impl Write, summary: &Summary) -> io::Result<()> {
         for row in &table.rows {
             let id = format!(
                 "{}_{}",
-                if row.of_helpers { "helper" } else { "worker" },
+                if row.is_auxiliary {
+                    "auxiliary"
+                } else {
+                    "worker"
+                },
                 word(table.id)
             );
             for own in &row.by_worker {

@@ -126,7 +126,11 @@ pub fn iterations(summary: &Summary, iterations: &Iterations) -> String {
             .start_up_ns
             .map_or(String::new(), |ns| match iterations.warm_up_count {
                 0 => format!("start-up {}, then ", time(ns as f64)),
-                count => format!("start-up {} with the first {count}, then ", time(ns as f64)),
+                1 => format!("start-up {} with the first of them, then ", time(ns as f64)),
+                count => format!(
+                    "start-up {} with the first {count} of them, then ",
+                    time(ns as f64)
+                ),
             });
     let outlier = |outlier: &Outlier| {
         let who = outlier

@@ -108,7 +108,7 @@ impl<'a> Merger<'a> {
         let mut window = Window {
             start_utc_ns: digest.start_utc_ns,
             workers: digest.workers,
-            helpers: digest.helpers,
+            auxiliaries: digest.auxiliaries,
             metrics: digest.metrics,
         };
         notes

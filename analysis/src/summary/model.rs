@@ -92,8 +92,8 @@ pub struct WorkerRow {
     pub name: String,
     /// The name as the screen shows it.
     pub short_name: String,
-    /// The events are those of helper processes. A rank's count for its first worker.
-    pub of_helpers: bool,
+    /// The events are those of auxiliary processes. A rank's count for its first worker.
+    pub is_auxiliary: bool,
     #[serde(flatten)]
     pub all: Stat,
     /// These two are set for ranges.

@@ -54,7 +54,7 @@ const DIAGNOSTICS: [(&str, Problem); 12] = [
 ];
 
 /// Diagnostics with these parts say nothing about the summary's figures, or are written for healthy
-/// runs too: for each window, and for each helper process. They are listed with their rank only.
+/// runs too: for each window, and for each auxiliary process. They are listed with their rank only.
 const ROUTINE: [&str; 9] = [
     "events might have been collected",
     "events collected. Does the process use",

@@ -15,7 +15,7 @@ const LABELS_OF_ANY_WORKER: usize = 500;
 pub struct Window {
     pub start_utc_ns: Option<i64>,
     pub workers: Vec<Worker>,
-    pub helpers: Rows,
+    pub auxiliaries: Rows,
     pub metrics: Vec<Metric>,
 }
 
@@ -68,7 +68,7 @@ impl Window {
             .workers
             .iter_mut()
             .map(|worker| &mut worker.rows)
-            .chain([&mut self.helpers])
+            .chain([&mut self.auxiliaries])
         {
             overflows.extend(condense(rows, limit));
             rows.iter_mut()
@@ -169,7 +169,7 @@ impl Windows {
         let mut metrics = BTreeMap::<(i64, String), (Metric, f64)>::new();
         for window in self.0.into_values() {
             whole.start_utc_ns = whole.start_utc_ns.or(window.start_utc_ns);
-            whole.helpers.extend(window.helpers);
+            whole.auxiliaries.extend(window.auxiliaries);
             for next in window.workers {
                 match workers.get_mut(&next.pid) {
                     Some(worker) => append(worker, next),
@@ -187,7 +187,7 @@ impl Windows {
                 );
             }
         }
-        condense(&mut whole.helpers, usize::MAX);
+        condense(&mut whole.auxiliaries, usize::MAX);
         whole.metrics = metrics.into_values().map(|(metric, _)| metric).collect();
         whole.workers = workers.into_values().collect();
         whole.workers.sort_by_key(|worker| worker.mpi_rank);

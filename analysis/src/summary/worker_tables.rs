@@ -15,7 +15,7 @@ pub struct Processes<'a> {
 
 fn row(
     table: Kind,
-    (name, of_helpers): (&Text, bool),
+    (name, is_auxiliary): (&Text, bool),
     cells: &[(usize, Sums)],
     workers: usize,
 ) -> Option<WorkerRow> {
@@ -42,7 +42,7 @@ fn row(
     Some(WorkerRow {
         name: name.to_string(),
         short_name: short_name.into(),
-        of_helpers,
+        is_auxiliary,
         all: all.stat,
         own_ns: (table == Kind::Nvtx).then_some(all.own_ns),
         gpu_ns: (table == Kind::Nvtx).then_some(all.gpu_ns),
@@ -65,12 +65,12 @@ pub fn build(processes: &Processes) -> Vec<WorkerTable> {
         let of_workers = (first..)
             .zip(&rank.workers)
             .map(|(index, worker)| (index, &worker.rows, false));
-        for (index, rows, of_helpers) in of_workers.chain([(first, &rank.helpers, true)]) {
+        for (index, rows, is_auxiliary) in of_workers.chain([(first, &rank.auxiliaries, true)]) {
             for (table, name, sums) in rows {
                 tables
                     .entry(*table)
                     .or_default()
-                    .entry((name, of_helpers))
+                    .entry((name, is_auxiliary))
                     .or_default()
                     .push((index, *sums));
             }
@@ -104,8 +104,8 @@ pub fn build(processes: &Processes) -> Vec<WorkerTable> {
                 row.short_name = short_name;
             }
         }
-        for row in rows.iter_mut().filter(|row| row.of_helpers) {
-            row.short_name += " (helper processes)";
+        for row in rows.iter_mut().filter(|row| row.is_auxiliary) {
+            row.short_name += " (auxiliary processes)";
         }
         WorkerTable {
             id,

@@ -149,7 +149,7 @@ mod torch {
         let all = run.summarise(&user, "--nsys-python");
         assert_eq!(run.is_found(&user, &all)["range"], "data");
         assert_eq!(
-            worker_row(&all, "nvtx", "collate (helper processes)").unwrap()["count"],
+            worker_row(&all, "nvtx", "collate (auxiliary processes)").unwrap()["count"],
             32
         );
         if is_at_least(&user, 2025) {

@@ -26,7 +26,7 @@ fn launchers_data_loaders_and_idle_threads_are_not_workers() {
     assert_eq!(
         (
             ms(row(&summary, Kind::Nvtx, "train").max),
-            row(&summary, Kind::Nvtx, "collate (helper processes)")
+            row(&summary, Kind::Nvtx, "collate (auxiliary processes)")
                 .all
                 .count
         ),
