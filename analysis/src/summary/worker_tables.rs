@@ -7,6 +7,9 @@ use crate::digest::model::{Sums, Text};
 use crate::kernel_names::shorten;
 use std::collections::{BTreeMap, BTreeSet};
 
+/// The sums of each worker by its index, for each name and whether it is of auxiliary processes.
+type Cells<'a> = BTreeMap<(&'a Text, bool), Vec<(usize, Sums)>>;
+
 pub struct Processes<'a> {
     pub ranks: &'a [Window],
     /// The number of each worker's run.
@@ -55,7 +58,7 @@ fn row(
 }
 
 pub fn build(processes: &Processes) -> Vec<WorkerTable> {
-    let mut tables = BTreeMap::<Kind, BTreeMap<(&Text, bool), Vec<(usize, Sums)>>>::new();
+    let mut tables = BTreeMap::<Kind, Cells>::new();
     let mut first = 0;
     for rank in processes
         .ranks
@@ -81,7 +84,7 @@ pub fn build(processes: &Processes) -> Vec<WorkerTable> {
     for run in processes.runs {
         *sizes.entry(*run).or_default() += 1;
     }
-    let table = |(id, names): (Kind, BTreeMap<(&Text, bool), Vec<(usize, Sums)>>)| {
+    let table = |(id, names): (Kind, Cells)| {
         // A worker that lacks a name counts as 0, but only if another of its run has that name.
         let rows = names.iter().filter_map(|(key, cells)| {
             let runs = BTreeSet::from_iter(cells.iter().map(|(index, _)| processes.runs[*index]));

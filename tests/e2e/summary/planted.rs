@@ -91,7 +91,7 @@ impl Run {
             Program::Mpi(..) => worker["rank"] == self.slow,
             Program::Mpirun => worker["mpi_rank"] == self.slow,
             Program::Ddp(_) | Program::Torchrun(_) => {
-                worker["pid"].to_string() == user.read(&format!("pid.{}", self.slow))
+                worker["pid"].as_u64() == user.read(&format!("pid.{}", self.slow)).parse().ok()
             }
         }
     }
