@@ -9,6 +9,7 @@ use super::role::Role;
 use super::sort::Sorter;
 use crate::read::{Communicator, Event, EventKind, EventSink, Location};
 use foldhash::HashMap;
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io;
 
@@ -17,6 +18,9 @@ const MAX_PROCESSES: usize = 16_384;
 const MAX_DEVICES: usize = 64;
 /// This many pairs of a thread and a label are considered as iterations.
 const MAX_SERIES: usize = 100_000;
+/// A communicator with fewer calls than this says little about a run.
+const MANY_COLLECTIVES: u64 = 8;
+const MAX_COMMUNICATORS: usize = 64;
 
 /// The closed ranges or MPI calls that have one label on one thread.
 #[derive(Clone, Copy, Default)]
@@ -56,6 +60,15 @@ impl Series {
     }
 }
 
+/// The collective calls on the communicators that have one list of members.
+#[derive(Clone, Copy)]
+pub struct Used {
+    pub link: u32,
+    pub communicator: Communicator,
+    pub calls: u64,
+    first_start: i64,
+}
+
 #[derive(Default)]
 pub struct Process {
     pub pid: Option<u32>,
@@ -64,6 +77,7 @@ pub struct Process {
     pub devices: Vec<i64>,
     pub kernels: u64,
     pub kernel_ns: i64,
+    pub last_kernel_end: i64,
     pub nccl_kernels: u64,
     pub launches: u64,
     pub mpi_calls: u64,
@@ -72,8 +86,8 @@ pub struct Process {
     pub child_wait_ns: i64,
     pub other_os_ns: i64,
     pub series: HashMap<(u32, LabelId), Series>,
-    /// Each communicator with its number of collective calls, by its members.
-    pub collectives: BTreeMap<u32, (Communicator, u64)>,
+    /// The communicators of the collective calls, by the `link` of their records.
+    communicators: BTreeMap<u32, Used>,
 }
 
 #[derive(Default)]
@@ -121,6 +135,33 @@ impl Census {
 }
 
 impl Process {
+    /// Returns the widest communicator that is used often, or else the most used. Of equal ones, all
+    /// processes pick the one that they use first.
+    pub fn main_communicator(&self) -> Option<Used> {
+        let order = |used: &Used| {
+            (
+                used.calls.min(MANY_COLLECTIVES),
+                used.communicator.size,
+                used.calls,
+                Reverse(used.first_start),
+            )
+        };
+        self.communicators.values().copied().max_by_key(order)
+    }
+
+    /// Lists the main communicator, and the others that are used often.
+    pub fn busy_communicators(&self) -> Vec<Communicator> {
+        let least = self
+            .main_communicator()
+            .map_or(0, |main| main.calls.min(MANY_COLLECTIVES));
+        let busy = self
+            .communicators
+            .values()
+            .filter(|used| used.calls >= least);
+        busy.map(|used| used.communicator)
+            .take(MAX_COMMUNICATORS)
+            .collect()
+    }
     fn index_of_device(&mut self, device: i64) -> u32 {
         let known = self.devices.iter().position(|known| *known == device);
         if known.is_none() && self.devices.len() < MAX_DEVICES {
@@ -136,6 +177,7 @@ impl Process {
         match role {
             Role::Kernel | Role::Graph | Role::Nccl => {
                 self.kernels += 1;
+                self.last_kernel_end = self.last_kernel_end.max(record.end);
                 self.nccl_kernels += u64::from(role == Role::Nccl);
                 add(&mut self.kernel_ns);
             }
@@ -182,11 +224,13 @@ impl EventSink for Census {
         let role = self.names.label(name.label).role;
         process.count(&record, role);
         if let Some((members, communicator)) = members.zip(event.communicator) {
-            process
-                .collectives
-                .entry(members)
-                .or_insert((communicator, 0))
-                .1 += 1;
+            let new = Used {
+                link: members,
+                communicator,
+                calls: 0,
+                first_start: record.start,
+            };
+            process.communicators.entry(members).or_insert(new).calls += 1;
         }
         if (role.is_range() || role == Role::Mpi) && !event.is_open {
             let (key, before) = ((record.place, name.label), process.series.len());

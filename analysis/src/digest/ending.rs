@@ -24,6 +24,7 @@ pub struct Watch {
     /// kernel that never shows. This is the latest such launch, with its correlation id.
     nccl_launch: Option<(u32, LabelId, i64)>,
     last_communication: Option<i64>,
+    longest_call_ns: Option<i64>,
     last_kernel_start: i64,
 }
 
@@ -34,7 +35,8 @@ impl Watch {
         match role {
             Role::Mpi | Role::Nccl if record.is_open() => self.call = begun,
             Role::Mpi | Role::Nccl => {
-                self.last_communication = self.last_communication.max(Some(record.end))
+                self.last_communication = self.last_communication.max(Some(record.end));
+                self.longest_call_ns = self.longest_call_ns.max(Some(record.duration()));
             }
             Role::Range | Role::NcclRange if record.is_open() && is_on_main_thread => {
                 self.range = begun
@@ -70,6 +72,7 @@ impl Watch {
                 .or(launch.map(unfinished(end.of_events))),
             range: self.range.map(unfinished(end.of_capture)),
             silent_ns: self.last_communication.map(|last| end.of_capture - last),
+            longest_call_ns: self.longest_call_ns,
             capture_ns: end.of_capture,
         }
     }

@@ -10,6 +10,7 @@
 
 mod busy;
 mod census;
+mod cuts;
 mod ending;
 mod fold;
 mod gpu;
@@ -23,6 +24,7 @@ mod record;
 mod role;
 mod scope;
 mod sort;
+mod span;
 mod stacks;
 mod sweep;
 mod table;
@@ -32,8 +34,8 @@ mod workers;
 pub use busy::Busy;
 pub(crate) use fold::words;
 pub(crate) use gpu::EXPLAINING_SHARE;
-pub(crate) use plan::WARM_UP_FACTOR;
 pub use scope::Scope;
+pub(crate) use span::WARM_UP_FACTOR;
 pub use table::{Kind, OTHERS, Stat, Unit};
 pub(crate) use workers::MAX_START_UP_SAMPLES;
 

@@ -81,14 +81,19 @@ pub struct Timeline {
     pub iteration: Option<Text>,
     /// The numbers of the rounds come from the ranges' names.
     pub is_numbered: bool,
-    pub communicator: Option<Communicator>,
+    /// The MPI communicators that the worker uses most.
+    pub communicators: Vec<Communicator>,
     pub has_mpi: bool,
     pub has_nccl: bool,
     /// The first round starts at this time.
     pub start: i64,
+    /// The scope has left out the first rounds.
+    pub starts_midway: bool,
     /// Each round stands for this many iterations or collectives, which bounds their number.
     pub stride: u32,
     pub rounds: Vec<Round>,
+    /// The work before the first round and after the last, as one. It is `None` in a narrowed scope.
+    pub outside: Option<Round>,
     /// The time of all rounds that follow the start-up.
     pub steady: Profile,
     /// Profiles name things by their index in this list.
@@ -104,6 +109,16 @@ pub struct Round {
     /// The worker was in an MPI call or an NCCL kernel, and no GPU of it computed.
     pub wait: i64,
     pub profile: Profile,
+}
+
+impl Round {
+    /// Makes one round of this and another of the same worker.
+    pub fn add(&mut self, other: &Round) {
+        self.length = self.length.saturating_add(other.length);
+        self.wait = self.wait.saturating_add(other.wait);
+        self.longest = std::cmp::max_by_key(self.longest, other.longest, |(_, length)| *length);
+        self.profile.add(&other.profile, |name| name);
+    }
 }
 
 /// Says where the time of one or more rounds went. It lists only the largest parts.
@@ -156,6 +171,8 @@ pub struct Ending {
     pub range: Option<Unfinished>,
     /// How long ago the worker had last finished a communication.
     pub silent_ns: Option<i64>,
+    /// The longest communication that has finished.
+    pub longest_call_ns: Option<i64>,
     pub capture_ns: i64,
 }
 

@@ -1,11 +1,13 @@
 //! Sums where a worker's time went in each of its rounds.
 
-use super::model::{Profile, RangeTime, Round, Text};
+use super::cuts::Cut;
+use super::model::{Profile, RangeTime, Round, Text, Timeline};
 use super::names::{LabelId, Names};
-use super::plan::Cut;
+use super::record::{intersection, length};
 use super::role::Role;
 use super::stacks::{Path, Paths, ROOT};
 use foldhash::HashMap;
+use std::ops::Range;
 
 /// A worker has at most this many rounds. With more iterations, each round holds several.
 pub const MAX_ROUNDS: usize = 1024;
@@ -109,6 +111,24 @@ impl UsedNames {
 }
 
 impl Tally {
+    #[inline]
+    fn add(&mut self, ns: i64, activity: Activity) {
+        let path = match activity {
+            Activity::Waiting(label) => return self.waits.add(label, ns),
+            Activity::Host(path) => path,
+            Activity::Gpu(label, path) => {
+                self.operations.add(label, ns);
+                path
+            }
+        };
+        if path != ROOT {
+            self.by_path.add(path, ns);
+        }
+    }
+
+    fn wait(&self) -> i64 {
+        self.waits.entries.iter().map(|(_, ns)| ns).sum()
+    }
     fn profile(&self, limit: usize, paths: &Paths, names: &Names, used: &mut UsedNames) -> Profile {
         let mut ranges = Vec::from_iter(
             self.by_path
@@ -161,16 +181,20 @@ impl Tally {
 pub struct Rounds {
     start: i64,
     cuts: Vec<Cut>,
-    pub stride: usize,
+    whole: Range<i64>,
+    stride: usize,
     finished: Vec<Round>,
     current: Tally,
     steady: Tally,
+    outside: Tally,
     used: UsedNames,
 }
 
 impl Rounds {
-    pub fn new(start: i64, cuts: Vec<Cut>) -> Rounds {
+    pub fn new(start: i64, cuts: Vec<Cut>, whole: Range<i64>) -> Rounds {
         Rounds {
+            whole,
+            outside: Tally::default(),
             start,
             stride: cuts.len().div_ceil(MAX_ROUNDS).next_power_of_two(),
             cuts,
@@ -186,29 +210,20 @@ impl Rounds {
         &self.cuts[first..(first + self.stride).min(self.cuts.len())]
     }
 
-    /// Returns the next time after `now` at which a round starts or ends.
+    /// Lists the times at which a round, or the whole work, may start or end next.
     #[inline]
-    pub fn next_edge(&self, now: i64) -> Option<i64> {
-        let end = self.current_cuts().last()?.end;
-        Some(if now < self.start { self.start } else { end })
+    pub fn edges(&self) -> [i64; 4] {
+        let end = self.current_cuts().last().map_or(self.start, |cut| cut.end);
+        [self.start, end, self.whole.start, self.whole.end]
     }
 
-    /// Adds time that starts at `now`, and does not pass the next edge.
+    /// Adds time that starts at `now`, and passes no edge.
     #[inline]
     pub fn add(&mut self, now: i64, ns: i64, activity: Activity) {
-        if now < self.start || self.current_cuts().is_empty() {
-            return;
-        }
-        let path = match activity {
-            Activity::Waiting(label) => return self.current.waits.add(label, ns),
-            Activity::Host(path) => path,
-            Activity::Gpu(label, path) => {
-                self.current.operations.add(label, ns);
-                path
-            }
-        };
-        if path != ROOT {
-            self.current.by_path.add(path, ns);
+        if now >= self.start && !self.current_cuts().is_empty() {
+            self.current.add(ns, activity);
+        } else if self.whole.contains(&now) {
+            self.outside.add(ns, activity);
         }
     }
 
@@ -248,7 +263,7 @@ impl Rounds {
             number,
             longest,
             length,
-            wait: self.current.waits.entries.iter().map(|(_, ns)| ns).sum(),
+            wait: self.current.wait(),
             profile: self
                 .current
                 .profile(PARTS_OF_A_ROUND, paths, names, &mut self.used),
@@ -262,11 +277,27 @@ impl Rounds {
         }
     }
 
-    /// Returns the rounds, the profile of those after the first, and the names that they use.
-    pub fn finish(mut self, paths: &Paths, names: &Names) -> (Vec<Round>, Profile, Vec<Text>) {
-        let steady = self
-            .steady
-            .profile(PARTS_OF_A_RUN, paths, names, &mut self.used);
-        (self.finished, steady, self.used.texts)
+    /// Returns a timeline with the rounds and their profiles.
+    pub fn finish(mut self, paths: &Paths, names: &Names) -> Timeline {
+        let in_rounds = self.start..self.cuts.last().map_or(self.start, |cut| cut.end);
+        let outside = (!self.whole.is_empty()).then(|| Round {
+            length: length(&self.whole) - length(&intersection(&self.whole, &in_rounds)),
+            wait: self.outside.wait(),
+            profile: self
+                .outside
+                .profile(PARTS_OF_A_ROUND, paths, names, &mut self.used),
+            ..Round::default()
+        });
+        Timeline {
+            start: self.start,
+            stride: self.stride as u32,
+            rounds: self.finished,
+            outside,
+            steady: self
+                .steady
+                .profile(PARTS_OF_A_RUN, paths, names, &mut self.used),
+            names: self.used.texts,
+            ..Timeline::default()
+        }
     }
 }

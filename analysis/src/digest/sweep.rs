@@ -10,7 +10,7 @@ use super::launches::Launches;
 use super::marker::Marker;
 use super::model::{Rows, Sums, Timeline, Worker};
 use super::names::{LabelId, Names};
-use super::plan::{Plan, Windows, main_communicator};
+use super::plan::{Plan, Windows};
 use super::profile::{Activity, Rounds, Times};
 use super::record::{ALWAYS, Record};
 use super::role::Role;
@@ -29,7 +29,7 @@ pub struct Sweep<'a> {
     process: &'a Process,
     marker: Option<&'a Marker>,
     windows: Windows,
-    start: i64,
+    starts_midway: bool,
     now: i64,
     main_thread: u32,
     /// If the main thread calls MPI, the calls of other threads are not waiting.
@@ -85,9 +85,9 @@ impl<'a> Sweep<'a> {
         };
         Sweep {
             process,
-            marker,
+            marker: marker.filter(|_| plan.has_iterations),
             windows: plan.windows,
-            start: plan.start,
+            starts_midway: plan.starts_midway,
             now: ALWAYS.start,
             main_thread,
             main_thread_calls_mpi: process.series.keys().any(is_main_call),
@@ -102,7 +102,7 @@ impl<'a> Sweep<'a> {
                 .map(|(device, span)| Gpu::new(*device, span))
                 .collect(),
             launches: Launches::default(),
-            rounds: Rounds::new(plan.start, plan.cuts),
+            rounds: Rounds::new(plan.start, plan.cuts, plan.whole),
             sums: HashMap::default(),
             gpu_ns_by_path: Times::default(),
             kernels: Kernels::default(),
@@ -263,7 +263,7 @@ impl<'a> Sweep<'a> {
             stop_at(self.mpi.until);
             stop_at(self.copy_call_until);
             stop_at(self.main_stack.next_end().unwrap_or(to));
-            stop_at(self.rounds.next_edge(now).unwrap_or(to));
+            self.rounds.edges().into_iter().for_each(&mut stop_at);
             self.gpus.iter().flat_map(Gpu::edges).for_each(&mut stop_at);
             let host = match () {
                 () if self.mpi.until > now => Host::InMpi,
@@ -302,8 +302,7 @@ impl<'a> Sweep<'a> {
     /// `capture_end` is `None` if the end of the capture lies outside the scope.
     pub fn finish(mut self, capture_end: Option<End>, paths: &Paths, names: &Names) -> Worker {
         self.advance(ALWAYS.end, paths, names);
-        let (rows, stride) = (self.rows(paths, names), self.rounds.stride as u32);
-        let (rounds, steady, used_names) = self.rounds.finish(paths, names);
+        let rows = self.rows(paths, names);
         let gpus = self.gpus.into_iter().map(|gpu| gpu.finish(paths, names));
         Worker {
             pid: self.process.pid,
@@ -315,15 +314,11 @@ impl<'a> Sweep<'a> {
                     .marker
                     .map(|marker| names.label(marker.label).text.clone()),
                 is_numbered: self.marker.is_some_and(|marker| marker.is_numbered),
-                communicator: main_communicator(self.process)
-                    .map(|(_, communicator, _)| communicator),
+                communicators: self.process.busy_communicators(),
                 has_mpi: self.process.mpi_calls > 0,
                 has_nccl: self.process.nccl_kernels > 0,
-                start: self.start,
-                stride,
-                rounds,
-                steady,
-                names: used_names,
+                starts_midway: self.starts_midway,
+                ..self.rounds.finish(paths, names)
             },
             ending: capture_end
                 .map(|end| self.watch.finish(end, names))

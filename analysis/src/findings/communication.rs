@@ -8,12 +8,22 @@ use crate::units::time;
 
 const MIN_SHARE: f64 = 0.15;
 
+/// Returns a member's waiting in a round, without the end of MPI, which transfers nothing.
+fn transfer(member: &Member, round: usize) -> f64 {
+    let ends = member.rounds[round]
+        .profile
+        .waits
+        .iter()
+        .filter(|(name, _)| &**member.name(*name) == "MPI_Finalize");
+    member.waits[round] - ends.map(|(_, ns)| f64::from(*ns)).sum::<f64>()
+}
+
 pub fn finding(team: &Team, run: &Run) -> Option<Finding> {
     // The worker that comes last waits for nobody, so its time is that of the transfer.
     let shortest = |round: usize| {
         team.members
             .iter()
-            .map(|member| member.waits[round])
+            .map(|member| transfer(member, round))
             .fold(f64::MAX, f64::min)
     };
     let lost: f64 = team
@@ -29,11 +39,11 @@ pub fn finding(team: &Team, run: &Run) -> Option<Finding> {
         .members
         .iter()
         .min_by(|a, b| total(a).total_cmp(&total(b)))?;
-    let calls = main_waits([(least, &least.subject.data.timeline.steady)].into_iter());
+    let calls = main_waits([(least, least.profile(None))].into_iter());
     let (whom, next_step) = match (team.members.len() > 1, run.lacks_ranks) {
         (true, false) => (
             ", even on the worker that comes last",
-            "Overlap it with compute, send less or in fewer calls, or check the network.",
+            "Overlap it with compute, or send less or in fewer calls. A pipeline that runs dry looks the same.",
         ),
         _ => (
             "",

@@ -8,7 +8,7 @@ use super::run::iteration_list;
 use super::team::{Member, Team};
 use crate::digest::model::Round;
 use crate::digest::{EXPLAINING_SHARE, WARM_UP_FACTOR};
-use crate::statistics::median;
+use crate::statistics::{median, sorted};
 use crate::units::time;
 
 /// An outlier is longer than the steady time by this share of it, and by this many times the median
@@ -34,7 +34,7 @@ fn each(round: &Round, ns: f64) -> f64 {
 
 impl Pace {
     fn of(team: &Team) -> Option<Pace> {
-        team.iteration()?;
+        team.iteration?;
         let by_round = |value: fn(&Round) -> f64| {
             team.rounds()
                 .map(move |at| team.median_of(|member| value(&member.rounds[at])))
@@ -47,9 +47,9 @@ impl Pace {
         let limit = usual + (usual * MIN_EXCESS).max(deviation * MIN_DEVIATIONS);
         let warm_up = lengths
             .iter()
-            .take_while(|length| **length > usual * WARM_UP_FACTOR)
+            .take_while(|length| team.has_warm_up && **length > usual * WARM_UP_FACTOR)
             .count();
-        let outliers = (warm_up.max(1)..lengths.len())
+        let outliers = (warm_up.max(team.has_warm_up.into())..lengths.len())
             .filter(|at| lengths[*at] > limit)
             .collect();
         Some(Pace {
@@ -74,15 +74,12 @@ fn culprit(
 ) -> Option<(usize, usize)> {
     let unusual =
         |(member, at): &(usize, usize)| lateness.0[*member][*at] - usual[*member].max(0.0);
-    [round, round.saturating_sub(1)]
-        .into_iter()
-        .filter(|at| *at > 0)
-        .find_map(|at| {
-            let latest = (0..usual.len())
-                .map(|member| (member, at))
-                .max_by(|a, b| unusual(a).total_cmp(&unusual(b)));
-            latest.filter(|latest| unusual(latest) >= excess * EXPLAINING_SHARE)
-        })
+    [round, round.saturating_sub(1)].into_iter().find_map(|at| {
+        let latest = (0..usual.len())
+            .map(|member| (member, at))
+            .max_by(|a, b| unusual(a).total_cmp(&unusual(b)));
+        latest.filter(|latest| unusual(latest) >= excess * EXPLAINING_SHARE)
+    })
 }
 
 /// Finds what a member did in a round that it does not do in the others.
@@ -176,7 +173,7 @@ pub fn describe(
             .collect()
     };
     Some(Iterations {
-        name: team.iteration()?.to_string(),
+        name: team.iteration?.to_string(),
         count: count(&first.rounds),
         start_up_ns: (!is_narrowed).then(|| team.median_of(start_up) as i64),
         warm_up_count: count(&first.rounds[..pace.warm_up]),
@@ -197,22 +194,32 @@ pub fn describe(
     })
 }
 
-/// Words the `slow_iteration` finding for the outliers in which no worker was found to stall.
-pub fn slow_for_all(team: &Team, delays: &[Delay]) -> Option<Finding> {
+/// Words the `slow_iteration` finding for the outliers that would be slow with no late worker too.
+pub fn slow_for_all(team: &Team) -> Option<Finding> {
     let (pace, first) = (Pace::of(team)?, &team.members[0]);
-    let is_stall = |round: usize| {
-        delays
+    let least_wait = |round: usize| {
+        team.members
             .iter()
-            .flat_map(|delay| delay.stalls.iter().flatten())
-            .any(|stall| (*stall..stall + 2).contains(&round))
+            .map(|member| member.waits[round])
+            .fold(f64::MAX, f64::min)
     };
+    let usual_work = |round: usize| {
+        sorted(team.members.iter().map(|member| member.work(round)))[(team.members.len() - 1) / 2]
+    };
+    let unhindered = Vec::from_iter(
+        team.rounds()
+            .map(|round| usual_work(round) + least_wait(round)),
+    );
+    let usual = median(unhindered.iter().copied())?;
+    let is_shared =
+        |round: usize| unhindered[round] - usual >= pace.excess(round) * EXPLAINING_SHARE;
     let is_clear =
         |round: usize| team.is_timed_on_gpus() || pace.excess(round) >= MIN_STALL_ON_HOSTS_NS;
     let rounds = Vec::from_iter(
         pace.outliers
             .iter()
             .copied()
-            .filter(|round| !is_stall(*round) && is_clear(*round)),
+            .filter(|round| is_shared(*round) && is_clear(*round)),
     );
     let lost: f64 = rounds.iter().map(|round| pace.excess(*round)).sum();
     let worst = *rounds

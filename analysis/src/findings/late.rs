@@ -1,7 +1,7 @@
 //! Words the findings about workers that make the others wait: `late_rank` and `slow_iteration`.
 
 use super::cause::{self, Cause};
-use super::lateness::{Delay, Lateness};
+use super::lateness::{Delay, Lateness, MIN_SHARE};
 use super::model::{Finding, FindingKind};
 use super::run::{iteration_list, list, plain, quoted, who};
 use super::team::{Evidence, Member, Team};
@@ -12,13 +12,6 @@ use crate::units::time;
 use std::collections::BTreeMap;
 
 const TRACE_IT: &str = "To be sure, trace their communication: add mpi to --nsys for MPI, or cuda for NCCL. nsys cannot trace gloo.";
-
-/// Returns the profile of a round, or that of the whole steady time.
-fn profile<'a>(member: &'a Member, round: Option<usize>) -> &'a Profile {
-    round.map_or(&member.subject.data.timeline.steady, |round| {
-        &member.rounds[round].profile
-    })
-}
 
 /// Returns by how much a member is late for each iteration or collective, in a round or overall.
 fn late_by(team: &Team, lateness: &Lateness, member: usize, round: Option<usize>) -> f64 {
@@ -31,15 +24,20 @@ fn late_by(team: &Team, lateness: &Lateness, member: usize, round: Option<usize>
     // A rare stall of its own or of another worker is not a part of what happens in each round.
     let usual = median(own.iter().copied()).unwrap_or(0.0) * own.len() as f64;
     let total = own.iter().sum::<f64>();
-    (if team.iteration().is_some() && usual > 0.0 {
+    (if team.iteration.is_some() && usual > total / 2.0 {
         usual
     } else {
         total
     }) / count.max(1.0)
 }
 
-pub fn cause_of(team: &Team, lateness: &Lateness, member: usize, round: Option<usize>) -> Cause {
-    let sample = |member| (member, profile(member, round));
+pub fn cause_of<'a>(
+    team: &'a Team<'a>,
+    lateness: &Lateness,
+    member: usize,
+    round: Option<usize>,
+) -> Cause {
+    let sample = |member: &'a Member<'a>| (member, member.profile(round));
     let others = Vec::from_iter(
         team.members
             .iter()
@@ -95,12 +93,11 @@ fn waiting_clause(team: &Team, group: &Group, them: &str) -> String {
     };
     match &team.evidence {
         Evidence::Calls => {
-            // The waiting for a stall may fall into the next round.
             let rounds = match group.stalls {
                 Some(stalls) => Vec::from_iter(
                     stalls
                         .iter()
-                        .flat_map(|round| *round..team.rounds().end.min(round + 2))
+                        .flat_map(|round| team.until_the_wait(*round))
                         .map(Some),
                 ),
                 None => vec![None],
@@ -108,7 +105,7 @@ fn waiting_clause(team: &Team, group: &Group, them: &str) -> String {
             let samples = others.flat_map(|other| {
                 rounds
                     .iter()
-                    .map(move |round| (other, profile(other, *round)))
+                    .map(move |round| (other, other.profile(*round)))
             });
             format!("{subject} wait{s} for {them} in {}", main_waits(samples))
         }
@@ -125,11 +122,22 @@ fn waiting_clause(team: &Team, group: &Group, them: &str) -> String {
                 list(&Vec::from_iter(ranges.iter().take(3).map(name)))
             )
         }
-        Evidence::None => format!("no waiting for {them} was recorded"),
+        Evidence::None { .. } => format!("no waiting for {them} was recorded"),
     }
 }
 
-fn finding(team: &Team, lateness: &Lateness, group: &Group, steady: &[usize]) -> Finding {
+fn finding(team: &Team, lateness: &Lateness, group: &Group, delays: &[Delay]) -> Finding {
+    let steady = Vec::from_iter(
+        delays
+            .iter()
+            .filter(|delay| delay.stalls.is_none())
+            .map(|delay| delay.member),
+    );
+    // The rounds in which a steadily late member also stalls have a finding of their own.
+    let own = delays
+        .iter()
+        .filter(|delay| group.members.contains(&delay.member));
+    let stalled = Vec::from_iter(own.flat_map(|delay| delay.stalls.iter().flatten()));
     let (worst, count) = (group.members[0], group.members.len());
     let subjects = Vec::from_iter(
         group
@@ -139,7 +147,11 @@ fn finding(team: &Team, lateness: &Lateness, group: &Group, steady: &[usize]) ->
     );
     let (lost, each) = match group.stalls {
         None => (
-            lateness.cost(&group.members, steady, team.rounds()),
+            lateness.cost(
+                &group.members,
+                &steady,
+                team.rounds().filter(|round| !stalled.contains(&round)),
+            ),
             late_by(team, lateness, worst, None),
         ),
         Some(stalls) => {
@@ -152,7 +164,7 @@ fn finding(team: &Team, lateness: &Lateness, group: &Group, steady: &[usize]) ->
     };
     let numbers = group
         .stalls
-        .filter(|_| team.iteration().is_some())
+        .filter(|_| team.iteration.is_some())
         .map(|stalls| {
             Vec::from_iter(
                 stalls
@@ -176,8 +188,14 @@ fn finding(team: &Team, lateness: &Lateness, group: &Group, steady: &[usize]) ->
             time(each),
             stalls.len()
         ),
-        (None, None) if team.iteration().is_some() => {
-            format!("{} more{place} in each iteration", time(each))
+        (None, None) if team.iteration.is_some() => {
+            let is_even =
+                median(lateness.0[worst].iter().copied()).is_some_and(|usual| usual >= each / 2.0);
+            format!(
+                "{} more{place} in {} iteration",
+                time(each),
+                if is_even { "each" } else { "an average" }
+            )
         }
         (None, None) => format!("{} more{place} in all", time(lost)),
     };
@@ -230,12 +248,6 @@ pub fn findings(team: &Team, lateness: &Lateness, delays: &[Delay]) -> Vec<Findi
             groups.entry((stalls, cause)).or_default().push(*member);
         }
     }
-    let steady = Vec::from_iter(
-        delays
-            .iter()
-            .filter(|delay| delay.stalls.is_none())
-            .map(|delay| delay.member),
-    );
     let total = |member: &usize| lateness.0[*member].iter().sum::<f64>();
     let worded = groups.iter().map(|((stalls, cause), members)| {
         let mut members = members.clone();
@@ -248,9 +260,33 @@ pub fn findings(team: &Team, lateness: &Lateness, delays: &[Delay]) -> Vec<Findi
                 stalls: stalls.as_deref(),
                 cause,
             },
-            &steady,
+            delays,
         )
     });
-    // A stall costs nothing if another worker stalled for longer at the same time.
-    worded.filter(|finding| finding.lost_ns > Some(0)).collect()
+    // Lateness costs little if another worker is nearly as late at the same time.
+    let least = if team.is_timed_on_gpus() {
+        0.0
+    } else {
+        MIN_SHARE * team.span() / 2.0
+    };
+    worded
+        .filter(|finding| finding.lost_ns > Some(least as i64))
+        .collect()
+}
+
+/// Says who makes the others wait in the start-up or after the loop. `team` has that time as its one
+/// round. It is no finding, since that time does not grow with the length of the run.
+pub fn note_on_the_rest(team: &Team, lateness: &Lateness, loop_ns: f64) -> Option<String> {
+    let member = lateness.delays(team).first()?.member;
+    let (subject, lost) = (
+        team.members[member].subject,
+        lateness.cost(&[member], &[], team.rounds()),
+    );
+    let place = cause_of(team, lateness, member, None).place(!subject.data.gpus.is_empty());
+    let text = format!(
+        "{} makes the others wait {}{place}, during the start-up or after the loop.",
+        who(&[subject]),
+        time(lost)
+    );
+    (lost >= MIN_SHARE * loop_ns).then_some(text)
 }

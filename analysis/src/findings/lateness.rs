@@ -14,11 +14,17 @@ const MIN_STEADY_SHARE_ON_GPUS: f64 = 0.025;
 /// program in which only one of many collectives is late.
 const MAX_BLOCKS: usize = 48;
 /// The score that the test needs is lower by this much for a delay of at least [`MIN_SHARE`].
-const SCORE_RELIEF: f64 = 0.5;
+const SCORE_RELIEF: f64 = 0.4;
 /// A stall is this many times the worst lateness of a typical other worker.
 const STALL_FACTOR: f64 = 3.0;
-/// A busy node's scheduler can hold a process back for nearly this long.
+/// If the others stall too, a stall of [`MIN_SHARE`] counts at this many times the 90th percentile.
+const LONE_STALL_FACTOR: f64 = 10.0;
+/// A busy node's scheduler can hold a process back for nearly this long. A shorter stall counts only
+/// if it recurs so often.
 pub const MIN_STALL_ON_HOSTS_NS: f64 = 40e6;
+const MIN_RECURRENCES: usize = 4;
+/// With too few rounds to measure the noise, a delay must take this share of the span.
+const MIN_SHARE_UNMEASURED: f64 = 0.2;
 
 /// How late each member of a team is in each round. An early member has a negative value.
 pub struct Lateness(pub Vec<Vec<f64>>);
@@ -33,9 +39,9 @@ pub struct Delay {
 /// Returns the time that each member has spent on work in a round, as far as that can be compared.
 fn work(team: &Team, member: &Member, round: usize) -> f64 {
     match team.evidence {
-        Evidence::None if !team.is_one_step => 0.0,
+        Evidence::None { is_one_step: false } => 0.0,
         // Outside a loop, a longer time on the host may be an earlier start.
-        Evidence::None if team.iteration().is_none() => {
+        Evidence::None { .. } if team.iteration.is_none() => {
             member.rounds[round].profile.compute_ns.into()
         }
         _ => member.work(round),
@@ -52,14 +58,16 @@ pub fn measure(team: &Team) -> Lateness {
     };
     let longest_waits = Vec::from_iter(team.rounds().map(longest_wait));
     for round in team.rounds().filter(|_| team.members.len() > 1) {
+        // Rounds may be matched one apart, so the round before counts too.
+        let nearby = round.saturating_sub(1)..team.until_the_wait(round).end;
         let works = sorted(team.members.iter().map(|member| work(team, member, round)));
         for (member, own) in team.members.iter().zip(&mut lateness) {
             let work = work(team, member, round);
-            // Work at the end of one round makes the others wait in the next.
-            let waited = (round..team.rounds().end.min(round + 2))
+            let waited = nearby
+                .clone()
                 .map(|at| longest_waits[at] - member.waits[at]);
             let limit = match team.evidence {
-                Evidence::None => f64::MAX,
+                Evidence::None { .. } => f64::MAX,
                 _ => waited.fold(0.0, f64::max),
             };
             own[round] = (work - median_of_others(&works, work)).min(limit);
@@ -79,11 +87,12 @@ fn needed_score(members: usize) -> f64 {
     (2.0 * (25.0 * members as f64).ln()).sqrt()
 }
 
-fn is_steadily_late(team: &Team, own: &[f64], span: f64) -> bool {
+/// `chance` is the lateness that a single round rarely reaches by chance.
+fn is_steadily_late(team: &Team, own: &[f64], span: f64, chance: Option<f64>) -> bool {
     // A few stalls of another worker must not hide that this one is late in all other rounds.
-    let sizes = sorted(own.iter().map(|ns| ns.abs()));
-    let floor = -sizes[(sizes.len() - 1) * 9 / 10];
+    let floor = -percentile(own.iter().map(|ns| ns.abs()), 0.9);
     let total: f64 = own.iter().map(|ns| ns.max(floor)).sum();
+    let own = &own[usize::from(team.has_warm_up)..];
     let blocks = Vec::from_iter(
         own.chunks(own.len().div_ceil(MAX_BLOCKS))
             .map(|block| block.iter().sum::<f64>()),
@@ -92,53 +101,102 @@ fn is_steadily_late(team: &Team, own: &[f64], span: f64) -> bool {
     let is_spread = median(blocks.iter().copied())
         .is_some_and(|usual| usual * blocks.len() as f64 >= total / 10.0);
     let margin = signed_rank_score(&blocks) - needed_score(team.members.len());
-    let is_large = total >= MIN_SHARE * span && margin >= -SCORE_RELIEF;
+    // Signs and ranks prove nothing in a few rounds, but a size far beyond the noise does.
+    let dwarfs_the_noise = chance.is_some_and(|chance| {
+        median(own.iter().copied()).unwrap_or(0.0) * (own.len() as f64).sqrt() > chance
+    });
+    let is_large = total >= MIN_SHARE * span && (margin >= -SCORE_RELIEF || dwarfs_the_noise);
     is_spread
         && (is_large
             || team.is_timed_on_gpus() && total >= MIN_STEADY_SHARE_ON_GPUS * span && margin >= 0.0)
 }
 
+fn percentile(values: impl Iterator<Item = f64>, share: f64) -> f64 {
+    let values = sorted(values);
+    values
+        .get((values.len().saturating_sub(1) as f64 * share) as usize)
+        .copied()
+        .unwrap_or(0.0)
+}
+
 impl Lateness {
+    /// Returns the lateness that the change from round to round rarely reaches by chance, or `None`
+    /// if there are too few rounds to tell. With few changes the estimate is poor, and the bar higher.
+    fn beyond_chance(&self, team: &Team, span: f64) -> Option<f64> {
+        let is_substantial = |round: &usize| {
+            team.members[0].rounds[*round].length as f64 * team.rounds().len() as f64 > span / 50.0
+        };
+        let rounds = Vec::from_iter(team.rounds().filter(is_substantial));
+        let judged = &rounds[usize::from(team.has_warm_up).min(rounds.len())..];
+        let changes = self.0.iter().flat_map(|own| {
+            judged
+                .windows(2)
+                .map(|pair| (own[pair[1]] - own[pair[0]]).abs())
+        });
+        let freedom = (self.0.len() - 1) * judged.len().saturating_sub(1);
+        median(changes)
+            .filter(|_| rounds.len() >= 3)
+            .map(|typical| typical * (4.0 + 40.0 / freedom as f64))
+    }
+
     /// Finds the members that are late throughout, and those that stall in some rounds.
     pub fn delays(&self, team: &Team) -> Vec<Delay> {
         let span = team.span();
         if team.members.len() < 2 || span <= 0.0 {
             return Vec::new();
         }
-        let worst = |own: &[f64]| own.iter().copied().fold(0.0, f64::max);
-        let is_steady = Vec::from_iter(self.0.iter().map(|own| is_steadily_late(team, own, span)));
+        let chance = self.beyond_chance(team, span);
+        let is_steady = Vec::from_iter(
+            self.0
+                .iter()
+                .map(|own| is_steadily_late(team, own, span, chance)),
+        );
         let usual = |member: usize| {
             if is_steady[member] {
-                median(self.0[member].iter().copied()).unwrap_or(0.0)
+                percentile(self.0[member].iter().copied(), 0.75)
             } else {
                 0.0
             }
         };
-        let noises =
-            Vec::from_iter((0..self.0.len()).map(|member| worst(&self.0[member]) - usual(member)));
-        let all_noises = sorted(noises.iter().copied());
-        let floor = if team.is_timed_on_gpus() {
-            0.0
-        } else {
-            MIN_STALL_ON_HOSTS_NS
-        };
+        let worsts = Vec::from_iter(
+            (0..self.0.len())
+                .map(|member| self.0[member].iter().copied().fold(0.0, f64::max) - usual(member)),
+        );
+        let all_worsts = sorted(worsts.iter().copied());
+        let lone = (LONE_STALL_FACTOR
+            * percentile(self.0.iter().flatten().map(|ns| ns.abs()), 0.9))
+        .max(MIN_SHARE * span);
         let mut delays = Vec::new();
         for (member, own) in self.0.iter().enumerate() {
-            let noise = STALL_FACTOR * median_of_others(&all_noises, noises[member]);
-            // A stall must also dwarf the lateness that the member has in every round.
-            let usual = usual(member);
-            let least = noise.max(floor).max(STALL_FACTOR * usual);
-            let first = usize::from(own.len() > 2 && team.iteration().is_some());
-            let stalls =
-                Vec::from_iter((first..own.len()).filter(|round| own[*round] - usual > least));
+            let (usual, noise) = (
+                usual(member),
+                lone.min(STALL_FACTOR * median_of_others(&all_worsts, worsts[member])),
+            );
+            // A stall must also dwarf the lateness that the member has in most rounds.
+            let least = noise.max(chance.unwrap_or(0.0)).max(STALL_FACTOR * usual);
+            let judged = usize::from(team.has_warm_up)..own.len();
+            let mut stalls =
+                Vec::from_iter(judged.clone().filter(|round| own[*round] - usual > least));
+            let is_throughout = 2 * stalls.len() > judged.len() && !is_steady[member];
+            if !team.is_timed_on_gpus() && stalls.len() < MIN_RECURRENCES {
+                stalls.retain(|round| own[*round] - usual > MIN_STALL_ON_HOSTS_NS);
+            }
             if is_steady[member] {
                 delays.push(Delay {
                     member,
                     stalls: None,
                 });
+                // Without iterations, its stalls would only say the same again.
+                if team.iteration.is_none() {
+                    continue;
+                }
             }
-            if stalls.iter().map(|round| own[*round] - usual).sum::<f64>() >= MIN_SHARE * span {
-                let is_throughout = 2 * stalls.len() > own.len() && !is_steady[member];
+            let share = if chance.is_some() {
+                MIN_SHARE
+            } else {
+                MIN_SHARE_UNMEASURED
+            };
+            if stalls.iter().map(|round| own[*round] - usual).sum::<f64>() >= share * span {
                 delays.push(Delay {
                     member,
                     stalls: Some(stalls).filter(|_| !is_throughout),
@@ -166,6 +224,13 @@ impl Lateness {
             .zip(kept)
             .filter_map(|(delay, is_kept)| is_kept.then_some(delay))
             .collect()
+    }
+
+    /// Returns the time for which the team waits for whichever member is last.
+    pub fn imbalance(&self, team: &Team) -> f64 {
+        team.rounds()
+            .map(|round| self.0.iter().map(|own| own[round]).fold(0.0, f64::max))
+            .sum()
     }
 
     /// Returns how much sooner the rounds would have ended if `blamed` had been as early as the

@@ -1,6 +1,6 @@
 //! Says why a job was slow, as docs/summary.md describes it.
 //!
-//! Each kind of finding is a pure function of the workers' digests. `team` matches the rounds of the
+//! Each kind of finding is a pure function of the workers' digests. `matching` matches the rounds of the
 //! workers, `lateness` measures who made the others wait and whether that stands out from the noise,
 //! and `cause` follows a delay to a range or a kernel. The other modules each word one finding.
 //! The crate in `tests/findings` tests them on simulated jobs.
@@ -11,6 +11,7 @@ mod gpu_idle;
 mod iterations;
 mod late;
 mod lateness;
+mod matching;
 mod mirror;
 mod model;
 mod run;
@@ -21,7 +22,11 @@ pub use model::{Finding, FindingKind, Iterations, Outlier};
 pub use run::{Run, Subject};
 
 use crate::units::time;
-use team::Team;
+use lateness::Lateness;
+use team::{Evidence, Team};
+
+/// A note mentions imbalance that no one worker causes, from this share of the span on.
+const MIN_IMBALANCE: f64 = 0.15;
 
 /// What the rules have found in one run.
 #[derive(Default)]
@@ -36,33 +41,69 @@ pub struct Verdict {
     pub waits: Vec<(usize, i64)>,
 }
 
-pub fn judge(run: &Run) -> Verdict {
-    let mut verdict = Verdict::default();
-    let teams = team::form(run);
-    let communicates =
-        |subject: &&Subject| subject.data.timeline.has_mpi || subject.data.timeline.has_nccl;
-    let has_partners = run.workers.iter().filter(communicates).count() > 1;
-    for team in &teams {
-        let is_unmatched =
-            team.members.len() == 1 && has_partners && communicates(&team.members[0].subject);
+impl Verdict {
+    /// Returns whether a member of the team is late.
+    fn add_team(&mut self, team: &Team, run: &Run) -> bool {
         let lateness = lateness::measure(team);
         let delays = lateness.delays(team);
-        let iterations = iterations::describe(team, &lateness, &delays, run.is_narrowed);
-        verdict
-            .findings
+        self.findings
             .extend(late::findings(team, &lateness, &delays));
-        if is_unmatched {
-            verdict.unmatched.push(team.members[0].subject.index);
-        } else {
-            verdict.findings.extend(communication::finding(team, run));
-            verdict.findings.extend(
-                iterations::slow_for_all(team, &delays)
-                    .filter(|_| teams.len() == 1 || team.members.len() > 1),
-            );
+        self.iterations.extend(iterations::describe(
+            team,
+            &lateness,
+            &delays,
+            run.is_narrowed,
+        ));
+        self.waits.extend(team.known_waits());
+        self.notes
+            .extend(note_on_balance(team, &lateness).filter(|_| delays.is_empty()));
+        if team.counts_differ {
+            self.notes.push(format!(
+                "The captures hold different numbers of {}s. Only those that match are compared.",
+                team.round_name()
+            ));
         }
-        verdict.notes.extend(note(team, delays.is_empty()));
-        verdict.waits.extend(team.known_waits());
-        verdict.iterations.extend(iterations);
+        !delays.is_empty()
+    }
+
+    /// Judges workers that can wait for each other.
+    fn add_group(&mut self, group: &[&Subject], run: &Run) {
+        let (teams, notes) = (matching::teams(group, run.is_one_step), self.notes.len());
+        let late_teams = teams.iter().filter(|team| self.add_team(team, run)).count();
+        if let [team] = &teams[..] {
+            self.findings.extend(communication::finding(team, run));
+            self.findings.extend(iterations::slow_for_all(team));
+            let rest = matching::as_one_round(group, team.has_warm_up.into())
+                .filter(|_| group[0].communicates());
+            self.notes.extend(rest.and_then(|rest| {
+                late::note_on_the_rest(&rest, &lateness::measure(&rest), team.span())
+            }));
+            return;
+        }
+        if late_teams > 0 || !group[0].communicates() {
+            return;
+        }
+        // A worker can also fall out of step by being late, where collectives hold nobody back.
+        // The ranks of MPI still start and end together, so their whole runs can be compared.
+        let is_mpi = group.iter().all(|subject| subject.data.timeline.has_mpi);
+        if let Some(whole) = matching::as_one_round(group, usize::MAX).filter(|_| is_mpi) {
+            let lateness = lateness::measure(&whole);
+            let findings = late::findings(&whole, &lateness, &lateness.delays(&whole));
+            if !findings.is_empty() {
+                self.notes.truncate(notes);
+                return self.findings.extend(findings);
+            }
+        }
+        let alone = teams.iter().filter(|team| team.members.len() == 1);
+        self.unmatched
+            .extend(alone.map(|team| team.members[0].subject.index));
+    }
+}
+
+pub fn judge(run: &Run) -> Verdict {
+    let mut verdict = Verdict::default();
+    for group in matching::groups(run) {
+        verdict.add_group(&group, run);
     }
     let has_blamed = verdict
         .findings
@@ -76,26 +117,22 @@ pub fn judge(run: &Run) -> Verdict {
     verdict
 }
 
-fn note(team: &Team, has_no_delay: bool) -> Option<String> {
-    let count = team.members.len();
-    let matched = team.counts_differ.then(|| {
-        format!(
-            " Their captures hold different numbers of {}s, which were matched by their lengths.",
-            team.round_name()
-        )
-    });
-    let verdict = match team.evidence {
+/// Says what is known about a team in which no member is late.
+fn note_on_balance(team: &Team, lateness: &Lateness) -> Option<String> {
+    let (count, span, imbalance) = (team.members.len(), team.span(), lateness.imbalance(team));
+    Some(match team.evidence {
         _ if count == 1 => return None,
-        team::Evidence::None if has_no_delay => {
-            format!(
-                "No waiting between the {count} workers was recorded. If they communicate, add mpi to --nsys for MPI and cuda for NCCL, or put NVTX ranges around it."
-            )
-        }
-        _ if has_no_delay => format!(
-            "None of the {count} workers is late by more than the noise, in {} of work.",
-            time(team.span())
+        Evidence::None { .. } => format!(
+            "It cannot be told whether the {count} workers wait for each other. If they communicate, add mpi to --nsys for MPI and cuda for NCCL, or put NVTX ranges around the phases of an iteration."
         ),
-        _ => String::new(),
-    };
-    Some((verdict + &matched.unwrap_or_default()).trim().to_owned()).filter(|note| !note.is_empty())
+        _ if imbalance >= MIN_IMBALANCE * span => format!(
+            "None of the {count} workers stands out as late. They wait for whichever is last for {} of {}, so look for work whose amount varies.",
+            time(imbalance),
+            time(span)
+        ),
+        _ => format!(
+            "None of the {count} workers is late by more than the noise, over {}.",
+            time(span)
+        ),
+    })
 }

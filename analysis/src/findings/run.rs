@@ -31,6 +31,9 @@ pub struct Subject<'a> {
 }
 
 impl Subject<'_> {
+    pub fn communicates(&self) -> bool {
+        self.data.timeline.has_mpi || self.data.timeline.has_nccl
+    }
     fn with_place(&self) -> String {
         let gpus = rank_list(BTreeSet::from_iter(
             self.data.gpus.iter().map(|gpu| gpu.device as u32),

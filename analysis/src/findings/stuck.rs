@@ -1,6 +1,6 @@
 //! The `stuck` finding: the capture has ended while workers waited for one that never arrived.
 
-use super::mirror::{is_backward_pass, sounds_like_communication};
+use super::mirror::Hint;
 use super::model::{Finding, FindingKind};
 use super::run::{Run, Subject, list, plain, quoted, who};
 use crate::digest::model::Unfinished;
@@ -9,21 +9,19 @@ use crate::statistics::median;
 use crate::units::time;
 use std::collections::BTreeMap;
 
-/// A wait is a hang if it has lasted this long, and this many times a usual round.
+/// A wait is a hang if it has lasted this long, and this many times a usual round or the
+/// longest call that has finished.
 const MIN_WAIT_NS: f64 = 0.5e9;
 const MIN_ROUNDS: f64 = 3.0;
 
 fn has_calls(subject: &Subject) -> bool {
-    let data = subject.data;
-    data.timeline.has_mpi || data.timeline.has_nccl || data.ending.call.is_some()
+    subject.communicates() || subject.data.ending.call.is_some()
 }
 
 /// Returns what the worker waits in at the end. If no calls were traced, a range's name must tell.
 fn wait_of<'a>(subject: &Subject<'a>, by_calls: bool) -> Option<&'a Unfinished> {
     let ending = &subject.data.ending;
-    let is_a_wait = |range: &&Unfinished| {
-        sounds_like_communication(&range.name) || is_backward_pass(&range.name)
-    };
+    let is_a_wait = |range: &&Unfinished| Hint::of(&range.name) != Hint::None;
     if by_calls {
         ending.call.as_ref()
     } else {
@@ -41,13 +39,15 @@ fn is_a_hang(subject: &Subject, wait: &Unfinished) -> bool {
     let lengths = Vec::from_iter(
         rounds.map(|round| round.length as f64 / f64::from(round.profile.count.max(1))),
     );
+    let longest = subject.data.ending.longest_call_ns.map(|ns| ns as f64);
     // A kernel that ends with the capture has a round of its own, which is no measure for it.
     let usual = median(
         lengths
             .into_iter()
             .filter(|length| *length < wait.for_ns as f64 || !subject.data.timeline.has_nccl),
     );
-    wait.for_ns as f64 >= MIN_WAIT_NS.max(MIN_ROUNDS * usual.unwrap_or(0.0))
+    let measure = usual.into_iter().chain(longest).reduce(f64::min);
+    wait.for_ns as f64 >= MIN_WAIT_NS.max(MIN_ROUNDS * measure.unwrap_or(0.0))
 }
 
 fn call_name(wait: &Unfinished, by_calls: bool) -> String {
@@ -79,6 +79,7 @@ fn whereabouts<'a>(subject: &Subject<'a>, by_calls: bool) -> (String, Option<&'a
             "has no range open, and has not communicated for {}",
             time(silent as f64)
         ),
+        _ if !has_calls(subject) => "has no range open, and has never communicated".into(),
         _ => format!(
             "may have exited, as its own capture ends after {}",
             time(ending.capture_ns as f64)
@@ -131,6 +132,14 @@ pub fn finding(run: &Run) -> Option<Finding> {
     let mut absent = Vec::from_iter(outside().filter(is_quiet));
     if absent.is_empty() {
         absent.extend(outside().filter(has_left));
+    }
+    if absent.is_empty() {
+        // A worker that hangs before its first call has no communication in its trace.
+        absent.extend(
+            run.workers
+                .iter()
+                .filter(|subject| has_calls(subject) != by_calls),
+        );
     }
     if absent.is_empty() && count == workers.len() {
         let most = hung

@@ -88,7 +88,7 @@ impl Work {
                     kind: self.kind,
                     name: names.get(sink, self.kind, [None, id], || (self.name)(database, id))?,
                     start,
-                    end: number(row, 1).unwrap_or(start),
+                    end: number(row, 1).or(capture_end.time).unwrap_or(start),
                     is_open: false,
                     process: number(row, 4).map(process_of),
                     location: Location::Device(number(row, 2).unwrap_or(0)),

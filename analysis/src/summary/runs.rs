@@ -104,7 +104,7 @@ pub fn judge(
         let manifest = inputs.ranks[subjects[0].rank_index].manifest.as_ref();
         let widest = subjects
             .iter()
-            .filter_map(|subject| subject.data.timeline.communicator)
+            .flat_map(|subject| &subject.data.timeline.communicators)
             .map(|communicator| communicator.size)
             .max();
         for subject in &subjects {

@@ -131,6 +131,7 @@ fn append(worker: &mut Worker, next: Worker) {
         let first_name = timeline.names.len() as u32;
         timeline.names.extend(next.names);
         timeline.steady.add(&next.steady, |name| name + first_name);
+        timeline.outside = None;
         timeline.has_mpi |= next.has_mpi;
         timeline.has_nccl |= next.has_nccl;
         // Unless the names number them, each window has counted its iterations from 0.

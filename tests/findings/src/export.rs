@@ -18,7 +18,7 @@ const SCHEMA: &str = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN
     CREATE TABLE IF NOT EXISTS CUPTI_ACTIVITY_KIND_RUNTIME (start, end, globalTid, correlationId, nameId);
     CREATE TABLE IF NOT EXISTS NVTX_EVENTS (start, end, eventType, globalTid, domainId, textId, text);
     CREATE TABLE IF NOT EXISTS OSRT_API (start, end, eventClass, globalTid, nameId);
-    CREATE TABLE IF NOT EXISTS MPI_COLLECTIVES_EVENTS (start, end, globalTid, textId);
+    CREATE TABLE IF NOT EXISTS MPI_COLLECTIVES_EVENTS (start, end, globalTid, textId, commHandle);
     DELETE FROM NVTX_EVENTS; DELETE FROM OSRT_API;";
 
 /// An export that is being written. It is complete once [`Export::finish`] has been called.
@@ -159,7 +159,15 @@ impl Export {
     }
 
     pub fn collective(&mut self, name: &str, times: [f64; 2]) {
-        let fields = [self.global_tid(), ("textId", self.string(name))];
+        self.collective_on(1, name, times);
+    }
+
+    pub fn collective_on(&mut self, handle: i64, name: &str, times: [f64; 2]) {
+        let fields = [
+            self.global_tid(),
+            ("textId", self.string(name)),
+            ("commHandle", handle.into()),
+        ];
         self.insert("MPI_COLLECTIVES_EVENTS", times, &fields);
     }
 

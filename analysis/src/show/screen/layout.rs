@@ -84,6 +84,24 @@ pub fn sentence(text: &str, width: usize) -> Vec<String> {
     wrap(clean(text, 1000).split(' '), " ", width)
 }
 
+/// Breaks a shell's command in front of its options, so that it can still be copied.
+pub fn command(text: &str, width: usize) -> Vec<String> {
+    let parts = Vec::from_iter(text.split(" --").enumerate().map(|(at, part)| {
+        if at == 0 {
+            part.into()
+        } else {
+            format!("--{part}")
+        }
+    }));
+    let lines = wrap(parts.iter().map(String::as_str), " ", width - 4);
+    let last = lines.len() - 1;
+    lines
+        .iter()
+        .enumerate()
+        .map(|(at, line)| format!("  {line}{}", if at < last { " \\" } else { "" }))
+        .collect()
+}
+
 pub struct Column {
     title: &'static str,
     cells: Vec<String>,

@@ -88,11 +88,13 @@ pub fn write(
     let (height, width) = size.unwrap_or(USUAL_SIZE);
     let width = width.clamp(*COLUMNS.start(), *COLUMNS.end());
     let mut sections = sections(summary, top.unwrap_or(0), width);
-    // The command stays on one line, so that it can be copied.
-    let ncu = summary
-        .ncu
-        .as_ref()
-        .map(|ncu| vec![sentences::ncu(summary, ncu), format!("  {}", ncu.command)]);
+    let ncu = summary.ncu.as_ref().map(|ncu| {
+        [
+            sentence(&sentences::ncu(summary, ncu), width),
+            layout::command(&ncu.command, width),
+        ]
+        .concat()
+    });
 
     // A line is left for the prompt.
     let fixed: usize = sections
@@ -116,13 +118,12 @@ pub fn write(
         .worker_tables
         .iter()
         .map(|table| tables::lines(summary, table, limit, width));
-    if top.is_some() || fits(&limit) {
-        sections.extend(tables.chain(ncu));
+    sections.extend(tables.chain(ncu));
+    let has_room = top.is_some() || fits(&limit);
+    let lines = if has_room {
+        sections.join(&String::new())
     } else {
-        sections.push(tables.chain(ncu).flatten().collect());
-    }
-    sections
-        .join(&String::new())
-        .iter()
-        .try_for_each(|line| writeln!(out, "{line}"))
+        sections.concat()
+    };
+    lines.iter().try_for_each(|line| writeln!(out, "{line}"))
 }

@@ -96,3 +96,17 @@ fn a_launch_of_nccl_with_no_kernel_is_a_hang_only_if_the_trace_goes_on() {
     assert_eq!(with_trace_until(8900.0), ["Stuck [1] -"]);
     assert_eq!(with_trace_until(510.0), [""; 0]);
 }
+
+#[test]
+fn a_hang_needs_no_rounds_and_its_worker_no_earlier_call() {
+    let summary = summary(step(4, |rank, export| {
+        if rank == 2 {
+            export.range("load", [0.0, 6000.0]);
+            return 6000.0;
+        }
+        export.range("setup", [0.0, 4000.0]);
+        export.collective("MPI_Barrier", [4000.0, 6000.0]);
+        6000.0
+    }));
+    assert_eq!(verdicts(&summary), ["Stuck [2] load"]);
+}

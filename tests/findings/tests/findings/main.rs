@@ -3,6 +3,7 @@
 mod gpus;
 mod hangs;
 mod late;
+mod mpi;
 mod problems;
 mod ranges_only;
 mod real_reports;

@@ -109,3 +109,13 @@ fn a_worker_for_which_nobody_waits_still_holds_its_step_up() {
     assert_eq!(verdicts(&summary), ["LateRank [1] forward"]);
     assert_shows(&summary, "no waiting for it was recorded");
 }
+
+#[test]
+fn work_whose_name_sounds_like_waiting_is_not_taken_for_it() {
+    let phases = ["sync_data", "forward", "backward"];
+    assert_eq!(
+        verdicts(&run(4, &phases, Some(2), 0, STEADY)),
+        ["LateRank [1] sync_data"]
+    );
+    assert_eq!(verdicts(&run(2, &phases, Some(2), 0, STEADY)), [""; 0]);
+}
