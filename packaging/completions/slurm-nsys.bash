@@ -15,13 +15,13 @@ _slurm_nsys() {
     --group) kind=(-g) ;;
     --node) words=$(timeout 2 sinfo -h -o %n 2>/dev/null) ;;
     --partition) words=$(timeout 2 sinfo -h -o %R 2>/dev/null) ;;
-    --account | --top | --jobs | --timeout) ;;
+    --account | --top | --iteration | --iterations | --from | --to | --jobs | --timeout) ;;
     *)
         case $command:$word in
         :-*) words='--help --version' ;;
         :*) words='doctor selftest summary convert start stop policy status restore' ;;
         doctor:* | status:*) words='--help --json' ;;
-        summary:-*) words='--help --json --csv --html --top --jobs --nsys-use --timeout' ;;
+        summary:-*) words='--help --json --csv --html --top --iteration --iterations --from --to --jobs --nsys-use --timeout' ;;
         convert:-*) words='--help --jobs --nsys-use --timeout' ;;
         selftest:*) words='--help --json --keep --judge' ;;
         'policy explain':-*) words='--help --user --group --account --partition --node --exclusive' ;;

@@ -48,10 +48,14 @@ case $words[1] in
 doctor | status) _arguments $help '--json[print JSON]' ;;
 summary)
     _arguments $help '*:reports:_files -g "*.(nsys-rep|qdstrm|sqlite)"' \
-        '(--csv --html)--json[print everything as JSON]' \
-        '(--json --html)--csv[print everything as CSV]' \
-        '(--json --csv)--html=[also write a page with charts]:page:_files' \
+        '(--csv)--json[print everything as JSON]' \
+        '(--json)--csv[print everything as CSV]' \
+        '--html=[also write a page with charts]:page:_files' \
         '--top=[rows of each table]:rows: ' \
+        '--iteration=[the range that is one iteration]:range: ' \
+        '--iterations=[only these iterations]:first-last: ' \
+        '--from=[only what follows this time]:time: ' \
+        '--to=[only what comes before this time]:time: ' \
         '--jobs=[reports to work on at once]:reports: ' \
         '--nsys-use=[the nsys that exports]:name or path:_files' \
         '--timeout=[give up on an export that makes no progress]:seconds: '

@@ -109,9 +109,17 @@ fn is_in_step(reference: &Candidate, other: &Candidate, shift: isize) -> bool {
         return reference.len().abs_diff(other.len()) <= 1
             && !overlap(reference, other, shift).is_empty();
     }
-    let [ours, theirs] = pairs.fold([0.0; 2], |[a, b], [own, their]| [a + own, b + their]);
-    2 * overlap(reference, other, shift).len() >= reference.len()
-        && (ours - theirs).abs() <= MAX_MISMATCH * ours.max(theirs) + skew
+    let agree =
+        |[ours, theirs]: [f64; 2]| (ours - theirs).abs() <= MAX_MISMATCH * ours.max(theirs) + skew;
+    let inner = pairs.fold([0.0; 2], |[a, b], [own, their]| [a + own, b + their]);
+    // A delay in the first round may show on the others only in a later one.
+    let both = overlap(reference, other, shift);
+    let first = [
+        reference[both.start].length,
+        other[both.start.wrapping_add_signed(shift)].length,
+    ];
+    2 * both.len() >= reference.len()
+        && (agree(inner) || agree([inner[0] + first[0] as f64, inner[1] + first[1] as f64]))
 }
 
 /// Cuts each candidate's rounds to those that all have. Returns no team if there are none.

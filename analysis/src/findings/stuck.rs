@@ -46,7 +46,11 @@ fn is_a_hang(subject: &Subject, wait: &Unfinished) -> bool {
             .into_iter()
             .filter(|length| *length < wait.for_ns as f64 || !subject.data.timeline.has_nccl),
     );
-    let measure = usual.into_iter().chain(longest).reduce(f64::min);
+    let measure = usual
+        .filter(|_| subject.data.timeline.rounds.len() > 1)
+        .into_iter()
+        .chain(longest)
+        .reduce(f64::min);
     wait.for_ns as f64 >= MIN_WAIT_NS.max(MIN_ROUNDS * measure.unwrap_or(0.0))
 }
 
