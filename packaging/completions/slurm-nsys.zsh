@@ -30,7 +30,7 @@ local help='(- *)--help[print help]'
 local -a commands=(
     'doctor\:"say what would work on this node"'
     'selftest\:"profile a built-in workload and check its reports"'
-    'summary\:"show what the reports of all ranks hold"'
+    'summary\:"say why a job was slow"'
     'convert\:"turn raw captures into reports"'
     'start\:"open a capture on all ranks"'
     'stop\:"close the capture on all ranks"'

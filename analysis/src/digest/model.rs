@@ -92,7 +92,8 @@ pub struct Timeline {
     /// Each round stands for this many iterations or collectives, which bounds their number.
     pub stride: u32,
     pub rounds: Vec<Round>,
-    /// The work before the first round and after the last, as one. It is `None` in a narrowed scope.
+    /// The work before the first round and after the last, as one. It is `None` in a narrowed scope,
+    /// and for a series of windows.
     pub outside: Option<Round>,
     /// The time of all rounds that follow the start-up.
     pub steady: Profile,

@@ -143,12 +143,7 @@ fn outliers(team: &Team, lateness: &Lateness, delays: &[Delay], pace: &Pace) -> 
     all
 }
 
-pub fn describe(
-    team: &Team,
-    lateness: &Lateness,
-    delays: &[Delay],
-    is_narrowed: bool,
-) -> Option<Iterations> {
+pub fn describe(team: &Team, lateness: &Lateness, delays: &[Delay]) -> Option<Iterations> {
     let (pace, first) = (Pace::of(team)?, &team.members[0]);
     let count = |rounds: &[Round]| {
         rounds
@@ -175,7 +170,14 @@ pub fn describe(
     Some(Iterations {
         name: team.iteration?.to_string(),
         count: count(&first.rounds),
-        start_up_ns: (!is_narrowed).then(|| team.median_of(start_up) as i64),
+        // A narrowed scope, or a series of windows, has not seen the start.
+        start_up_ns: first
+            .subject
+            .data
+            .timeline
+            .outside
+            .as_ref()
+            .map(|_| team.median_of(start_up) as i64),
         warm_up_count: count(&first.rounds[..pace.warm_up]),
         steady_ns: pace.steady as i64,
         outliers: outliers(team, lateness, delays, &pace),

@@ -263,15 +263,25 @@ pub fn findings(team: &Team, lateness: &Lateness, delays: &[Delay]) -> Vec<Findi
             delays,
         )
     });
-    // Lateness costs little if another worker is nearly as late at the same time.
-    let least = if team.is_timed_on_gpus() {
+    // Lateness costs little if another worker is nearly as late at the same time. The stalls of one
+    // worker may be spread over several findings.
+    let span = if team.is_timed_on_gpus() {
         0.0
     } else {
-        MIN_SHARE * team.span() / 2.0
+        team.span()
     };
-    worded
-        .filter(|finding| finding.lost_ns > Some(least as i64))
-        .collect()
+    let least = |stalls: &Option<_>| {
+        span * if stalls.is_some() {
+            MIN_SHARE / 2.0
+        } else {
+            MIN_SHARE
+        }
+    };
+    let costly = groups
+        .keys()
+        .zip(worded)
+        .filter(|((stalls, _), finding)| finding.lost_ns > Some(least(stalls) as i64));
+    costly.map(|(_, finding)| finding).collect()
 }
 
 /// Says who makes the others wait in the start-up or after the loop. `team` has that time as its one

@@ -43,33 +43,30 @@ pub struct Verdict {
 
 impl Verdict {
     /// Returns whether a member of the team is late.
-    fn add_team(&mut self, team: &Team, run: &Run) -> bool {
+    fn add_team(&mut self, team: &Team) -> bool {
         let lateness = lateness::measure(team);
         let delays = lateness.delays(team);
-        self.findings
-            .extend(late::findings(team, &lateness, &delays));
-        self.iterations.extend(iterations::describe(
-            team,
-            &lateness,
-            &delays,
-            run.is_narrowed,
-        ));
+        let late = late::findings(team, &lateness, &delays);
+        let is_balanced = late.is_empty();
+        self.findings.extend(late);
+        self.iterations
+            .extend(iterations::describe(team, &lateness, &delays));
         self.waits.extend(team.known_waits());
         self.notes
-            .extend(note_on_balance(team, &lateness).filter(|_| delays.is_empty()));
+            .extend(note_on_balance(team, &lateness).filter(|_| is_balanced));
         if team.counts_differ {
             self.notes.push(format!(
                 "The captures hold different numbers of {}s. Only those that match are compared.",
                 team.round_name()
             ));
         }
-        !delays.is_empty()
+        !is_balanced
     }
 
     /// Judges workers that can wait for each other.
     fn add_group(&mut self, group: &[&Subject], run: &Run) {
         let (teams, notes) = (matching::teams(group, run.is_one_step), self.notes.len());
-        let late_teams = teams.iter().filter(|team| self.add_team(team, run)).count();
+        let late_teams = teams.iter().filter(|team| self.add_team(team)).count();
         if let [team] = &teams[..] {
             self.findings.extend(communication::finding(team, run));
             self.findings.extend(iterations::slow_for_all(team));

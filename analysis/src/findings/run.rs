@@ -16,7 +16,6 @@ pub struct Run<'a> {
     pub is_one_step: bool,
     /// Some ranks of the step have no report.
     pub lacks_ranks: bool,
-    pub is_narrowed: bool,
 }
 
 pub struct Subject<'a> {

@@ -5,6 +5,7 @@ use super::model::Rank;
 use super::warnings::{Facts, Problem, RankWarning, Reason};
 use crate::digest::{Kind, MAX_START_UP_SAMPLES};
 use crate::input::{Missing, RankInput, State};
+use slurm_nsys_job::notice::Code;
 use slurm_nsys_protocol::sample::Sample;
 use std::collections::BTreeSet;
 
@@ -91,7 +92,11 @@ fn warnings(rank: &Rank, notes: &Notes, input: &RankInput) -> Vec<RankWarning> {
         Some(manifest) => manifest.notices(),
         None => Vec::new(),
     };
-    let mut warnings = Vec::from_iter(notices.into_iter().map(RankWarning::Job));
+    // A node with no GPU has no CUDA to miss, unless the user has expected some.
+    let notices = notices
+        .into_iter()
+        .filter(|notice| notice.code != Code::DefaultApiNotTraced);
+    let mut warnings = Vec::from_iter(notices.map(RankWarning::Job));
     let granted = input
         .manifest
         .as_ref()

@@ -33,7 +33,9 @@ fn from_manifest(manifest: &Manifest) -> Reason {
         ));
     }
     let mut notices = manifest.notices().into_iter();
-    if let Some(notice) = notices.find(|notice| notice.code == Code::ApiNotTraced) {
+    if let Some(notice) =
+        notices.find(|notice| matches!(notice.code, Code::ApiNotTraced | Code::DefaultApiNotTraced))
+    {
         return Reason::Warning(RankWarning::Job(notice));
     }
     let mut flags = manifest.nsys.iter().flat_map(|nsys| &nsys.arguments);

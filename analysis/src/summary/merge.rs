@@ -19,7 +19,6 @@ const NO_DIAGNOSTICS: &str =
 
 pub struct Merger<'a> {
     inputs: &'a Inputs,
-    is_narrowed: bool,
     ranks: Vec<(Rank, Notes)>,
     tables: RankTables,
     windows: Vec<Windows>,
@@ -32,7 +31,7 @@ fn add_to(sum: &mut Option<i64>, value: i64) {
 }
 
 impl<'a> Merger<'a> {
-    pub fn new(inputs: &'a Inputs, is_narrowed: bool) -> Merger<'a> {
+    pub fn new(inputs: &'a Inputs) -> Merger<'a> {
         let rank = |input: &RankInput| {
             let manifest = input.manifest.as_ref();
             Rank {
@@ -46,7 +45,6 @@ impl<'a> Merger<'a> {
         };
         Merger {
             inputs,
-            is_narrowed,
             ranks: inputs
                 .ranks
                 .iter()
@@ -178,7 +176,7 @@ impl<'a> Merger<'a> {
             }
             processes.push(whole);
         }
-        let runs = runs::judge(&mut summary, self.inputs, &processes, self.is_narrowed);
+        let runs = runs::judge(&mut summary, self.inputs, &processes);
         let workers = Vec::from_iter(processes.iter().flat_map(|rank| &rank.workers));
         for (worker_index, (worker, data)) in summary.workers.iter().zip(&workers).enumerate() {
             let gpu = |time: &_| Gpu {
@@ -287,7 +285,7 @@ mod tests {
             ranks: inputs.collect(),
             absent: Vec::new(),
         };
-        let mut merger = Merger::new(&inputs, false);
+        let mut merger = Merger::new(&inputs);
         for rank in (0..ranks).rev() {
             let digest = Digest {
                 recorded: [Kind::Nvtx].into(),

@@ -47,7 +47,7 @@ pub fn summarise(inputs: &Inputs, options: &Options, scope: &Scope) -> Result<Su
                 Digest::read(database, &scope)
             })
         };
-        let mut merger = Merger::new(inputs, scope.narrows());
+        let mut merger = Merger::new(inputs);
         parallel::for_each(
             "Reading reports",
             &inputs.captures(),

@@ -60,12 +60,7 @@ fn run_keys(
 
 /// Fills in the summary's workers, findings, iterations and notes. Returns the number of each
 /// worker's run.
-pub fn judge(
-    summary: &mut Summary,
-    inputs: &Inputs,
-    processes: &[Window],
-    is_narrowed: bool,
-) -> Vec<usize> {
+pub fn judge(summary: &mut Summary, inputs: &Inputs, processes: &[Window]) -> Vec<usize> {
     let keys = run_keys(summary, inputs, processes);
     let mut runs = BTreeMap::<_, Vec<Subject>>::new();
     let (ranks, mut workers) = (&summary.ranks, Vec::new());
@@ -114,7 +109,7 @@ pub fn judge(
             is_one_step: manifest.is_some() || own_ranks.len() == 1,
             lacks_ranks: manifest.is_some_and(|own| own.tasks as usize > own_ranks.len())
                 || widest.is_some_and(|size| size as usize > subjects.len()),
-            is_narrowed,
+
             workers: subjects,
         });
         for (index, wait) in verdict.waits {

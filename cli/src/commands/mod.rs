@@ -28,7 +28,7 @@ enum Command {
     Doctor(doctor::Arguments),
     /// Profile a built-in workload through Slurm, and check its reports; exit 1 if a check fails
     Selftest(selftest::Arguments),
-    /// Show what the reports of all ranks hold, on one screen; exit 1 if one is missing or
+    /// Say why a job was slow, from the reports of all ranks; exit 1 if one is missing or
     /// unreadable
     Summary(summary::Arguments),
     /// Turn raw captures (.qdstrm) into reports beside them; exit 1 if one cannot be converted

@@ -33,6 +33,8 @@ pub enum Code {
 
     // What can be traced and sampled.
     ApiNotTraced,
+    /// The default APIs need a GPU driver, which the node lacks. The user did not ask for them.
+    DefaultApiNotTraced,
     SamplingReduced,
     SamplesMissing,
     NoPythonSamples,

@@ -178,6 +178,18 @@ fn a_manifest_opens_without_its_later_fields_or_resaved_and_a_bad_one_costs_no_f
 }
 
 #[test]
+fn a_node_without_a_gpu_gets_a_warning_only_if_cuda_was_asked_for() {
+    let user = User::new();
+    user.build_ranges();
+    user.sh("srun --nsys-sample=none --nsys-output=default ./ranges 1; srun --nsys=cuda --nsys-sample=none --nsys-output=cuda ./ranges 1").exits(0);
+    assert_eq!(list(&json(&user, "default", 0)["warnings"]).len(), 0);
+    shows(
+        &summary(&user, "cuda"),
+        &["Warning, rank 0: not tracing cuda"],
+    );
+}
+
+#[test]
 fn a_wrong_path_gets_its_cause_and_a_fix() {
     let user = User::new();
     user.sh("mkdir nsys-9.0 nsys-10.0").exits(0);

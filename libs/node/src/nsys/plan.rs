@@ -80,7 +80,8 @@ pub fn decide(
     if request.capture == Capture::CudaApi && !apis.contains(&Api::CUDA) {
         apis.insert(0, Api::CUDA);
     }
-    let trace = trace(&apis, help, node, &mut unmet);
+    let is_default = request.trace.is_none() && request.capture != Capture::CudaApi;
+    let trace = trace(&apis, is_default, help, node, &mut unmet);
     let sample = sample(request.sample, help, node, &mut unmet);
     if request.gpu_metrics.is_some() && !node.has_gpu_driver {
         let cause = format!(
@@ -169,7 +170,13 @@ pub fn decide(
     }
 }
 
-fn trace(wanted: &[Api], help: &Help, node: &Node, unmet: &mut Vec<Notice>) -> Vec<String> {
+fn trace(
+    wanted: &[Api],
+    is_default: bool,
+    help: &Help,
+    node: &Node,
+    unmet: &mut Vec<Notice>,
+) -> Vec<String> {
     let (mut kept, mut no_driver, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
     for api in wanted {
         match help.value("--trace", api.name()) {
@@ -188,7 +195,15 @@ fn trace(wanted: &[Api], help: &Help, node: &Node, unmet: &mut Vec<Notice>) -> V
     };
     if !no_driver.is_empty() {
         let fix = format!("Run on a GPU node, or pass --nsys={}.", kept.join(","));
-        unmet.push(not_traced(&no_driver, "it has no NVIDIA GPU driver", fix));
+        let code = if is_default {
+            Code::DefaultApiNotTraced
+        } else {
+            Code::ApiNotTraced
+        };
+        unmet.push(Notice {
+            code,
+            ..not_traced(&no_driver, "it has no NVIDIA GPU driver", fix)
+        });
     }
     if !unknown.is_empty() {
         unmet.push(not_traced(
