@@ -175,7 +175,8 @@ mod tests {
     fn short_names_differ_by_what_the_kernels_differ_in() {
         let each = |operation: &str, size: u32| {
             format!(
-                "void at::native::each<(int){size}, at::native::{operation}Functor<float>::[lambda(int) (instance 1)]>(int, T3)"
+                "void at::native::each<(int){size}, \
+                 at::native::{operation}Functor<float>::[lambda(int) (instance 1)]>(int, T3)"
             )
         };
         let kernels = [

@@ -41,7 +41,8 @@ pub struct Options {
     /// Give each node eight make-believe GPUs
     #[arg(long, value_parser = ["a100", "h100", "mig"], default_value_if("cuda", "true", "a100"))]
     gpus: Option<String>,
-    /// Add julia and the real libcuda and cuBLAS, which find no GPU; implies --gpus, and needs micromamba
+    /// Add julia and the real libcuda and cuBLAS, which find no GPU; implies --gpus, and needs
+    /// micromamba
     #[arg(long, conflicts_with = "vm")]
     cuda: bool,
     /// Add PyTorch for CPUs in /opt/torch; needs micromamba

@@ -89,13 +89,15 @@ pub fn enter(options: &Options) -> Result<()> {
     Ok(std::env::set_current_dir("/")?)
 }
 
-/// Copies the staged tree into the working folder. Root owns the files, and the caller's umask does not show.
+/// Copies the staged tree into the working folder. Root owns the files, and the caller's umask does
+/// not show.
 pub fn install(staged: &Path) -> Result<()> {
     let pack = format!(
         r#"tar -C "$0" -c --exclude={} --mode=go-w,a+rX ."#,
         crate::host::OWN
     );
-    let unpack = "tar -xp --no-same-owner --no-overwrite-dir --keep-directory-symlink --warning=no-timestamp";
+    let unpack = "tar -xp --no-same-owner --no-overwrite-dir --keep-directory-symlink \
+                  --warning=no-timestamp";
     process::run(
         Command::new("sh")
             .args(["-c", &format!("{pack} | {unpack}")])

@@ -10,7 +10,8 @@ use std::process::Command;
 const HOSTILE: &str = "</script><img src=x onerror=\"document.title='ran'\"><!--&amp;";
 const SLOW_RANK: i64 = 700;
 
-/// Writes a rank's manifest and export: 20 iterations, each with a kernel of its own and a collective.
+/// Writes a rank's manifest and export: 20 iterations, each with a kernel of its own and a
+/// collective.
 fn write_rank(directory: &Path, rank: i64) {
     let has_report = !(300..310).contains(&rank);
     let manifest = json!({

@@ -135,8 +135,8 @@ impl Census {
 }
 
 impl Process {
-    /// Returns the widest communicator that is used often, or else the most used. Of equal ones, all
-    /// processes pick the one that they use first.
+    /// Returns the widest communicator that is used often, or else the most used. Of equal ones,
+    /// all processes pick the one that they use first.
     pub fn main_communicator(&self) -> Option<Used> {
         let order = |used: &Used| {
             (

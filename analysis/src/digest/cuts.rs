@@ -25,7 +25,8 @@ impl Cut {
     }
 }
 
-/// Cuts at the collectives of the main communicator, or at NCCL's kernels if there are more of those.
+/// Cuts at the collectives of the main communicator, or at NCCL's kernels if there are more of
+/// those.
 pub struct Collectives {
     members: Option<u32>,
     nccl_device: Option<u32>,
@@ -63,7 +64,8 @@ impl Collectives {
     }
 }
 
-/// Cuts where the marker, what follows it in its turn, and the kernels that they launch have all ended.
+/// Cuts where the marker, what follows it in its turn, and the kernels that they launch have all
+/// ended.
 pub struct Iterations<'a> {
     pub marker: &'a Marker,
     pub cuts: Vec<Cut>,

@@ -92,8 +92,8 @@ pub struct Timeline {
     /// Each round stands for this many iterations or collectives, which bounds their number.
     pub stride: u32,
     pub rounds: Vec<Round>,
-    /// The work before the first round and after the last, as one. It is `None` in a narrowed scope,
-    /// and for a series of windows.
+    /// The work before the first round and after the last, as one. It is `None` in a narrowed
+    /// scope, and for a series of windows.
     pub outside: Option<Round>,
     /// The time of all rounds that follow the start-up.
     pub steady: Profile,
@@ -128,7 +128,8 @@ pub struct Profile {
     /// The number of iterations or collectives.
     pub count: u32,
     pub compute_ns: f32,
-    /// The time that is not waiting, by the range that ran or that had launched the running kernel.
+    /// The time that is not waiting, by the range that ran or that had launched the running
+    /// kernel.
     pub ranges: Vec<RangeTime>,
     /// The time of kernels and copies, by name.
     pub operations: Vec<(u32, f32)>,

@@ -1,8 +1,9 @@
-//! Decides a worker's rounds, and the span in which its GPUs worked. This is the first pass over the
-//! sorted events.
+//! Decides a worker's rounds, and the span in which its GPUs worked. This is the first pass over
+//! the sorted events.
 //!
 //! A round is an iteration if the worker has a loop of ranges. Otherwise it lasts from the end of
-//! one collective to the end of the next. Either way, the n-th rounds of all workers belong together.
+//! one collective to the end of the next. Either way, the n-th rounds of all workers belong
+//! together.
 
 use super::census::Process;
 use super::cuts::{Collectives, Cut, Iterations};
@@ -27,7 +28,8 @@ pub struct Plan {
     pub cuts: Vec<Cut>,
     /// The scope has left out the first rounds.
     pub starts_midway: bool,
-    /// All of the work, also that before and after the rounds. It is empty if the scope is narrower.
+    /// All of the work, also that before and after the rounds. It is empty if the scope is
+    /// narrower.
     pub whole: Range<i64>,
     pub windows: Windows,
     /// The working span of each GPU of the process.
@@ -72,7 +74,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Tells whether most of NCCL's kernels run outside the loop, which then says little about them.
+    /// Tells whether most of NCCL's kernels run outside the loop, which then says little about
+    /// them.
     fn misses_the_collectives(&self, iterations: &Iterations) -> bool {
         let span =
             iterations.marker.start..=iterations.cuts.iter().map(|cut| cut.end).max().unwrap_or(0);

@@ -7,8 +7,8 @@ pub const OTHERS: &str = "(other names)";
 
 /// Identifies a table. Tables are shown in this order.
 ///
-/// A new table needs a new `CACHE_TAG` in `digest/mod.rs`. Otherwise it stays empty for every report
-/// that is cached.
+/// A new table needs a new `CACHE_TAG` in `digest/mod.rs`. Otherwise it stays empty for every
+/// report that is cached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {

@@ -21,8 +21,8 @@ fn largest_range(process: &Process, names: &Names) -> Option<(i64, LabelId)> {
         .max()
 }
 
-/// Returns the label of the range that the workers have, and their auxiliaries lack. It is taken from
-/// the process that is most surely a worker.
+/// Returns the label of the range that the workers have, and their auxiliaries lack. It is taken
+/// from the process that is most surely a worker.
 fn range_of_workers(candidates: &[(&Process, Option<&Marker>)], names: &Names) -> Option<LabelId> {
     let time = |process: &Process| largest_range(process, names).map_or(0, |(time, _)| time);
     let most = candidates.iter().map(|(process, _)| time(process)).max()?;

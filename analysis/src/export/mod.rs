@@ -200,7 +200,8 @@ impl Exporter {
             })
     }
 
-    /// Exports the report with each nsys in turn, until the reader accepts an export. Caches the result.
+    /// Exports the report with each nsys in turn, until the reader accepts an export. Caches the
+    /// result.
     fn export_and_read<T: Serialize + DeserializeOwned>(
         &self,
         export: Export,

@@ -137,13 +137,16 @@ impl Cause {
     pub fn next_step(&self) -> &'static str {
         match (&self.work, &self.range) {
             (Work::Operation(_) | Work::Kernels, _) => {
-                "Compare its input sizes with theirs. If they are equal, check its GPU's clocks and links."
+                "Compare its input sizes with theirs. If they are equal, check its GPU's clocks \
+                 and links."
             }
             (_, Some(_)) => {
-                "Compare its share of that work with theirs. CPU samples, or --nsys-python, show what runs there."
+                "Compare its share of that work with theirs. CPU samples, or --nsys-python, show \
+                 what runs there."
             }
             (_, None) => {
-                "No single range or kernel holds that time. NVTX ranges around the program's phases would place it."
+                "No single range or kernel holds that time. NVTX ranges around the program's \
+                 phases would place it."
             }
         }
     }

@@ -43,7 +43,8 @@ pub fn finding(team: &Team, run: &Run) -> Option<Finding> {
     let (whom, next_step) = match (team.members.len() > 1, run.lacks_ranks) {
         (true, false) => (
             ", even on the worker that comes last",
-            "Overlap it with compute, or send less or in fewer calls. A pipeline that runs dry looks the same.",
+            "Overlap it with compute, or send less or in fewer calls. A pipeline that runs dry \
+             looks the same.",
         ),
         _ => (
             "",
@@ -51,7 +52,8 @@ pub fn finding(team: &Team, run: &Run) -> Option<Finding> {
         ),
     };
     let text = format!(
-        "Communication with no compute beside it takes {} of {} ({:.0}%){whom}, mostly in {calls}. {next_step}",
+        "Communication with no compute beside it takes {} of {} ({:.0}%){whom}, mostly in \
+         {calls}. {next_step}",
         time(lost),
         time(span),
         100.0 * lost / span,

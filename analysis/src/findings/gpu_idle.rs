@@ -41,7 +41,8 @@ fn explain<'a>(subject: &Subject, gpu: &'a GpuTime) -> (String, Option<&'a str>)
     if copies >= gpu.idle_for_host_ns.max(gpu.idle_in_queue_ns) {
         return (
             format!(
-                "{} goes to copies. Pin the host's memory, and copy on a second stream or less often.",
+                "{} goes to copies. Pin the host's memory, and copy on a second stream or less \
+                 often.",
                 time(copies as f64)
             ),
             None,

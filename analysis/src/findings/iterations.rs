@@ -65,7 +65,8 @@ impl Pace {
     }
 }
 
-/// Returns the member whose unusual lateness explains a long round, with the round of that lateness.
+/// Returns the member whose unusual lateness explains a long round, with the round of that
+/// lateness.
 fn culprit(
     lateness: &Lateness,
     usual: &[f64],
@@ -247,7 +248,8 @@ pub fn slow_for_all(team: &Team) -> Option<Finding> {
         cause.place(!first.subject.data.gpus.is_empty()),
     );
     let text = format!(
-        "The job loses {} of {} in {}{}. Iteration {number} takes {} against the usual {}{}. See what runs there with --iterations {number}.",
+        "The job loses {} of {} in {}{}. Iteration {number} takes {} against the usual {}{}. See \
+         what runs there with --iterations {number}.",
         time(lost),
         time(team.span()),
         iteration_list(&numbers),

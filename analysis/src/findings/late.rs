@@ -11,7 +11,8 @@ use crate::statistics::median;
 use crate::units::time;
 use std::collections::BTreeMap;
 
-const TRACE_IT: &str = "To be sure, trace their communication: add mpi to --nsys for MPI, or cuda for NCCL. nsys cannot trace gloo.";
+const TRACE_IT: &str = "To be sure, trace their communication: add mpi to --nsys for MPI, or cuda \
+                        for NCCL. nsys cannot trace gloo.";
 
 /// Returns by how much a member is late for each iteration or collective, in a round or overall.
 fn late_by(team: &Team, lateness: &Lateness, member: usize, round: Option<usize>) -> f64 {
@@ -284,8 +285,8 @@ pub fn findings(team: &Team, lateness: &Lateness, delays: &[Delay]) -> Vec<Findi
     costly.map(|(_, finding)| finding).collect()
 }
 
-/// Says who makes the others wait in the start-up or after the loop. `team` has that time as its one
-/// round. It is no finding, since that time does not grow with the length of the run.
+/// Says who makes the others wait in the start-up or after the loop. `team` has that time as its
+/// one round. It is no finding, since that time does not grow with the length of the run.
 pub fn note_on_the_rest(team: &Team, lateness: &Lateness, loop_ns: f64) -> Option<String> {
     let member = lateness.delays(team).first()?.member;
     let (subject, lost) = (

@@ -1,7 +1,7 @@
 //! Measures how late each worker is in each round, and decides what stands out from the noise.
 //!
-//! A worker is late by as much as it has worked longer than the median of the others, but by no more
-//! than one of them has waited longer than it. Both are durations on one clock each.
+//! A worker is late by as much as it has worked longer than the median of the others, but by no
+//! more than one of them has waited longer than it. Both are durations on one clock each.
 
 use super::team::{Evidence, Member, Team};
 use crate::statistics::{median, median_of_others, signed_rank_score, sorted};
@@ -19,8 +19,8 @@ const SCORE_RELIEF: f64 = 0.4;
 const STALL_FACTOR: f64 = 3.0;
 /// If the others stall too, a stall of [`MIN_SHARE`] counts at this many times the 90th percentile.
 const LONE_STALL_FACTOR: f64 = 10.0;
-/// A busy node's scheduler can hold a process back for nearly this long. A shorter stall counts only
-/// if it recurs so often.
+/// A busy node's scheduler can hold a process back for nearly this long. A shorter stall counts
+/// only if it recurs so often.
 pub const MIN_STALL_ON_HOSTS_NS: f64 = 40e6;
 const MIN_RECURRENCES: usize = 4;
 /// With too few rounds to measure the noise, a delay must take this share of the span.
@@ -121,7 +121,8 @@ fn percentile(values: impl Iterator<Item = f64>, share: f64) -> f64 {
 
 impl Lateness {
     /// Returns the lateness that the change from round to round rarely reaches by chance, or `None`
-    /// if there are too few rounds to tell. With few changes the estimate is poor, and the bar higher.
+    /// if there are too few rounds to tell. With few changes the estimate is poor, and the bar
+    /// higher.
     fn beyond_chance(&self, team: &Team, span: f64) -> Option<f64> {
         let is_substantial = |round: &usize| {
             team.members[0].rounds[*round].length as f64 * team.rounds().len() as f64 > span / 50.0

@@ -222,7 +222,8 @@ fn team_by_ranges(mut candidates: Vec<Candidate>, is_one_step: bool) -> Option<T
     Some(team)
 }
 
-/// Splits a run into the groups of workers that can wait for each other, directly or through others.
+/// Splits a run into the groups of workers that can wait for each other, directly or through
+/// others.
 pub fn groups<'a>(run: &'a Run<'a>) -> Vec<Vec<&'a Subject<'a>>> {
     // A group is known by its communicators. `None` is that of the workers that do not communicate.
     let mut groups: Vec<(BTreeSet<Option<u32>>, Vec<&Subject>)> = Vec::new();
@@ -284,9 +285,9 @@ pub fn teams<'a>(group: &[&'a Subject<'a>], is_one_step: bool) -> Vec<Team<'a>> 
     teams
 }
 
-/// Makes a team with a single round of each worker's time outside its rounds and in the first `count`
-/// of them. Returns `None` unless those times are equally long, as they are for workers that start
-/// and end together.
+/// Makes a team with a single round of each worker's time outside its rounds and in the first
+/// `count` of them. Returns `None` unless those times are equally long, as they are for workers
+/// that start and end together.
 pub fn as_one_round<'a>(subjects: &[&'a Subject<'a>], count: usize) -> Option<Team<'a>> {
     let member = |subject: &&'a Subject<'a>| {
         let timeline = &subject.data.timeline;

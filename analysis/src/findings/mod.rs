@@ -1,9 +1,9 @@
 //! Says why a job was slow, as docs/summary.md describes it.
 //!
-//! Each kind of finding is a pure function of the workers' digests. `matching` matches the rounds of the
-//! workers, `lateness` measures who made the others wait and whether that stands out from the noise,
-//! and `cause` follows a delay to a range or a kernel. The other modules each word one finding.
-//! The crate in `tests/findings` tests them on simulated jobs.
+//! Each kind of finding is a pure function of the workers' digests. `matching` matches the rounds
+//! of the workers, `lateness` measures who made the others wait and whether that stands out from
+//! the noise, and `cause` follows a delay to a range or a kernel. The other modules each word one
+//! finding. The crate in `tests/findings` tests them on simulated jobs.
 
 mod cause;
 mod communication;
@@ -120,10 +120,13 @@ fn note_on_balance(team: &Team, lateness: &Lateness) -> Option<String> {
     Some(match team.evidence {
         _ if count == 1 => return None,
         Evidence::None { .. } => format!(
-            "It cannot be told whether the {count} workers wait for each other. If they communicate, add mpi to --nsys for MPI and cuda for NCCL, or put NVTX ranges around the phases of an iteration."
+            "It cannot be told whether the {count} workers wait for each other. If they \
+             communicate, add mpi to --nsys for MPI and cuda for NCCL, or put NVTX ranges around \
+             the phases of an iteration."
         ),
         _ if imbalance >= MIN_IMBALANCE * span => format!(
-            "None of the {count} workers stands out as late. They wait for whichever is last for {} of {}, so look for work whose amount varies.",
+            "None of the {count} workers stands out as late. They wait for whichever is last for \
+             {} of {}, so look for work whose amount varies.",
             time(imbalance),
             time(span)
         ),

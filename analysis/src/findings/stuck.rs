@@ -170,7 +170,8 @@ pub fn finding(run: &Run) -> Option<Finding> {
                 "The rank that never arrived may be one with no report here. Profile all ranks."
             }
             false => {
-                "That may be a deadlock or a fault of the network. Check that all make the same calls in the same order."
+                "That may be a deadlock or a fault of the network. Check that all make the same \
+                 calls in the same order."
             }
         };
         let text = format!(
@@ -182,7 +183,8 @@ pub fn finding(run: &Run) -> Option<Finding> {
     };
     let (place, range) = whereabouts(first, by_calls);
     let text = format!(
-        "{} {} at {calls}, where {} for {} when the capture ends. {} {place}. See the job's output, or take its stack with gdb or py-spy while it hangs.",
+        "{} {} at {calls}, where {} for {} when the capture ends. {} {place}. See the job's \
+         output, or take its stack with gdb or py-spy while it hangs.",
         who(&absent),
         if by_calls {
             "never arrived"

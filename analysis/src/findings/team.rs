@@ -54,7 +54,8 @@ impl<'a> Member<'a> {
         }
     }
 
-    /// Returns a range's own time in a round. The empty name stands for the time outside all ranges.
+    /// Returns a range's own time in a round. The empty name stands for the time outside all
+    /// ranges.
     pub fn own_time(&self, round: &Round, name: &str) -> f64 {
         let counted = round
             .profile
@@ -82,8 +83,8 @@ impl Team<'_> {
         0..self.members[0].rounds.len()
     }
 
-    /// Lists the rounds in which the others may wait for the work of `round`: that one, and those up
-    /// to the next that communicates.
+    /// Lists the rounds in which the others may wait for the work of `round`: that one, and those
+    /// up to the next that communicates.
     pub fn until_the_wait(&self, round: usize) -> Range<usize> {
         let is_quiet = |at: &usize| self.members.iter().all(|member| member.waits[*at] == 0.0);
         let quiet = (round + 1..self.rounds().end)

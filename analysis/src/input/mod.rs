@@ -86,10 +86,9 @@ fn hint(directory: &Path) -> String {
         .map(|entry| ending(&entry.path()))
         .any(|ending| ending.starts_with("ncu-rep"));
     match newest {
-        None if has_ncu_reports => {
-            "Its .ncu-rep files are reports of Nsight Compute: open them with 'ncu --import'."
-                .into()
-        }
+        None if has_ncu_reports => "Its .ncu-rep files are reports of Nsight Compute: open them \
+                                    with 'ncu --import'."
+            .into(),
         Some(newest) => format!("Name a step's folder, such as {}.", shown(&newest)),
         None => "Name the folder from the job's line 'nsys: reports go to'.".into(),
     }

@@ -22,8 +22,13 @@ pub fn find_in(directory: &Directory) -> Vec<RankInput> {
     for file in files_of_named_manifests(directory, &manifests) {
         add_file(&mut captures, &file);
     }
-    for capture in captures.into_values() {
-        match owner(capture.path(), &manifests).and_then(|path| manifests.get_mut(&path)) {
+    for mut capture in captures.into_values() {
+        let owner = owner(capture.path(), &manifests);
+        capture.window = owner
+            .as_ref()
+            .and_then(|manifest| window_of(capture.path(), manifest))
+            .unwrap_or(0);
+        match owner.and_then(|path| manifests.get_mut(&path)) {
             Some(input) => input.captures.push(capture),
             None => others.push(RankInput {
                 label: file_name(capture.path()),
@@ -74,6 +79,13 @@ fn read_manifests(directory: &Directory) -> Manifests {
 /// Returns the path of the manifest that a file belongs to.
 fn owner(file: &Path, manifests: &Manifests) -> Option<PathBuf> {
     manifest::paths_for(file).find(|path| manifests.contains_key(path))
+}
+
+/// Returns the index of a later window, whose number follows the stem of its manifest.
+fn window_of(file: &Path, manifest: &Path) -> Option<u32> {
+    let (name, stem) = (file_name(file), file_name(&manifest.with_extension("")));
+    let number: u32 = name.strip_prefix(&stem)?.split('.').nth(1)?.parse().ok()?;
+    number.checked_sub(1)
 }
 
 /// Groups the files into captures. A damaged raw capture with no manifest becomes a rank of its

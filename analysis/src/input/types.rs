@@ -2,7 +2,7 @@
 
 use crate::text::shown;
 use serde::{Deserialize, Serialize};
-use slurm_nsys_job::manifest::{Manifest, NO_REPORT, ending};
+use slurm_nsys_job::manifest::{Manifest, NO_REPORT};
 use slurm_nsys_job::notice::Notice;
 use slurm_nsys_node::nsys::report_file;
 use std::fmt;
@@ -71,6 +71,8 @@ impl fmt::Display for Missing {
 /// The files of one capture window of one rank. At least one of them is set.
 #[derive(Debug, Default)]
 pub struct Capture {
+    /// So many windows of the rank come before this one. It is 1 for `rank0003.2.nsys-rep`.
+    pub window: u32,
     pub report: Option<PathBuf>,
     pub database: Option<PathBuf>,
     /// This is set only for a raw capture that is whole.
@@ -98,17 +100,6 @@ impl Capture {
                     .is_some_and(report_file::is_whole_report)
         };
         self.raw.as_deref().filter(|_| !has_better())
-    }
-
-    /// Returns the number of the capture's window, counted from 1 as in `rank0003.2.nsys-rep`.
-    pub fn window(&self) -> u32 {
-        let stems = std::iter::successors(Some(self.path().to_owned()), |path| {
-            path.extension().map(|_| path.with_extension(""))
-        });
-        stems
-            .filter_map(|stem| ending(&stem).parse().ok())
-            .next()
-            .unwrap_or(1)
     }
 
     pub fn shown(&self) -> String {

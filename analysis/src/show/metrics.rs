@@ -28,7 +28,8 @@ pub fn value(name: &str, value: f64) -> String {
     }
 }
 
-/// Words each telling metric with the range of its means over the GPUs, as in `SM Issue 40% to 42%`.
+/// Words each telling metric with the range of its means over the GPUs, as in `SM Issue 40% to
+/// 42%`.
 pub fn telling(summary: &Summary) -> Vec<String> {
     let mut ranges = BTreeMap::<(usize, &str), (f64, f64)>::new();
     for metric in summary.gpu_metrics.iter().map(|own| &own.metric) {

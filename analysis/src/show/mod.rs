@@ -7,5 +7,6 @@ pub mod csv;
 pub mod html;
 pub mod json;
 mod metrics;
+mod page_data;
 pub mod screen;
 mod sentences;

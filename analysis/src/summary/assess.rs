@@ -15,6 +15,7 @@ pub struct Notes {
     /// The tables in which the rank has rows.
     pub recorded: BTreeSet<Kind>,
     pub samples: u64,
+    pub gpu_ns_without_nccl: i64,
     pub launches_without_kernels: u64,
     pub has_all_kernels: bool,
     pub other_events: BTreeSet<String>,

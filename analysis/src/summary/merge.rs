@@ -7,7 +7,7 @@ use super::rank_tables::RankTables;
 use super::windows::{Window, Windows};
 use super::worker_tables::{self, Processes};
 use super::{ncu, problems, runs, slowest};
-use crate::digest::model::Text;
+use crate::digest::model::{GpuTime, Text};
 use crate::digest::{Digest, Kind};
 use crate::input::{Capture, Inputs, RankInput, State};
 use foldhash::HashSet;
@@ -76,7 +76,7 @@ impl<'a> Merger<'a> {
         }
         if let Some(busy) = digest.busy {
             add_to(&mut rank.gpu_busy_ns, busy.any);
-            add_to(&mut rank.gpu_work_ns, busy.without_nccl);
+            notes.gpu_ns_without_nccl = notes.gpu_ns_without_nccl.saturating_add(busy.without_nccl);
             for (device, busy) in busy.by_device {
                 let sum = rank.gpu_busy_ns_by_device.entry(device).or_default();
                 *sum = sum.saturating_add(busy);
@@ -112,7 +112,7 @@ impl<'a> Merger<'a> {
         notes
             .caveats
             .extend(window.shrink(self.inputs.ranks.len(), &mut self.names));
-        self.windows[rank_index].insert((capture.window(), capture.shown()), window);
+        self.windows[rank_index].insert((capture.window, capture.shown()), window);
     }
 
     pub fn has_iterations(&self) -> bool {
@@ -179,11 +179,11 @@ impl<'a> Merger<'a> {
         let runs = runs::judge(&mut summary, self.inputs, &processes);
         let workers = Vec::from_iter(processes.iter().flat_map(|rank| &rank.workers));
         for (worker_index, (worker, data)) in summary.workers.iter().zip(&workers).enumerate() {
-            let gpu = |time: &_| Gpu {
+            let gpu = |time: &GpuTime| Gpu {
                 rank_index: worker.rank_index,
                 worker_index,
                 pid: worker.pid,
-                time: Clone::clone(time),
+                time: time.clone(),
             };
             summary.gpus.extend(data.gpus.iter().map(gpu));
         }
@@ -202,7 +202,7 @@ impl<'a> Merger<'a> {
                 .iter()
                 .any(|finding| finding.text.contains(&warning.text));
         }
-        summary.slowest = slowest::find(&summary);
+        summary.slowest = slowest::find(&summary, &notes);
         summary
     }
 
@@ -260,10 +260,11 @@ fn count_ranks(ranks: &mut [Rank], inputs: &Inputs) {
     {
         rank.files.sort();
         rank.counted = rank.state != State::Empty || !has_figures;
-        // If any rank of a run has GPU work or MPI calls, one without them has spent no time on them.
+        // If any rank of a run has GPU work or MPI calls, one without them has spent no time on
+        // them.
         let zero_if_in = |runs: &HashSet<usize>| runs.contains(&input.run).then_some(0);
         rank.gpu_busy_ns = rank.gpu_busy_ns.or(zero_if_in(&with_gpu_work));
-        rank.gpu_work_ns = rank.gpu_work_ns.or(zero_if_in(&with_gpu_work));
+
         rank.mpi_ns = rank.mpi_ns.or(zero_if_in(&with_mpi));
     }
 }

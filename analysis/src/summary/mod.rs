@@ -40,7 +40,7 @@ pub fn summarise(inputs: &Inputs, options: &Options, scope: &Scope) -> Result<Su
                     .iteration
                     .clone()
                     .or(iterations.get(&input.run).cloned()),
-                window: (input.captures.len() > 1).then(|| capture.window().saturating_sub(1)),
+                window: (input.captures.len() > 1).then_some(capture.window),
                 ..scope.clone()
             };
             exporter.with_export(capture, &format!("{scope:?}"), |database| {
@@ -81,7 +81,8 @@ fn check_scope(summary: &Summary, scope: &Scope, has_iterations: bool) -> Result
             quote(name)
         ),
         (_, Some(_)) if !has_iterations => bail!(
-            "--iterations: no repeated range was found. Name one with --iteration, or use --from and --to."
+            "--iterations: no repeated range was found. Name one with --iteration, or use --from \
+             and --to."
         ),
         (_, Some(wanted)) if summary.iterations.is_empty() => {
             bail!(

@@ -143,9 +143,6 @@ pub struct Rank {
     pub elapsed_ns: Option<i64>,
     pub gpu_busy_ns: Option<i64>,
     pub gpu_busy_ns_by_device: BTreeMap<i64, i64>,
-    /// The same as `gpu_busy_ns` without NCCL's kernels.
-    #[serde(default)]
-    pub gpu_work_ns: Option<i64>,
     pub mpi_ns: Option<i64>,
     /// The warnings of the job and of nsys, in their original words.
     pub warnings: Vec<String>,
@@ -195,12 +192,6 @@ pub enum Measure {
     Elapsed,
     /// The work of the rank's busiest worker.
     Work,
-}
-
-impl Measure {
-    /// Lists the measures with the most telling one first. Elapsed time says least, since ranks
-    /// that wait for each other all take equally long.
-    pub const ALL: [Measure; 3] = [Measure::GpuBusy, Measure::OutsideMpi, Measure::Elapsed];
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -289,25 +280,17 @@ impl Summary {
         self.ranks.iter().filter(|rank| rank.counted).count()
     }
 
-    /// Lists the ranks that have figures, each with its index and its value.
-    pub fn values(&self, measure: Measure) -> impl Iterator<Item = (usize, i64)> {
-        let mut work = vec![None; self.ranks.len()];
-        for worker in &self.workers {
-            work[worker.rank_index] =
-                work[worker.rank_index].max(worker.work_ns.or(Some(worker.span_ns)));
-        }
-        let value = move |index: usize, rank: &Rank| match measure {
-            Measure::GpuBusy => rank.gpu_work_ns,
-            Measure::OutsideMpi => Some(rank.elapsed_ns?.saturating_sub(rank.mpi_ns?).max(0)),
-            Measure::Elapsed => rank.elapsed_ns,
-            Measure::Work => work[index],
-        };
+    /// Describes how a value varies between the ranks that count.
+    pub fn spread(&self, value: impl Fn(usize, &Rank) -> Option<i64>) -> Option<Spread> {
         let counted = self
             .ranks
             .iter()
             .enumerate()
             .filter(|(_, rank)| rank.counted);
-        counted.filter_map(move |(index, rank)| Some((index, value(index, rank)?)))
+        Spread::of(
+            counted.filter_map(|(index, rank)| Some((index, value(index, rank)?))),
+            0,
+        )
     }
 
     /// Tells whether a finding blames the worker.
@@ -317,10 +300,6 @@ impl Summary {
                 .findings
                 .iter()
                 .any(|finding| finding.worker_indexes.contains(&worker_index))
-    }
-
-    pub fn spread(&self, measure: Measure) -> Option<Spread> {
-        Spread::of(self.values(measure), 0)
     }
 
     /// Names the ranks with these indexes, briefly enough for a sentence.

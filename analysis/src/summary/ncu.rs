@@ -39,7 +39,8 @@ pub fn suggest(summary: &Summary, workers: &[&model::Worker], inputs: &Inputs) -
         .map(|own| &*own.program)
         .filter(|program| !program.is_empty());
     let command = format!(
-        "ncu --kernel-name {} --launch-skip {} --launch-count 1 --set full -o kernel.%h.%p {} ARGUMENTS",
+        "ncu --kernel-name {} --launch-skip {} --launch-count 1 --set full -o kernel.%h.%p {} \
+         ARGUMENTS",
         word(function_of(&top.name))?,
         top.launches_before,
         word(program.unwrap_or("PROGRAM"))?,

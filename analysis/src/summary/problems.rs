@@ -42,7 +42,8 @@ fn failed_programs(inputs: &Inputs) -> Vec<Problem> {
             ""
         };
         let text = format!(
-            "the program {exit}. The figures may cover only a part of its work{loss}. See the job's output for the cause."
+            "the program {exit}. The figures may cover only a part of its work{loss}. See the \
+             job's output for the cause."
         );
         Problem {
             kind: FindingKind::FailedProgram,
@@ -58,7 +59,9 @@ fn missing_kernels(notes: &[Notes]) -> Option<Problem> {
         Vec::from_iter((0..notes.len()).filter(|index| notes[*index].launches_without_kernels > 0));
     let launches: u64 = notes.iter().map(|own| own.launches_without_kernels).sum();
     let text = format!(
-        "{launches} kernel{} launched and none was recorded, so the GPU's time is missing. nsys may be older than the driver, or the program may have ended before its kernels did. Try a later nsys with --nsys-use, and synchronise the GPU before the end.",
+        "{launches} kernel{} launched and none was recorded, so the GPU's time is missing. nsys \
+         may be older than the driver, or the program may have ended before its kernels did. Try \
+         a later nsys with --nsys-use, and synchronise the GPU before the end.",
         if launches == 1 { " was" } else { "s were" },
     );
     (launches > 0).then_some(Problem {
@@ -72,7 +75,7 @@ fn missing_kernels(notes: &[Notes]) -> Option<Problem> {
 fn missing_windows(inputs: &Inputs) -> Vec<Problem> {
     let mut by_run = BTreeMap::<usize, Vec<(usize, BTreeSet<u32>)>>::new();
     for (index, input) in inputs.ranks.iter().enumerate() {
-        let windows = BTreeSet::from_iter(input.captures.iter().map(|capture| capture.window()));
+        let windows = BTreeSet::from_iter(input.captures.iter().map(|capture| capture.window));
         if input.manifest.is_some() && input.is_named_whole && !windows.is_empty() {
             by_run.entry(input.run).or_default().push((index, windows));
         }
@@ -81,11 +84,13 @@ fn missing_windows(inputs: &Inputs) -> Vec<Problem> {
         let most = *ranks
             .iter()
             .filter_map(|(_, windows)| windows.last())
-            .max()? as usize;
+            .max()? as usize
+            + 1;
         let short = Vec::from_iter(ranks.iter().filter(|(_, windows)| windows.len() < most));
         let fewest = short.iter().map(|(_, windows)| windows.len()).min()?;
         let text = format!(
-            "windows are missing: as few as {fewest} of {most} have a report, so totals are too low. See the nsys: lines in the job's output, or name the files of one window."
+            "windows are missing: as few as {fewest} of {most} have a report, so totals are too \
+             low. See the nsys: lines in the job's output, or name the files of one window."
         );
         Some(Problem {
             kind: FindingKind::MissingData,
@@ -112,7 +117,8 @@ fn missing_ranks(summary: &Summary) -> Option<Finding> {
             .map(|ranks| ranks.count as usize)
             .sum::<usize>();
     let text = format!(
-        "{lost} of {} ranks left no figures, and the cause of a delay may be among them. The reasons follow.",
+        "{lost} of {} ranks left no figures, and the cause of a delay may be among them. The \
+         reasons follow.",
         lost + summary.counted(),
     );
     (lost > 0 && summary.counted() > 0).then(|| Finding::new(FindingKind::MissingData, text, None))

@@ -11,7 +11,9 @@ use std::collections::{BTreeMap, BTreeSet};
 const MAX_LABEL_CHARS: usize = 60;
 /// Captures that started further apart on one node are of different runs.
 const MAX_START_SKEW_NS: u64 = 60_000_000_000;
-const UNMATCHED: &str = "these collectives or iterations cannot be matched with those of any other worker, so it is not known who waits for whom. Capture the same iterations on all ranks, as --nsys-capture=nvtx:NAME does.";
+const UNMATCHED: &str = "these collectives or iterations cannot be matched with those of any \
+                         other worker, so it is not known who waits for whom. Capture the same \
+                         iterations on all ranks, as --nsys-capture=nvtx:NAME does.";
 
 fn name(rank: &Rank, data: &model::Worker, is_alone_in_rank: bool, is_only_rank: bool) -> String {
     let label = clean(&rank.label, MAX_LABEL_CHARS);

@@ -1,11 +1,26 @@
 //! Names the slowest rank for the scripts that read `slowest`.
 
-use super::model::{Measure, Slowest, Spread, Summary};
+use super::assess::Notes;
+use super::model::{Measure, Rank, Slowest, Spread, Summary};
 use crate::findings::FindingKind::{LateRank, SlowIteration, Stuck};
 
 /// Returns the rank that the findings blame, by the first measure in which it leads. If they blame
 /// none, it returns the leader of the first measure that the ranks have.
-pub fn find(summary: &Summary) -> Option<Slowest> {
+pub fn find(summary: &Summary, notes: &[Notes]) -> Option<Slowest> {
+    let mut work = vec![None; summary.ranks.len()];
+    for worker in &summary.workers {
+        work[worker.rank_index] =
+            work[worker.rank_index].max(worker.work_ns.or(Some(worker.span_ns)));
+    }
+    let spread = |by: Measure| {
+        let value = |index: usize, rank: &Rank| match by {
+            Measure::GpuBusy => rank.gpu_busy_ns.map(|_| notes[index].gpu_ns_without_nccl),
+            Measure::OutsideMpi => Some(rank.elapsed_ns?.saturating_sub(rank.mpi_ns?).max(0)),
+            Measure::Elapsed => rank.elapsed_ns,
+            Measure::Work => work[index],
+        };
+        Some((by, summary.spread(value)?))
+    };
     let blaming = summary
         .findings
         .iter()
@@ -14,23 +29,22 @@ pub fn find(summary: &Summary) -> Option<Slowest> {
         .filter_map(|finding| finding.rank_index)
         .next()
         .filter(|_| summary.workers.len() > 1);
-    let mut spreads = Measure::ALL
+    let mut telling = [Measure::GpuBusy, Measure::OutsideMpi]
         .into_iter()
-        .filter_map(|by| Some((by, summary.spread(by)?)));
+        .filter_map(spread);
     let (by, spread) = match blamed {
-        None => spreads.next()?,
-        Some(index) => spreads
-            .find(|(by, spread)| *by != Measure::Elapsed && spread.max_rank_index == index)
+        // Elapsed time says least, since ranks that wait for each other all take equally long.
+        None => telling.next().or_else(|| spread(Measure::Elapsed))?,
+        Some(index) => telling
+            .find(|(_, spread)| spread.max_rank_index == index)
             .or_else(|| {
-                let (_, max) = summary
-                    .values(Measure::Work)
-                    .find(|(own, _)| *own == index)?;
+                let (by, all) = spread(Measure::Work)?;
                 Some((
-                    Measure::Work,
+                    by,
                     Spread {
-                        max,
+                        max: work[index]?,
                         max_rank_index: index,
-                        ..summary.spread(Measure::Work)?
+                        ..all
                     },
                 ))
             })?,

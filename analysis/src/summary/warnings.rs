@@ -84,12 +84,12 @@ impl Problem {
             Problem::NsysOlderThanDriver => (
                 "nsys is older than the CUDA driver that the program loaded, so kernels may be \
                  missing.",
-                "Choose a later one with --nsys-use. In Julia, JULIA_CUDA_USE_COMPAT=false may \
-                 be enough.",
+                "Choose a later one with --nsys-use. In Julia, JULIA_CUDA_USE_COMPAT=false may be \
+                 enough.",
             ),
             Problem::SecondProfiler => (
-                "another profiler inside the program kept nsys from tracing CUDA. It may be \
-                 that of CUDA.jl or PyTorch.",
+                "another profiler inside the program kept nsys from tracing CUDA. It may be that \
+                 of CUDA.jl or PyTorch.",
                 "Switch it off; in Julia, write CUDA.@profile external=true.",
             ),
             Problem::NoCudaEvents => (

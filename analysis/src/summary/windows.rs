@@ -50,8 +50,9 @@ fn condense(rows: &mut Rows, limit: usize) -> BTreeSet<Kind> {
 }
 
 impl Window {
-    /// Bounds the memory that the capture takes, as one of so many `ranks`. It shares its names with
-    /// the other captures through `known`. Returns a caveat for each table that had too many.
+    /// Bounds the memory that the capture takes, as one of so many `ranks`. It shares its names
+    /// with the other captures through `known`. Returns a caveat for each table that had too
+    /// many.
     pub fn shrink(&mut self, ranks: usize, known: &mut HashSet<Text>) -> Vec<String> {
         let limit =
             (NAMES_OF_ALL_RANKS / (ranks * self.workers.len()).max(1)).max(LABELS_OF_ANY_WORKER);

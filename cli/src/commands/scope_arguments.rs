@@ -17,7 +17,8 @@ const UNITS: [(&str, f64); 7] = [
 
 #[derive(clap::Args)]
 pub struct ScopeArguments {
-    /// The NVTX range that is one iteration, without its number [default: the repeated outer range]
+    /// The NVTX range that is one iteration, without its number [default: the repeated outer
+    /// range]
     #[arg(long, value_name = "NAME")]
     iteration: Option<String>,
     /// Only these iterations, such as 7, 10-12 or 10-

@@ -230,11 +230,9 @@ impl Evidence {
 
     fn report(&self) -> Judged {
         Ok(match self.read(Work::Whole)?.1.manifest.outcome {
-            Outcome::Raw => {
-                "The step left a raw capture, which converts here. Users need 'slurm-nsys \
-                 convert'."
-                    .into()
-            }
+            Outcome::Raw => "The step left a raw capture, which converts here. Users need \
+                             'slurm-nsys convert'."
+                .into(),
             _ => "The step left a report that nsys can export.".into(),
         })
     }

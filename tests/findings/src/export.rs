@@ -11,12 +11,17 @@ pub const MS: i64 = 1_000_000;
 const SCHEMA: &str = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN;
     CREATE TABLE IF NOT EXISTS StringIds (id INTEGER PRIMARY KEY, value);
     CREATE TABLE IF NOT EXISTS ANALYSIS_DETAILS AS SELECT 0 AS duration;
-    CREATE TABLE IF NOT EXISTS TARGET_INFO_SESSION_START_TIME AS SELECT 1700000000000000000 AS utcEpochNs;
+    CREATE TABLE IF NOT EXISTS TARGET_INFO_SESSION_START_TIME AS SELECT 1700000000000000000 AS \
+                      utcEpochNs;
     CREATE TABLE IF NOT EXISTS DIAGNOSTIC_EVENT (severity, text);
-    CREATE TABLE IF NOT EXISTS CUPTI_ACTIVITY_KIND_KERNEL (start, end, deviceId, globalPid, correlationId, demangledName);
-    CREATE TABLE IF NOT EXISTS CUPTI_ACTIVITY_KIND_MEMCPY (start, end, deviceId, globalPid, correlationId, bytes, copyKind);
-    CREATE TABLE IF NOT EXISTS CUPTI_ACTIVITY_KIND_RUNTIME (start, end, globalTid, correlationId, nameId);
-    CREATE TABLE IF NOT EXISTS NVTX_EVENTS (start, end, eventType, globalTid, domainId, textId, text);
+    CREATE TABLE IF NOT EXISTS CUPTI_ACTIVITY_KIND_KERNEL (start, end, deviceId, globalPid, \
+                      correlationId, demangledName);
+    CREATE TABLE IF NOT EXISTS CUPTI_ACTIVITY_KIND_MEMCPY (start, end, deviceId, globalPid, \
+                      correlationId, bytes, copyKind);
+    CREATE TABLE IF NOT EXISTS CUPTI_ACTIVITY_KIND_RUNTIME (start, end, globalTid, correlationId, \
+                      nameId);
+    CREATE TABLE IF NOT EXISTS NVTX_EVENTS (start, end, eventType, globalTid, domainId, textId, \
+                      text);
     CREATE TABLE IF NOT EXISTS OSRT_API (start, end, eventClass, globalTid, nameId);
     CREATE TABLE IF NOT EXISTS MPI_COLLECTIVES_EVENTS (start, end, globalTid, textId, commHandle);
     DELETE FROM NVTX_EVENTS; DELETE FROM OSRT_API;";

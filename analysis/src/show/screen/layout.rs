@@ -21,8 +21,8 @@ pub fn fit(text: &str, width: usize) -> String {
     console::truncate_str(&text, width - measure_text_width(&end), "..").into_owned() + &end
 }
 
-/// Shortens the name at `index` like [`fit`]. If another name would then look the same, it shows the
-/// part in which the two begin to differ instead.
+/// Shortens the name at `index` like [`fit`]. If another name would then look the same, it shows
+/// the part in which the two begin to differ instead.
 fn fit_apart(names: &[String], index: usize, width: usize) -> String {
     let fit_name = |name: &str| match name.split_once('<').filter(|_| name.ends_with('>')) {
         // A kernel's template arguments say more than the end of its function's name.

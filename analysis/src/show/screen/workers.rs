@@ -4,7 +4,7 @@ use super::layout::{Column, sentence, table, wrap};
 use crate::digest::model::GpuTime;
 use crate::show::metrics;
 use crate::summary::Summary;
-use crate::summary::model::{Gpu, Measure, Worker};
+use crate::summary::model::{Gpu, Worker};
 use crate::units::time;
 use std::collections::BTreeSet;
 
@@ -153,7 +153,7 @@ fn workers(summary: &Summary, limit: usize, width: usize) -> Vec<String> {
 
 /// Says how long nsys collected.
 pub fn captured(summary: &Summary) -> Option<String> {
-    let spread = summary.spread(Measure::Elapsed)?;
+    let spread = summary.spread(|_, rank| rank.elapsed_ns)?;
     let [min, max] = [spread.min, spread.max].map(ns);
     Some(if min == max {
         format!("{max} captured")

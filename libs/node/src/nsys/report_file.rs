@@ -133,8 +133,8 @@ pub fn check_raw(path: &Path) -> Result<Maker, String> {
     // nsys writes the closing mark at both ends of the file when it closes the window.
     if !head[..8].ends_with(REPORT_END) {
         return Err(
-            "nsys never finished it, as when it is killed while it collects, and no importer \
-             can read it. Profile again."
+            "nsys never finished it, as when it is killed while it collects, and no importer can \
+             read it. Profile again."
                 .into(),
         );
     }

@@ -117,11 +117,14 @@ fn a_gpu_has_its_model_and_its_metrics_over_the_working_span() {
     let summary = summary(step(1, |_, export| {
         export.kernel("gemm", [100.0, 200.0], None);
         export.sql(
-            "CREATE TABLE TARGET_INFO_GPU (id, name); INSERT INTO TARGET_INFO_GPU VALUES (0, 'T4'), (3, 'H100');
+            "CREATE TABLE TARGET_INFO_GPU (id, name); INSERT INTO TARGET_INFO_GPU VALUES (0, \
+             'T4'), (3, 'H100');
              CREATE TABLE TARGET_INFO_CUDA_DEVICE AS SELECT 3 AS gpuId, 0 AS cudaId, 100 AS pid;
-             CREATE TABLE TARGET_INFO_GPU_METRICS AS SELECT 259 AS typeId, 1 AS metricId, 'SMs Active [Throughput %]' AS metricName;
+             CREATE TABLE TARGET_INFO_GPU_METRICS AS SELECT 259 AS typeId, 1 AS metricId, 'SMs \
+             Active [Throughput %]' AS metricName;
              CREATE TABLE GPU_METRICS (timestamp, typeId, metricId, value);
-             INSERT INTO GPU_METRICS VALUES (5, 259, 1, 0), (110000000, 259, 1, 60), (190000000, 259, 1, 80)",
+             INSERT INTO GPU_METRICS VALUES (5, 259, 1, 0), (110000000, 259, 1, 60), (190000000, \
+             259, 1, 80)",
         );
         300.0
     }));
@@ -141,7 +144,8 @@ fn the_ncu_line_skips_to_a_launch_of_the_top_instance_and_never_names_nccl() {
     }));
     assert_shows(
         &summary,
-        "ncu --kernel-name each --launch-skip 7 --launch-count 1 --set full -o kernel.%h.%p 'my app' ARGUMENTS",
+        "ncu --kernel-name each --launch-skip 7 --launch-count 1 --set full -o kernel.%h.%p 'my \
+         app' ARGUMENTS",
     );
 }
 
@@ -149,7 +153,10 @@ fn the_ncu_line_skips_to_a_launch_of_the_top_instance_and_never_names_nccl() {
 fn a_graph_has_a_row_and_a_hint_and_the_rows_for_scripts_stay() {
     let summary = summary(step(1, |_, export| {
         export.kernel("fill", [0.0, 1.0], None);
-        export.sql("CREATE TABLE CUPTI_ACTIVITY_KIND_GRAPH_TRACE AS SELECT 10000000 AS start, 910000000 AS end, 0 AS deviceId, 100 << 24 AS globalPid, 4 AS graphId");
+        export.sql(
+            "CREATE TABLE CUPTI_ACTIVITY_KIND_GRAPH_TRACE AS SELECT 10000000 AS start, 910000000 \
+             AS end, 0 AS deviceId, 100 << 24 AS globalPid, 4 AS graphId",
+        );
         1000.0
     }));
     assert_shows(&summary, "[CUDA graph 4] 100% 1 900 ms");

@@ -35,7 +35,9 @@ fn the_late_worker_is_the_one_with_the_shortest_collectives_and_is_followed_to_i
     );
     assert_shows(
         &summary,
-        "rank2.sqlite (GPU 2) holds the job up by 600 ms of 2.30 s. It spends 30.0 ms more in the kernel `gemm` of `forward` in each iteration, and the other workers wait for it in ncclDevKernel_AllReduce_Sum_f32_RING_LL.",
+        "rank2.sqlite (GPU 2) holds the job up by 600 ms of 2.30 s. It spends 30.0 ms more in the \
+         kernel `gemm` of `forward` in each iteration, and the other workers wait for it in \
+         ncclDevKernel_AllReduce_Sum_f32_RING_LL.",
     );
     let slowest = summary.slowest.unwrap();
     assert_eq!(
@@ -261,7 +263,11 @@ fn mpi_ranks_in_one_report_are_workers_of_their_own() {
     let summary = summary(step(1, |_, export| {
         for worker in 0..4 {
             export.pid = 200 - worker;
-            export.sql(&format!("CREATE TABLE IF NOT EXISTS MPI_RANKS (globalTid, rank); INSERT INTO MPI_RANKS VALUES ({} << 24, {worker})", export.pid));
+            export.sql(&format!(
+                "CREATE TABLE IF NOT EXISTS MPI_RANKS (globalTid, rank); INSERT INTO MPI_RANKS \
+                 VALUES ({} << 24, {worker})",
+                export.pid
+            ));
             for start in (0..10).map(|round| f64::from(round) * 160.0) {
                 let done = start + if worker == 2 { 150.0 } else { 50.0 };
                 export.range("compute", [start, done]);

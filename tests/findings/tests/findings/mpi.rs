@@ -52,7 +52,8 @@ impl World {
             export.sql(&format!(
                 "CREATE TABLE MPI_RANKS AS SELECT 100 << 24 AS globalTid, {rank} AS rank;
                  CREATE TABLE MPI_COMMUNICATORS (rank, commHandle, parentHandle, size, members);
-                 INSERT INTO MPI_COMMUNICATORS VALUES ({rank}, 1, 0, {}, NULL), ({rank}, 2, 1, 2, '{row}'), ({rank}, 3, 1, 2, '{column}')",
+                 INSERT INTO MPI_COMMUNICATORS VALUES ({rank}, 1, 0, {}, NULL), ({rank}, 2, 1, 2, \
+                 '{row}'), ({rank}, 3, 1, 2, '{column}')",
                 self.clocks.len()
             ));
             for (_, name, times, handle) in self.events.iter().filter(|event| event.0 == rank) {
@@ -134,7 +135,8 @@ fn a_delay_that_moves_from_rank_to_rank_gets_a_note_and_no_blame() {
     assert_eq!(summary.findings, []);
     assert_shows(
         &summary,
-        "None of the 4 workers stands out as late. They wait for whichever is last for 2.40 s of 4.41 s",
+        "None of the 4 workers stands out as late. They wait for whichever is last for 2.40 s of \
+         4.41 s",
     );
 }
 
@@ -214,6 +216,7 @@ fn waiting_before_the_loop_gets_a_note_and_no_blame() {
     assert_eq!(summary.findings, []);
     assert_shows(
         &summary,
-        "Rank 0 (n0) makes the others wait 3.00 s in `read_input`, during the start-up or after the loop.",
+        "Rank 0 (n0) makes the others wait 3.00 s in `read_input`, during the start-up or after \
+         the loop.",
     );
 }

@@ -9,7 +9,10 @@ fn a_failed_program_and_lost_kernels_come_first_and_routine_diagnostics_not_at_a
         if rank != 2 {
             export.kernel("gemm", [2.0, 9.0], launch);
         }
-        export.sql("INSERT INTO DIAGNOSTIC_EVENT VALUES (2, 'Odd.'), (2, 'Not all NVTX events might have been collected.'), (2, 'Unable to collect CPU kernel IP samples.')");
+        export.sql(
+            "INSERT INTO DIAGNOSTIC_EVENT VALUES (2, 'Odd.'), (2, 'Not all NVTX events might have \
+             been collected.'), (2, 'Unable to collect CPU kernel IP samples.')",
+        );
         10.0
     });
     write_manifest(directory.path(), 1, 3, r#"{"signal": 11}"#);

@@ -89,7 +89,8 @@ fn the_guess_is_worded_as_one_and_names_the_api_to_add() {
     let summary = run(4, &DDP, Some(2), 1, STALLS);
     assert_shows(
         &summary,
-        "the other workers seem to wait for it in `backward`. To be sure, trace their communication: add mpi",
+        "the other workers seem to wait for it in `backward`. To be sure, trace their \
+         communication: add mpi",
     );
     assert_eq!(summary.slowest.unwrap().label, "1");
 }

@@ -5,7 +5,8 @@ use super::*;
 /// Returns the length of the union of the kernels that an SQL condition selects.
 fn union(export: &rusqlite::Connection, condition: &str) -> i64 {
     let query = format!(
-        "SELECT start, end FROM CUPTI_ACTIVITY_KIND_KERNEL JOIN StringIds s ON s.id = shortName WHERE {condition} ORDER BY start"
+        "SELECT start, end FROM CUPTI_ACTIVITY_KIND_KERNEL JOIN StringIds s ON s.id = shortName \
+         WHERE {condition} ORDER BY start"
     );
     let mut query = export.prepare(&query).unwrap();
     let spans = query

@@ -142,3 +142,17 @@ fn windows_of_one_iteration_each_form_one_loop() {
         "1. On rank 1, windows are missing: as few as 11 of 12",
     );
 }
+
+#[test]
+fn the_step_in_a_taken_name_is_not_the_number_of_a_window() {
+    let directory = step(1, |_, export| {
+        export.range("work", [0.0, 9.0]);
+        10.0
+    });
+    for ending in ["json", "sqlite"] {
+        let named = |stem: &str| directory.path().join(format!("{stem}.{ending}"));
+        std::fs::rename(named("rank0000"), named("rank0000-1.3")).unwrap();
+    }
+    let summary = summary(&directory);
+    assert_eq!((summary.ranks[0].rank, summary.warnings), (Some(0), vec![]));
+}

@@ -90,7 +90,8 @@ fn one_worker_gets_each_total_once() {
     }));
     assert_shows(
         &summary,
-        "share count each own total outer 69% 1 700 ms 480 ms 700 ms inner 31% 2 110 ms 220 ms 220 ms",
+        "share count each own total outer 69% 1 700 ms 480 ms 700 ms inner 31% 2 110 ms 220 ms \
+         220 ms",
     );
 }
 
