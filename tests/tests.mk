@@ -67,7 +67,9 @@ privileged:
 cuda:
 	$(call in_one_cluster,--cuda,--test-threads=2 $(or $(ONLY),cuda::))
 
-# Needs micromamba.
+# These need micromamba. Under nsys 2023.4, a data loader that uses NVTX crashes.
+torch accuracy bench-recipes: NSYS = 2026.1
+
 torch:
 	$(call in_one_cluster,--torch,--test-threads=1 $(or $(ONLY),torch::))
 
@@ -105,7 +107,7 @@ bench:
 	$(call in_one_cluster,--gpus=a100,--test-threads=1 --nocapture --skip=recipes:: $(or $(ONLY),benchmark::))
 
 bench-recipes:
-	$(call in_one_cluster,--nsys=2026.1 --torch,--nocapture benchmark::recipes::)
+	$(call in_one_cluster,--torch,--nocapture benchmark::recipes::)
 
 accuracy:
 	$(call in_one_cluster,--torch,--nocapture accuracy::)
@@ -181,7 +183,8 @@ test-all:
 	    'make privileged NSYS=2026.1 ONLY="broker_life:: broker::"' \
 	    'make privileged NSYS=2022.4 ONLY=$(KERNEL_SAMPLES)' \
 	    'make torch' \
-	    'make torch NSYS=2026.1' \
+	    'make torch NSYS=2025.1' \
+	    'make torch NSYS=2024.3 ONLY=torch::python' \
 	    'make gpu-rehearsal' \
 	    'make cuda' \
 	    'make cuda NSYS=2024.3' \

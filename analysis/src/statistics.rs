@@ -13,6 +13,13 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     Some(values[last / 2].midpoint(values[last.div_ceil(2)]))
 }
 
+/// Returns the value below which this share of the values lies, or 0 if there are none.
+pub fn percentile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
+    let values = sorted(values);
+    let index = (values.len().saturating_sub(1) as f64 * share) as usize;
+    values.get(index).copied().unwrap_or(0.0)
+}
+
 /// Returns the median of the sorted values without `own`, which is one of at least two of them.
 pub fn median_of_others(sorted: &[f64], own: f64) -> f64 {
     let other = |index: usize| {

@@ -4,7 +4,7 @@
 //! more than one of them has waited longer than it. Both are durations on one clock each.
 
 use super::team::{Evidence, Member, Team};
-use crate::statistics::{median, median_of_others, signed_rank_score, sorted};
+use crate::statistics::{median, median_of_others, percentile, signed_rank_score, sorted};
 
 /// A delay must take this share of the span.
 pub const MIN_SHARE: f64 = 0.075;
@@ -23,6 +23,10 @@ const LONE_STALL_FACTOR: f64 = 10.0;
 /// only if it recurs so often.
 pub const MIN_STALL_ON_HOSTS_NS: f64 = 40e6;
 const MIN_RECURRENCES: usize = 4;
+/// Chance rarely reaches this many times the median change from round to round. The second factor is
+/// divided by the number of changes, and added.
+const CHANCE_FACTOR: f64 = 4.0;
+const CHANCE_FACTOR_OF_ONE_CHANGE: f64 = 40.0;
 /// With too few rounds to measure the noise, a delay must take this share of the span.
 const MIN_SHARE_UNMEASURED: f64 = 0.2;
 
@@ -111,12 +115,28 @@ fn is_steadily_late(team: &Team, own: &[f64], span: f64, chance: Option<f64>) ->
             || team.is_timed_on_gpus() && total >= MIN_STEADY_SHARE_ON_GPUS * span && margin >= 0.0)
 }
 
-fn percentile(values: impl Iterator<Item = f64>, share: f64) -> f64 {
-    let values = sorted(values);
-    values
-        .get((values.len().saturating_sub(1) as f64 * share) as usize)
-        .copied()
-        .unwrap_or(0.0)
+/// Drops the delays that most members share. It is then the few others that have little to do.
+fn of_a_minority(delays: Vec<Delay>, members: usize) -> Vec<Delay> {
+    let steady = delays.iter().filter(|delay| delay.stalls.is_none()).count();
+    let stalled_in = |round: &usize| {
+        delays
+            .iter()
+            .filter(|delay| delay.stalls.as_ref().is_some_and(|own| own.contains(round)))
+            .count()
+    };
+    let is_minority = |delay: &Delay| {
+        2 * delay
+            .stalls
+            .as_ref()
+            .map_or(steady, |own| stalled_in(&own[0]))
+            <= members
+    };
+    let kept = Vec::from_iter(delays.iter().map(is_minority));
+    delays
+        .into_iter()
+        .zip(kept)
+        .filter_map(|(delay, is_kept)| is_kept.then_some(delay))
+        .collect()
 }
 
 impl Lateness {
@@ -124,6 +144,7 @@ impl Lateness {
     /// if there are too few rounds to tell. With few changes the estimate is poor, and the bar
     /// higher.
     fn beyond_chance(&self, team: &Team, span: f64) -> Option<f64> {
+        // The round after the last collective is often all but empty.
         let is_substantial = |round: &usize| {
             team.members[0].rounds[*round].length as f64 * team.rounds().len() as f64 > span / 50.0
         };
@@ -137,7 +158,7 @@ impl Lateness {
         let freedom = (self.0.len() - 1) * judged.len().saturating_sub(1);
         median(changes)
             .filter(|_| rounds.len() >= 3)
-            .map(|typical| typical * (4.0 + 40.0 / freedom as f64))
+            .map(|typical| typical * (CHANCE_FACTOR + CHANCE_FACTOR_OF_ONE_CHANGE / freedom as f64))
     }
 
     /// Finds the members that are late throughout, and those that stall in some rounds.
@@ -204,27 +225,7 @@ impl Lateness {
                 });
             }
         }
-        // If most workers are behind a few, it is those few that have little to do.
-        let steady = delays.iter().filter(|delay| delay.stalls.is_none()).count();
-        let stalled_in = |round: &usize| {
-            delays
-                .iter()
-                .filter(|delay| delay.stalls.as_ref().is_some_and(|own| own.contains(round)))
-                .count()
-        };
-        let is_minority = |delay: &Delay| {
-            2 * delay
-                .stalls
-                .as_ref()
-                .map_or(steady, |own| stalled_in(&own[0]))
-                <= team.members.len()
-        };
-        let kept = Vec::from_iter(delays.iter().map(is_minority));
-        delays
-            .into_iter()
-            .zip(kept)
-            .filter_map(|(delay, is_kept)| is_kept.then_some(delay))
-            .collect()
+        of_a_minority(delays, team.members.len())
     }
 
     /// Returns the time for which the team waits for whichever member is last.

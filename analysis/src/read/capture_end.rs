@@ -37,13 +37,17 @@ impl CaptureEnd {
             return event;
         };
         let on_capture_clock = |time: i64| {
-            let clock = self.on_machine_clock.as_ref()?;
-            (time > end && clock.contains(&time)).then(|| time.saturating_sub(*clock.start()))
+            // The clock of an earlier nsys starts with its session, and cannot be told from ours.
+            let clock = self
+                .on_machine_clock
+                .as_ref()
+                .filter(|clock| *clock.start() > end.saturating_add(FAR_OUTSIDE_NS))?;
+            clock
+                .contains(&time)
+                .then(|| time.saturating_sub(*clock.start()))
         };
         let start = on_capture_clock(event.start).unwrap_or(event.start);
-        let lacks_its_end = event.end == end
-            || on_capture_clock(event.end).is_some()
-            || event.end > end.saturating_add(FAR_OUTSIDE_NS);
+        let lacks_its_end = event.end == end || event.end > end.saturating_add(FAR_OUTSIDE_NS);
         if start <= end && lacks_its_end {
             (event.start, event.end, event.is_open) = (start, end, true);
         }

@@ -71,7 +71,7 @@ fn missing_kernels(notes: &[Notes]) -> Option<Problem> {
     })
 }
 
-/// Finds the ranks that lack a window which comes before their last, or which another rank has.
+/// Finds the ranks that lack a window which comes before their last, or which any manifest names.
 fn missing_windows(inputs: &Inputs) -> Vec<Problem> {
     let mut by_run = BTreeMap::<usize, Vec<(usize, BTreeSet<u32>)>>::new();
     for (index, input) in inputs.ranks.iter().enumerate() {
@@ -81,11 +81,17 @@ fn missing_windows(inputs: &Inputs) -> Vec<Problem> {
         }
     }
     let problem = |ranks: Vec<(usize, BTreeSet<u32>)>| {
-        let most = *ranks
-            .iter()
-            .filter_map(|(_, windows)| windows.last())
-            .max()? as usize
-            + 1;
+        let named = |index: usize| {
+            let files = inputs.ranks[index]
+                .manifest
+                .iter()
+                .flat_map(|manifest| &manifest.files);
+            files.filter(|name| name.ends_with(".nsys-rep")).count()
+        };
+        let expected = |(index, windows): &(usize, BTreeSet<u32>)| {
+            named(*index).max(windows.last().map_or(0, |last| *last as usize + 1))
+        };
+        let most = ranks.iter().map(expected).max()?;
         let short = Vec::from_iter(ranks.iter().filter(|(_, windows)| windows.len() < most));
         let fewest = short.iter().map(|(_, windows)| windows.len()).min()?;
         let text = format!(

@@ -119,7 +119,7 @@ mod recipes {
         user.write("meter.py", METER);
         let run = Run {
             workers: 2,
-            iterations: 50_000,
+            iterations: 20_000,
             work_ms: 0,
             ..Run::new(Program::Mpi("halo", true), 0, 0, &[])
         };
@@ -127,18 +127,26 @@ mod recipes {
         // Each side starts from the reports alone, with nothing cached.
         let fresh = "rm -rf in scratch result*; mkdir in scratch; cp out/*.nsys-rep in";
         let recipe = "timeout -k 5 300 nsys recipe";
-        let theirs = format!(
-            "sh -ec 'export VIRTUAL_ENV=/opt/torch PATH=/opt/torch/bin:$PATH; {recipe} mpi_sum --input in --output result1; {recipe} nvtx_pace --name step --input in --output result2'"
-        );
+        let theirs = |arguments: &str| {
+            format!(
+                "VIRTUAL_ENV=/opt/torch PATH=/opt/torch/bin:$PATH {recipe} {arguments} --input in --output result"
+            )
+        };
         let seconds = |command: &str| {
             user.sh(fresh).exits(0);
             measure(&user, &format!("env TMPDIR=$PWD/scratch {command}"))[0]
         };
+        let commands = [
+            theirs("mpi_sum"),
+            theirs("nvtx_pace --name step"),
+            "slurm-nsys summary in".into(),
+        ];
         let rounds =
-            Vec::from_iter((0..5).map(|_| (seconds(&theirs), seconds("slurm-nsys summary in"))));
-        println!(
-            "\nsummary: from reports, {} times as fast as the two recipes {rounds:.1?}",
-            mean_ratio(rounds.iter().copied())
-        );
+            Vec::from_iter((0..5).map(|_| commands.each_ref().map(|command| seconds(command))));
+        for (recipe, name) in ["mpi_sum", "nvtx_pace"].iter().enumerate() {
+            let ratio = mean_ratio(rounds.iter().map(|round| (round[recipe], round[2])));
+            println!("summary: from reports, {ratio} times as fast as {name} alone");
+        }
+        println!("seconds in each round: {rounds:.2?}");
     }
 }

@@ -190,6 +190,26 @@ fn a_node_without_a_gpu_gets_a_warning_only_if_cuda_was_asked_for() {
 }
 
 #[test]
+fn healthy_windows_have_no_warning_and_a_missing_one_comes_first() {
+    let user = User::new();
+    user.build_ranges();
+    user.sh(&format!(
+        "srun {QUIET} --nsys-capture=nvtx:compute --nsys-output=out ./ranges 3"
+    ))
+    .exits(0);
+    let all = json(&user, "out", 0);
+    assert_eq!(
+        (list(&all["warnings"]), &all["iterations"][0]["count"]),
+        (&[][..], &3.into())
+    );
+    user.sh("rm out/rank0000.3.nsys-rep").exits(0);
+    shows(
+        &summary(&user, "out").exits(1),
+        &["1. On rank 0, windows are missing: as few as 2 of 3"],
+    );
+}
+
+#[test]
 fn a_wrong_path_gets_its_cause_and_a_fix() {
     let user = User::new();
     user.sh("mkdir nsys-9.0 nsys-10.0").exits(0);
