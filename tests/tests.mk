@@ -67,7 +67,7 @@ privileged:
 cuda:
 	$(call in_one_cluster,--cuda,--test-threads=2 $(or $(ONLY),cuda::))
 
-# These need micromamba. Under nsys 2023.4, a data loader that uses NVTX crashes.
+# These need micromamba. Up to nsys 2025.1, a data loader that uses NVTX crashes.
 torch accuracy bench-recipes: NSYS = 2026.1
 
 torch:
@@ -183,8 +183,8 @@ test-all:
 	    'make privileged NSYS=2026.1 ONLY="broker_life:: broker::"' \
 	    'make privileged NSYS=2022.4 ONLY=$(KERNEL_SAMPLES)' \
 	    'make torch' \
-	    'make torch NSYS=2025.1' \
-	    'make torch NSYS=2024.3 ONLY=torch::python' \
+	    'make torch NSYS=2025.1 ONLY=on_any_nsys' \
+	    'make torch NSYS=2023.4 ONLY=on_any_nsys' \
 	    'make gpu-rehearsal' \
 	    'make cuda' \
 	    'make cuda NSYS=2024.3' \

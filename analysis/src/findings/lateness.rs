@@ -23,8 +23,8 @@ const LONE_STALL_FACTOR: f64 = 10.0;
 /// only if it recurs so often.
 pub const MIN_STALL_ON_HOSTS_NS: f64 = 40e6;
 const MIN_RECURRENCES: usize = 4;
-/// Chance rarely reaches this many times the median change from round to round. The second factor is
-/// divided by the number of changes, and added.
+/// Chance rarely reaches this many times the median change from round to round. The second factor
+/// is divided by the number of changes, and added.
 const CHANCE_FACTOR: f64 = 4.0;
 const CHANCE_FACTOR_OF_ONE_CHANGE: f64 = 40.0;
 /// With too few rounds to measure the noise, a delay must take this share of the span.

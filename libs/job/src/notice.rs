@@ -38,6 +38,7 @@ pub enum Code {
     SamplingReduced,
     SamplesMissing,
     NoPythonSamples,
+    ForksNotTraced,
     JuliaProfilerClash,
     ApptainerWritable,
     MpiLauncherDaemon,

@@ -83,7 +83,14 @@ pub fn choose_flags(
         .map(|level| connect_broker(level, task, session));
     let facts = Node::probe(node, reply.no_perf.clone(), job_perf);
     let linked_mpi = || mpi::linked_by(task.program.path());
-    let mut plan = plan::decide(request, &policy.defaults.trace, &help, &facts, linked_mpi);
+    let mut plan = plan::decide(
+        request,
+        &policy.defaults.trace,
+        &help,
+        &session.version,
+        &facts,
+        linked_mpi,
+    );
     if let Some(wanted) = request.gpu_metrics {
         metrics::add(wanted, task, &help, session, &mut plan);
     }

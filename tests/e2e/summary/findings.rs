@@ -152,16 +152,30 @@ mod torch {
             worker_row(&all, "nvtx", "collate (auxiliary processes)").unwrap()["count"],
             32
         );
-        if is_at_least(&user, 2025) {
-            assert_eq!(
-                worker_row(&all, "python_functions", "lose_time (ddp.py)").unwrap()["max_worker_index"],
-                1
-            );
-        } else {
-            shows(
-                &summary(&user, "out"),
-                &["the export lacks the stacks of the Python samples"],
-            );
-        }
+        assert_eq!(
+            worker_row(&all, "python_functions", "lose_time (ddp.py)").unwrap()["max_worker_index"],
+            1
+        );
+    }
+
+    /// `make test-all` runs this on the earlier releases too.
+    #[test]
+    fn python_is_sampled_and_its_forked_children_survive_on_any_nsys() {
+        let user = User::new();
+        user.write("fork.py", "import os, time\ndef rest(): time.sleep(0.5)\nif os.fork() == 0: os._exit(0)\nrest()\nprint(os.wait()[1])\n");
+        let run = user.sh("srun --nsys=nvtx --nsys-python --nsys-sample=none --nsys-output=out /opt/torch/bin/python fork.py").prints("0\n");
+        assert_eq!(
+            run.stderr.contains("not tracing forked children"),
+            !is_at_least(&user, 2026)
+        );
+        let has_stacks = is_at_least(&user, 2025);
+        shows(
+            &summary(&user, "out"),
+            &[if has_stacks {
+                "rest (fork.py)"
+            } else {
+                "the export lacks the stacks of the Python samples"
+            }],
+        );
     }
 }

@@ -14,5 +14,6 @@ pub mod libcuda;
 pub mod metrics;
 pub mod mpi;
 pub mod plan;
+mod python;
 pub mod report_file;
 pub mod secrets;

@@ -1,6 +1,7 @@
 //! Decides the nsys command line from the request and from what the node allows.
 
 use super::help::Help;
+use super::python;
 use slurm_nsys_job::manifest::Granted;
 use slurm_nsys_job::notice::{Code, Notice};
 use slurm_nsys_job::request::{Capture, MAX_RANGES, Request};
@@ -11,7 +12,6 @@ use slurm_nsys_protocol::sample::{ParanoidLevel, Sample};
 
 /// This `--delay` is longer than any job runs. It serves an nsys that lacks `--start-later`.
 const NEVER: &str = "100000000";
-const PYTHON_SAMPLING: &str = "--python-sampling";
 
 /// Says why nsys cannot use a perf broker that was granted. Both parts are clauses of a longer
 /// sentence.
@@ -67,6 +67,7 @@ pub fn decide(
     request: &Request,
     default_trace: &Trace,
     help: &Help,
+    version: &str,
     node: &Node,
     linked_mpi: impl FnOnce() -> Option<&'static str>,
 ) -> Plan {
@@ -91,17 +92,10 @@ pub fn decide(
         unmet.push(Notice::new(Code::NoGpuMetrics, cause, "Run on a GPU node."));
     }
 
-    if request.python && !help.has(PYTHON_SAMPLING) {
-        let cause = format!(
-            "no Python samples on {}: this nsys cannot take them.",
-            node.name
-        );
-        unmet.push(Notice::new(
-            Code::NoPythonSamples,
-            cause,
-            "Choose a later one with --nsys-use.",
-        ));
-    }
+    let python = match request.python {
+        true => python::flags(help, version, &node.name, &mut unmet),
+        false => Vec::new(),
+    };
 
     // The user's flags go first: one that lacks its value must not swallow the program.
     let mut flags = request.extra.words().to_vec();
@@ -130,9 +124,8 @@ pub fn decide(
     {
         add("--mpi-impl", family);
     }
-    if request.python {
-        add(PYTHON_SAMPLING, "true");
-        add("--trace-fork-before-exec", "true");
+    for flag in python {
+        add(flag, "true");
     }
     match &request.capture {
         Capture::Time {
@@ -333,6 +326,7 @@ mod tests {
             &request,
             &Trace::default(),
             &Help::parse(help),
+            "2026.1.0",
             &node,
             || Some("mpich"),
         )
@@ -400,21 +394,10 @@ mod tests {
     }
 
     #[test]
-    fn python_gets_the_flags_that_this_nsys_has() {
-        let with = |flags: &str| plan(&[(Opt::Python, "")], &format!("{HELP}{flags}"), true, 2);
-        let new = with("\t--python-sampling=\n\t--trace-fork-before-exec=\n");
-        assert!(
-            new.flags
-                .join(" ")
-                .contains("--python-sampling=true --trace-fork-before-exec=true")
-                && new.unmet.is_empty()
-        );
-        let old = with("\t--trace-fork-before-exec=\n");
-        assert!(old.flags.contains(&"--trace-fork-before-exec=true".into()));
-        assert_eq!(
-            Vec::from_iter(old.unmet.iter().map(|notice| notice.code)),
-            [Code::NoPythonSamples]
-        );
+    fn python_adds_its_flags() {
+        let help = format!("{HELP}\t--python-sampling=\n\t--trace-fork-before-exec=\n");
+        let flags = plan(&[(Opt::Python, "")], &help, true, 2).flags.join(" ");
+        assert!(flags.contains("--python-sampling=true --trace-fork-before-exec=true"));
     }
 
     #[test]
