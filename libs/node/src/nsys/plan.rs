@@ -303,10 +303,9 @@ mod tests {
     use super::*;
     use slurm_nsys_protocol::options::{Opt, RawOptions};
 
-    const HELP: &str = "\t--trace=\n\t  'cuda', 'cublas', 'nvtx', 'osrt', 'mpi'\n\t--sample=\n\t  \
-                        'process-tree', \
-                        'system-wide'\n\t--cpuctxsw=\n\t--mpi-impl=\n\t--delay=\n\t--kill=\n\\
-                        t--wait=\n";
+    const HELP: &str = "\t--trace=\n\t  'cuda', 'cublas', 'nvtx', 'osrt', 'mpi'\n\
+        \t--sample=\n\t  'process-tree', 'system-wide'\n\
+        \t--cpuctxsw=\n\t--mpi-impl=\n\t--delay=\n\t--kill=\n\t--wait=\n";
 
     fn plan(given: &[(Opt, &str)], help: &str, has_gpu_driver: bool, level: i32) -> Plan {
         let mut options = RawOptions::new();
