@@ -95,6 +95,9 @@ pub struct Census {
     pub names: Names,
     pub processes: Vec<Process>,
     pub sorter: Sorter,
+    /// The capture is one of several windows. Its first range may be what has opened and closed it.
+    pub is_a_window: bool,
+    has_ranges: bool,
     indexes: HashMap<Option<u32>, u16>,
     series: usize,
 }
@@ -199,7 +202,11 @@ impl EventSink for Census {
     }
 
     #[inline]
-    fn add(&mut self, event: Event<Name>) -> io::Result<()> {
+    fn add(&mut self, mut event: Event<Name>) -> io::Result<()> {
+        // nsys 2022.4 ends such a capture with that range, which then looks open.
+        if event.kind == EventKind::NvtxRange && !std::mem::replace(&mut self.has_ranges, true) {
+            event.is_open &= !self.is_a_window;
+        }
         let index = self.index_of(event.process);
         let (process, name) = (&mut self.processes[usize::from(index)], event.name);
         let members = event

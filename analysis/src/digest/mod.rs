@@ -140,6 +140,7 @@ impl Digest {
         // Nothing here writes or reads any file but that of the sort.
         let no_space = |_: io::Error| read::Error::NoSpaceToSort;
         let mut census = Census::default();
+        census.is_a_window = scope.window.is_some();
         let session = read::events(database, &mut census).map_err(|error| match error {
             read::Error::Sink(error) => no_space(error),
             other => other,

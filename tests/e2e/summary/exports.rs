@@ -177,12 +177,18 @@ fn a_full_scratch_is_named_as_the_cause() {
 #[test]
 fn an_export_that_dies_of_a_ulimit_is_not_called_corrupt() {
     let user = profiled(1);
-    for (limit, expected) in [
-        ("-f 16", "as it reached your 'ulimit -f 16'"),
-        ("-v 60000", "perhaps because of your 'ulimit -v 60000'"),
+    // How much memory an export needs differs between the releases, so this nsys just fails.
+    watch_nsys(&user, "[ $1 != export ] || kill -ABRT $$");
+    for (limit, nsys, expected) in [
+        ("-f 16", "", "as it reached your 'ulimit -f 16'"),
+        (
+            "-v 4000000",
+            "--nsys-use=./watched",
+            "perhaps because of your 'ulimit -v 4000000'",
+        ),
     ] {
         let run = user
-            .sh(&format!("ulimit {limit}; {SUMMARY} out --jobs=1"))
+            .sh(&format!("ulimit {limit}; {SUMMARY} out {nsys}"))
             .exits(1);
         shows(&run, &[expected]);
         assert!(!run.stdout.contains("corrupt"), "{run}");
