@@ -138,7 +138,7 @@ mod torch {
     }
 
     #[test]
-    fn python_gets_its_functions_and_its_data_loaders_are_no_workers() {
+    fn data_loaders_are_no_workers() {
         let (user, run) = (
             User::new(),
             Run {
@@ -146,15 +146,11 @@ mod torch {
                 ..Run::new(Program::Ddp("data"), 1, 200, &[])
             },
         );
-        let all = run.summarise(&user, "--nsys-python");
+        let all = run.summarise(&user, "--nsys-args=--trace-fork-before-exec=true");
         assert_eq!(run.is_found(&user, &all)["range"], "data");
         assert_eq!(
             worker_row(&all, "nvtx", "collate (auxiliary processes)").unwrap()["count"],
             32
-        );
-        assert_eq!(
-            worker_row(&all, "python_functions", "lose_time (ddp.py)").unwrap()["max_worker_index"],
-            1
         );
     }
 

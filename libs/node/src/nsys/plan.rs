@@ -124,8 +124,8 @@ pub fn decide(
     {
         add("--mpi-impl", family);
     }
-    for flag in python {
-        add(flag, "true");
+    for (flag, value) in python {
+        add(flag, value);
     }
     match &request.capture {
         Capture::Time {

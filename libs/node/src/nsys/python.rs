@@ -4,13 +4,18 @@ use super::compat;
 use super::help::Help;
 use slurm_nsys_job::notice::{Code, Notice};
 
-const SAMPLING: &str = "--python-sampling";
-const FORKS: &str = "--trace-fork-before-exec";
+/// A flag with its value.
+type Flag = (&'static str, &'static str);
 
-/// Returns the flags to turn on, and adds a notice for the one that must stay off.
-pub fn flags(help: &Help, version: &str, node: &str, unmet: &mut Vec<Notice>) -> Vec<&'static str> {
+const SAMPLING: Flag = ("--python-sampling", "true");
+/// nsys's own default is ten times this. A sampled program has crashed at that rate on a busy node.
+const RATE: Flag = ("--python-sampling-frequency", "100");
+const FORKS: Flag = ("--trace-fork-before-exec", "true");
+
+/// Returns the flags to add, and adds a notice for the one that must stay off.
+pub fn flags(help: &Help, version: &str, node: &str, unmet: &mut Vec<Notice>) -> Vec<Flag> {
     const FIX: &str = "Choose nsys 2025.3 or later with --nsys-use.";
-    if !help.has(SAMPLING) {
+    if !help.has(SAMPLING.0) {
         let cause = format!("no Python samples on {node}: this nsys cannot take them.");
         unmet.push(Notice::new(Code::NoPythonSamples, cause, FIX));
         return vec![FORKS];
@@ -22,9 +27,9 @@ pub fn flags(help: &Help, version: &str, node: &str, unmet: &mut Vec<Notice>) ->
              samples Python."
         );
         unmet.push(Notice::new(Code::ForksNotTraced, cause, FIX));
-        return vec![SAMPLING];
+        return vec![SAMPLING, RATE];
     }
-    vec![SAMPLING, FORKS]
+    vec![SAMPLING, RATE, FORKS]
 }
 
 #[cfg(test)]
@@ -39,8 +44,13 @@ mod tests {
         );
         let cases = [
             (old, "2022.4.2", vec![FORKS], vec![Code::NoPythonSamples]),
-            (new, "2025.1.1", vec![SAMPLING], vec![Code::ForksNotTraced]),
-            (new, "2025.3.2", vec![SAMPLING, FORKS], vec![]),
+            (
+                new,
+                "2025.1.1",
+                vec![SAMPLING, RATE],
+                vec![Code::ForksNotTraced],
+            ),
+            (new, "2025.3.2", vec![SAMPLING, RATE, FORKS], vec![]),
         ];
         for (help, version, expected, codes) in cases {
             let mut unmet = Vec::new();
