@@ -46,11 +46,13 @@ impl Output {
 
     /// The rest of stderr, without what differs between two runs of one command.
     pub fn other_lines(&self) -> Vec<String> {
-        let is_about_the_queue = |line: &str| line.starts_with("srun: job ");
+        // srun prints these by chance: when it has to queue, and when a killed task's output is late.
+        let by_chance = ["srun: job ", "srun: error: IO: Hey, you told me node"];
+        let is_by_chance = |line: &str| by_chance.iter().any(|start| line.starts_with(start));
         let lines = self
             .stderr
             .lines()
-            .filter(|line| !is_ours(line) && !is_about_the_queue(line));
+            .filter(|line| !is_ours(line) && !is_by_chance(line));
         let tidy = |line: &str| {
             line.split("StepId=")
                 .next()
