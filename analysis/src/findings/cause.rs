@@ -9,7 +9,7 @@ use crate::statistics::median;
 use std::collections::BTreeMap;
 
 /// A profile is compared with at most this many others, which is enough for a median.
-const MAX_PEERS: usize = 15;
+pub(super) const MAX_PEERS: usize = 15;
 
 /// A profile, with the member whose names it uses.
 pub type Sample<'a> = (&'a Member<'a>, &'a Profile);

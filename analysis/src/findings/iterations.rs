@@ -235,7 +235,7 @@ pub fn slow_for_all(team: &Team) -> Option<Finding> {
     let causes = Vec::from_iter(
         team.members
             .iter()
-            .take(15)
+            .take(cause::MAX_PEERS)
             .map(|member| unusual_work(member, worst, pace.excess(worst))),
     );
     let shared = causes

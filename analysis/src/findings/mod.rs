@@ -1,4 +1,4 @@
-//! Says why a job was slow, as docs/summary.md describes it.
+//! Says why a job was slow, as docs/findings.md describes it.
 //!
 //! Each kind of finding is a pure function of the workers' digests. `matching` matches the rounds
 //! of the workers, `lateness` measures who made the others wait and whether that stands out from
@@ -70,11 +70,12 @@ impl Verdict {
         if let [team] = &teams[..] {
             self.findings.extend(communication::finding(team, run));
             self.findings.extend(iterations::slow_for_all(team));
-            let rest = matching::as_one_round(group, team.has_warm_up.into())
-                .filter(|_| group[0].communicates());
-            self.notes.extend(rest.and_then(|rest| {
-                late::note_on_the_rest(&rest, &lateness::measure(&rest), team.span())
-            }));
+            if group[0].communicates() {
+                let rest = matching::as_one_round(group, team.has_warm_up.into());
+                self.notes.extend(rest.and_then(|rest| {
+                    late::note_on_the_rest(&rest, &lateness::measure(&rest), team.span())
+                }));
+            }
             return;
         }
         if late_teams > 0 || !group[0].communicates() {
@@ -83,7 +84,8 @@ impl Verdict {
         // A worker can also fall out of step by being late, where collectives hold nobody back.
         // The ranks of MPI still start and end together, so their whole runs can be compared.
         let is_mpi = group.iter().all(|subject| subject.data.timeline.has_mpi);
-        if let Some(whole) = matching::as_one_round(group, usize::MAX).filter(|_| is_mpi) {
+        let whole = is_mpi.then(|| matching::as_one_round(group, usize::MAX));
+        if let Some(whole) = whole.flatten() {
             let lateness = lateness::measure(&whole);
             let findings = late::findings(&whole, &lateness, &lateness.delays(&whole));
             if !findings.is_empty() {
