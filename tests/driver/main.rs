@@ -38,6 +38,7 @@ fn shell_job(script: String) -> Job {
     Job {
         name: script,
         command,
+        has_set_up: false,
     }
 }
 

@@ -1,14 +1,21 @@
 //! Runs jobs side by side, passes on their output line by line, and lists their results.
 
+use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
+/// The list of results repeats this many of a failed job's last lines.
+const LAST_LINES: usize = 12;
+
 pub struct Job {
     pub name: String,
     pub command: Command,
+    /// The job sets up a cluster for a test binary. If it fails before that binary has started, it
+    /// is run once more.
+    pub has_set_up: bool,
 }
 
 struct Outcome {
@@ -18,6 +25,8 @@ struct Outcome {
     passed: bool,
     time: Duration,
     failed_tests: Vec<String>,
+    last_lines: VecDeque<String>,
+    has_started_tests: bool,
 }
 
 /// Runs every job, even after a failure, and returns whether all of them passed.
@@ -31,6 +40,11 @@ pub fn run(jobs: Vec<Job>, at_once: usize) -> bool {
         println!("{result:6} {seconds:5} s  [{number}] {}", outcome.name);
         for test in &outcome.failed_tests {
             println!("{:20}{test}", "");
+        }
+        if !outcome.passed && outcome.failed_tests.is_empty() {
+            for line in &outcome.last_lines {
+                println!("{:20}| {line}", "");
+            }
         }
     }
     let passed = outcomes.iter().filter(|outcome| outcome.passed).count();
@@ -46,8 +60,12 @@ fn run_all(jobs: Vec<Job>, at_once: usize) -> Vec<Outcome> {
     thread::scope(|scope| {
         for _ in 0..at_once {
             scope.spawn(|| {
-                while let Some((number, job)) = next() {
-                    let outcome = run_one(number, job);
+                while let Some((number, mut job)) = next() {
+                    let mut outcome = run_one(number, &mut job);
+                    if job.has_set_up && !outcome.passed && !outcome.has_started_tests {
+                        println!("[{number}] The cluster did not come up. Trying once more.");
+                        outcome = run_one(number, &mut job);
+                    }
                     outcomes.lock().unwrap().push(outcome);
                 }
             });
@@ -58,13 +76,17 @@ fn run_all(jobs: Vec<Job>, at_once: usize) -> Vec<Outcome> {
     outcomes
 }
 
-fn run_one(number: usize, Job { name, command }: Job) -> Outcome {
-    println!("[{number}] {name}");
+fn run_one(number: usize, job: &mut Job) -> Outcome {
+    println!("[{number}] {}", job.name);
     let started = Instant::now();
-    let mut failed_tests = Vec::new();
-    let result = for_each_line(command, |line| {
+    let (mut failed_tests, mut last_lines) = (Vec::new(), VecDeque::new());
+    let mut has_started_tests = false;
+    let result = for_each_line(&mut job.command, |line| {
         println!("[{number}] {line}");
         failed_tests.extend(failed_test(line).map(String::from));
+        has_started_tests |= line.starts_with("running ");
+        last_lines.push_back(line.to_owned());
+        last_lines.drain(..last_lines.len().saturating_sub(LAST_LINES));
     });
     let passed = result.unwrap_or_else(|error| {
         println!("[{number}] cannot run it: {error}");
@@ -72,20 +94,22 @@ fn run_one(number: usize, Job { name, command }: Job) -> Outcome {
     });
     Outcome {
         number,
-        name,
+        name: job.name.clone(),
         passed,
         time: started.elapsed(),
         failed_tests,
+        last_lines,
+        has_started_tests,
     }
 }
 
 /// Runs the command with stdout and stderr joined, and returns whether it succeeded.
-fn for_each_line(mut command: Command, mut handle: impl FnMut(&str)) -> io::Result<bool> {
+fn for_each_line(command: &mut Command, mut handle: impl FnMut(&str)) -> io::Result<bool> {
     let (reader, writer) = io::pipe()?;
     command.stdin(Stdio::null());
     let mut child = command.stdout(writer.try_clone()?).stderr(writer).spawn()?;
     // The command holds our copies of the write end, which would keep the pipe open.
-    drop(command);
+    command.stdout(Stdio::null()).stderr(Stdio::null());
     for line in BufReader::new(reader).split(b'\n') {
         handle(&String::from_utf8_lossy(&line?));
     }
@@ -118,6 +142,18 @@ mod tests {
         assert_eq!(passed, [false, false, true]);
         assert_eq!(outcomes[0].failed_tests, ["a::b"]);
         assert!(!run(jobs(), 2));
+    }
+
+    #[test]
+    fn a_failed_set_up_is_repeated_but_a_failed_test_is_not() {
+        for (output, passes) in [("cluster: no", true), ("running 1 test", false)] {
+            let directory = tempfile::tempdir().unwrap();
+            let mut fails_once = job(&format!("echo {output}; ! mkdir tried"));
+            fails_once.command.current_dir(&directory);
+            fails_once.has_set_up = true;
+            let outcome = run_all(vec![fails_once], 1).remove(0);
+            assert_eq!((outcome.passed, &*outcome.last_lines[0]), (passes, output));
+        }
     }
 
     #[test]

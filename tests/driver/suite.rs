@@ -55,7 +55,11 @@ pub fn jobs(options: &Options) -> Result<Vec<Job>> {
         command.arg("--exact").args(&tests);
         command.arg(format!("--test-threads={threads}"));
         let name = format!("{} tests, {threads} at a time", tests.len());
-        Job { name, command }
+        Job {
+            name,
+            command,
+            has_set_up: true,
+        }
     };
     Ok(split(&tests).into_iter().map(job).collect())
 }
