@@ -96,7 +96,9 @@ pub fn install(staged: &Path) -> Result<()> {
         r#"tar -C "$0" -c --exclude={} --mode=go-w,a+rX ."#,
         crate::host::OWN
     );
-    let unpack = "tar -xp --no-same-owner --no-overwrite-dir --keep-directory-symlink \
+    // Without -P, tar revisits the directories of absolute links, and fails if the overlay has given
+    // one a new inode number since.
+    let unpack = "tar -xpP --no-same-owner --no-overwrite-dir --keep-directory-symlink \
                   --warning=no-timestamp";
     process::run(
         Command::new("sh")
