@@ -2,7 +2,7 @@
 
 .PHONY: demo check test test-all smoke linters downloads
 .PHONY: unit page without-slurm e2e privileged cuda torch vm vm-smoke packages test-debs soak fuzz
-.PHONY: bench bench-recipes accuracy
+.PHONY: bench bench-recipes accuracy fidelity
 .PHONY: gpu-kit gpu-judge gpu-rehearsal test-gpu
 
 SLURM ?= 24.11
@@ -67,7 +67,7 @@ privileged:
 cuda:
 	$(call in_one_cluster,--cuda,--test-threads=2 $(or $(ONLY),cuda::))
 
-# These need micromamba. Up to nsys 2025.1, a data loader that uses NVTX crashes.
+# These need micromamba.
 torch accuracy bench-recipes: NSYS = 2026.1
 
 torch:
@@ -112,6 +112,9 @@ bench-recipes:
 accuracy:
 	$(call in_one_cluster,--torch,--nocapture accuracy::)
 
+fidelity:
+	$(call in_one_cluster,--torch,--nocapture benchmark_of_fidelity)
+
 KIT := $(DIST)/slurm-nsys-gpu-kit.run
 
 # Needs patchelf.
@@ -151,7 +154,7 @@ NSYS_SMOKE := smoke:: summary::oracle:: selftest::what_can_be_tried convert::eac
 smoke:
 	@tests/parallel commands --jobs=1 \
 	    'make e2e $(OLDEST) ONLY="smoke:: summary::oracle::"' \
-	    'make e2e $(NEWEST) ONLY="smoke:: summary::oracle:: conda:: the_rank_that_hangs"' \
+	    'make e2e $(NEWEST) ONLY="smoke:: summary::oracle:: conda:: the_rank_that_hangs clashes::"' \
 	    'make e2e NSYS=2024.3 ONLY="$(NSYS_SMOKE)"' \
 	    'make e2e NSYS=2025.1 ONLY="$(NSYS_SMOKE)"' \
 	    'make cuda NSYS=2024.3 ONLY=cuda::julia::' \
@@ -162,7 +165,7 @@ smoke:
 	    'make privileged $(NEWEST) ONLY="privileged::rules:: $(KERNEL_SAMPLES)"'
 
 # These lists name what another release cannot affect, so a new module runs on every release.
-SAME_ON_ANY_NSYS := bad_input:: cost:: launch:: site::
+SAME_ON_ANY_NSYS := bad_input:: killed:: cost:: launch:: site::
 SAME_ON_ANY_SLURM := privileged::files:: privileged::gpus:: privileged::inheritance:: broker::client:: vm::doctor
 PRIVILEGED_BY_SLURM := privileged:: broker:: soak::short $(call skip,$(SAME_ON_ANY_SLURM))
 

@@ -18,6 +18,9 @@
 //! To add a subcommand, give it a module in `commands/` and a variant of `Command` there. Unit
 //! tests then fail until the man page and both shell completions list it.
 
+// These macros panic on a full or closed output. The `stdout` module has what to use instead.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
 pub mod commands;
 mod doctor;
 mod install_paths;

@@ -18,6 +18,15 @@ pub fn write(text: &str) -> io::Result<()> {
     write_with(|out| out.write_all(text.as_bytes()))
 }
 
+pub fn line(text: &str) -> io::Result<()> {
+    write(&format!("{text}\n"))
+}
+
+/// Prints a line to stderr. A failure is ignored, as there is nowhere to report it.
+pub fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
 /// Returns the terminal's lines and columns, or `None` if stdout is not a terminal.
 pub fn size() -> Option<(usize, usize)> {
     let (lines, columns) = console::Term::stdout().size_checked()?;

@@ -9,13 +9,16 @@ use crate::program::descriptors::open_descriptors;
 use crate::program::state::ProcessState;
 use crate::sys;
 use slurm_nsys_job::handoff::{self, EarlyNotices, Handoff, HostDirectory, Prepared, TaskSpec};
-use slurm_nsys_job::manifest::{FORMAT_VERSION, Manifest};
+use slurm_nsys_job::manifest::{FORMAT_VERSION, Manifest, Stage};
 use slurm_nsys_job::namespace::mount_namespace;
 use slurm_nsys_job::request::{JobNames, Request};
 use slurm_nsys_node::probe_cache::ProbeCache;
 use slurm_nsys_policy::file::Policy;
+use slurm_nsys_protocol::capture::{Convert, MaxSize};
 use slurm_nsys_protocol::options::Opt;
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::Write;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::{env, fs};
@@ -32,7 +35,10 @@ pub struct Task {
     /// The plugin's socket for start and stop commands, until the runner listens on it.
     pub control_socket: Option<OwnedFd>,
     pub probe_cache: ProbeCache,
+    /// Whether the task has other mounts than slurmstepd.
+    pub has_own_mounts: bool,
     recovery_file: Option<RecoveryFile>,
+    sweep_request: Option<File>,
     /// This is kept only if the task has entered a container since the plugin opened the directory.
     host_directory: Option<(HostDirectory, OwnedFd)>,
 }
@@ -65,7 +71,8 @@ impl Task {
         let control_socket = take(ours.control);
         let cache_file = take(ours.probe_cache);
         // In the sweeper's own mount namespace, paths are enough to find a directory.
-        let pins = take(ours.pins).filter(|_| ours.sweeper_namespace != mount_namespace());
+        let has_own_mounts = ours.sweeper_namespace != mount_namespace();
+        let pins = take(ours.pins).filter(|_| has_own_mounts);
         let pins = pins.map(|socket| Pins {
             socket,
             cache: ProbeCache::new(cache_file.as_ref().and_then(|file| file.try_clone().ok())),
@@ -73,7 +80,9 @@ impl Task {
         let recovery_file = take(ours.recovery).map(|file| RecoveryFile {
             file: file.into(),
             pins,
+            job_output: job_output(&spec),
         });
+        let sweep_request = take(ours.sweep_request).map(File::from);
         let host_directory = ours.host_directory.and_then(|directory| {
             let fd = take(Some(directory.fd))?;
             let has_moved = mount_namespace().is_some_and(|own| own != directory.namespace);
@@ -96,7 +105,9 @@ impl Task {
             lease,
             control_socket,
             probe_cache: ProbeCache::new(cache_file),
+            has_own_mounts,
             recovery_file,
+            sweep_request,
             host_directory,
         })
     }
@@ -126,17 +137,7 @@ impl Task {
 
     /// Returns the values of the placeholders in `--nsys-output`.
     pub fn names(&self) -> JobNames {
-        let text = |name| env::var_os(name).map(OsString::into_vec);
-        let digits = |number: u32| number.to_string().into_bytes();
-        JobNames {
-            job: digits(self.id()),
-            step: self.spec.step.to_string().into(),
-            name: text("SLURM_JOB_NAME").unwrap_or_default(),
-            user: text("SLURM_JOB_USER").unwrap_or_else(|| digits(nix::unistd::getuid().as_raw())),
-            array_job: digits(number("SLURM_ARRAY_JOB_ID").unwrap_or(self.id())),
-            // What Slurm writes for %a outside an array.
-            array_task: digits(number("SLURM_ARRAY_TASK_ID").unwrap_or(u32::MAX - 1)),
-        }
+        JobNames::of_step(self.id(), &self.spec.step.to_string())
     }
 
     /// Starts this rank's manifest, in memory.
@@ -163,9 +164,36 @@ impl Task {
             node: spec.node.clone(),
             program: self.program.path().display().to_string(),
             gpus: self.prepared.gpus.clone(),
+            stage: Stage::Starting,
+            has_pmi: ["PMI_RANK", "PMIX_RANK"]
+                .iter()
+                .any(|name| env::var_os(name).is_some()),
             ..Manifest::default()
         };
         RankOutput::new(manifest, request.ranks.lowest(), spec.first_rank_on_node)
+    }
+
+    /// Asks for the sweeper at the step's end. Returns whether it will come, and after the step's
+    /// other tasks on this node. The last of those takes all remaining processes with it.
+    pub fn request_sweep(&self) -> bool {
+        let is_alone = self.spec.profiled_here + self.spec.unprofiled_here == 1;
+        let file = self.sweep_request.as_ref().filter(|_| !is_alone);
+        file.is_some_and(|mut file| file.write_all(b"\n").is_ok())
+    }
+
+    /// With `--stats` or `--export`, nsys converts whatever the site's default is.
+    pub fn convert(request: &Request, policy: &Policy) -> Convert {
+        let default = (!request.extra.needs_report()).then_some(policy.defaults.convert);
+        request.convert.or(default).unwrap_or_default()
+    }
+
+    /// nsys's files are written by the program, and so are bound by its `ulimit -f` too.
+    pub fn max_size(&self, request: &Request, policy: &Policy) -> MaxSize {
+        let wanted = request
+            .max_size
+            .or(policy.defaults.max_size)
+            .unwrap_or(MaxSize::NONE);
+        wanted.min(MaxSize(self.state.soft_limit(libc::RLIMIT_FSIZE)))
     }
 
     /// Tells the sweeper where this rank's data is, in case the runner is killed.
@@ -179,6 +207,14 @@ impl Task {
             file.append(output, scratch, request.capture.can_repeat());
         }
     }
+}
+
+/// Returns the file that has the batch job's errors. A batch script's runner writes to it itself.
+fn job_output(spec: &TaskSpec) -> Option<OsString> {
+    if spec.step.is_numbered() {
+        return spec.job_output.clone().map(OsString::from_vec);
+    }
+    fs::read_link("/proc/self/fd/2").ok().map(Into::into)
 }
 
 /// Finds the plugin's memory file among the descriptors, reads it, and closes it.

@@ -5,7 +5,7 @@ use nix::unistd::Pid;
 use slurm_nsys_job::manifest::Exit;
 use slurm_nsys_node::control::{ControlCommand, Limit};
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub enum Event {
     /// A child of the runner other than the program has ended.
@@ -19,7 +19,10 @@ pub enum Event {
     /// Collection must end, because this signal is SIGTERM or is being held back from the program.
     StopForSignal(i32),
     SentEarly(EarlySignal),
-    TimeIsUp(Limit),
+    /// The limit is near, and is reached at this time.
+    TimeIsUp(Limit, Instant),
+    /// The runner has received this signal, whether or not the program still runs.
+    Signalled(i32),
     /// `slurm-nsys start` or `stop` has sent a command, and waits for the answer on this socket.
     Command(ControlCommand, UnixStream),
 }
@@ -41,7 +44,20 @@ pub enum StopReason {
     Signal(i32),
     TimeIsUp(Limit),
     ScratchIsFull,
+    /// Scratch is a tmpfs, and the job's memory is nearly used up.
+    MemoryIsFull,
+    /// The capture is about to pass this many bytes.
+    TooLarge(u64),
     TooManyRanges,
+}
+
+/// Why a whole raw capture is not converted in the step.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LeftRaw {
+    AsAsked,
+    /// Slurm was about to kill the step.
+    NoTime,
+    NoMemory,
 }
 
 /// How a capture has ended. It decides which files are saved, and what the user is told.
@@ -62,4 +78,7 @@ pub struct CaptureEnd {
     pub was_started: Option<bool>,
     /// A signal that may have cost the last events.
     pub early_signal: Option<EarlySignal>,
+    pub left_raw: Option<LeftRaw>,
+    /// Something has removed nsys's files.
+    pub lost_scratch: bool,
 }

@@ -4,24 +4,26 @@
 //! program runs exactly once, and the runner ends as the program did.
 
 use crate::capture::driver::Driver;
+use crate::capture::machine::Terms;
 use crate::capture::{listener, time_limit};
 use crate::context::Task;
 use crate::event::Event;
 use crate::lease::Lease;
 use crate::nsys::session::Session;
-use crate::nsys::{conversion, launch, messages, results, setup};
+use crate::nsys::{conversion, guard, launch, messages, results, setup};
 use crate::output::rank::{RankOutput, Scope};
 use crate::program::supervisor::{Running, Supervisor};
 use crate::program::{environment, state};
 use crate::sys;
 use nix::sys::prctl;
 use nix::unistd::Pid;
-use slurm_nsys_job::manifest::{Exit, Outcome};
+use slurm_nsys_job::manifest::{Exit, Outcome, Stage};
 use slurm_nsys_job::notice::{Code, Notice};
 use slurm_nsys_job::request::Request;
 use slurm_nsys_node::control;
 use slurm_nsys_node::paths::is_executable;
 use slurm_nsys_policy::file::Policy;
+use slurm_nsys_protocol::capture::Convert;
 use slurm_nsys_protocol::text::say;
 use std::io;
 use std::os::fd::AsRawFd;
@@ -92,7 +94,17 @@ pub fn run(mut task: Task) -> i32 {
     }
 
     // 4. Capture, save the reports, and wait for the program's end.
-    let mut driver = Driver::new(&request, task.spec.profiled_here, nsys, events, unsaved);
+    let terms = Terms {
+        ranks_on_node: task.spec.profiled_here,
+        convert: Task::convert(&request, &policy),
+        max_size: task.max_size(&request, &policy),
+    };
+    if terms.convert == Convert::Later && session.converts_by_itself() {
+        output.warn(Scope::Node, messages::converted_anyway(&task.spec.node));
+    }
+    output.enter(Stage::Running);
+    output.print_pending_if_ready();
+    let mut driver = Driver::new(&request, terms, nsys, events, unsaved);
     let work = || {
         capture_and_save(
             &request,
@@ -102,7 +114,8 @@ pub fn run(mut task: Task) -> i32 {
             &mut task.lease,
         )
     };
-    if catch_unwind(AssertUnwindSafe(work)).is_err() {
+    let is_saved = catch_unwind(AssertUnwindSafe(work));
+    if is_saved.is_err() {
         session.scratch.keep();
         let scratch = session.scratch.path().display();
         say(&format!(
@@ -112,9 +125,14 @@ pub fn run(mut task: Task) -> i32 {
     }
 
     // 5. End what is left of nsys, remove its scratch directory, and end as the program did.
+    if session.scratch.is_needed_by_others() && task.request_sweep() {
+        session.links.disable_all();
+        session.scratch.keep_only_libraries();
+    }
     drop(session);
+    output.enter(Stage::Ended);
     match driver.program_exit() {
-        Exit::Code(0) if request.strict && output.manifest.outcome != Outcome::Report => {
+        Exit::Code(0) if request.strict && !is_saved.unwrap_or(false) => {
             say("failing the task, because it left no report (--nsys-strict).");
             1
         }
@@ -153,6 +171,10 @@ fn start(
         ));
     }
 
+    if let Some(clash) = guard::foresee(task) {
+        return Err(clash);
+    }
+
     let mut session = setup::create_session(task, request, policy, output)?;
     setup::choose_flags(task, request, policy, &mut session, output)?;
     let supervisor = Supervisor::new().map_err(|error| {
@@ -189,13 +211,14 @@ fn listen(
 }
 
 /// Returns when the reports are saved and the program has ended, in whichever order that happens.
+/// The result says whether the capture is safe.
 fn capture_and_save(
     request: &Request,
     driver: &mut Driver,
     session: &mut Session,
     output: &mut RankOutput,
     lease: &mut Lease,
-) {
+) -> bool {
     let mut end = driver.capture(session, output, lease);
 
     if end.converted_again && conversion::adopt_second_conversion(session) {
@@ -203,7 +226,8 @@ fn capture_and_save(
         end.nsys = Some(Exit::Code(0));
     }
     output.print_pending();
-    results::save(request, session, output, end);
+    output.warn_each(Scope::Node, guard::notices(request, session.scratch.path()));
+    let is_saved = results::save(request, session, output, end);
     output.write_manifest();
 
     let leases_had_expired = lease.await_undo();
@@ -214,12 +238,13 @@ fn capture_and_save(
     output.print_pending_at_the_end();
 
     driver.await_program(session, output, lease);
-    output.write_manifest();
+    output.warn_each(Scope::Rank, messages::crashed(driver.program_exit()));
+    is_saved
 }
 
 /// Executes the program without a profiler. Under `--nsys-strict` it returns a failure instead.
 fn run_without_nsys(task: &Task, request: &Request, mut output: RankOutput, reason: Notice) -> i32 {
-    output.manifest.granted = None;
+    (output.manifest.granted, output.manifest.stage) = (None, Stage::Ended);
     if request.strict {
         output.manifest.outcome = Outcome::Refused;
         output.warn(
@@ -227,7 +252,7 @@ fn run_without_nsys(task: &Task, request: &Request, mut output: RankOutput, reas
             reason.with_consequence("not starting the program (--nsys-strict)"),
         );
         output.write_manifest();
-        output.print_everything();
+        output.print_at_once();
         return 1;
     }
     output.manifest.outcome = Outcome::Unprofiled;

@@ -57,10 +57,19 @@ extern "C" fn slurm_spank_init_post_opt(spank: Spank, _: c_int, _: Arguments) ->
     never_fail(|| {
         let given = options::given().clone();
         match sys::context() {
-            Context::Client => client::point_out_cancelled(&given),
+            Context::Client => client::check_together(&given),
             Context::Stepd => stepd::begin_step(spank, given),
             Context::Other => {}
         }
+    })
+}
+
+/// Slurm calls this in srun, once the step has its id.
+#[unsafe(no_mangle)]
+extern "C" fn slurm_spank_local_user_init(spank: Spank, _: c_int, _: Arguments) -> c_int {
+    never_fail(|| {
+        let given = options::given().clone();
+        client::follow_step(spank, &given);
     })
 }
 

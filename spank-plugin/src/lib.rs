@@ -3,7 +3,8 @@
 //!
 //! Slurm loads it into several processes. Start with `hooks`, which picks the module for each:
 //!
-//! - `client` runs as the user in srun, sbatch and salloc, and checks the options.
+//! - `client` runs as the user in srun, sbatch and salloc, and checks the options. In srun it
+//!   also follows the step, for the sake of `--wait` and to explain a kill.
 //! - `stepd` runs as root in slurmstepd. It records the step for the helper, and starts the
 //!   sweeper.
 //! - `task` runs as the user in each forked task. It calls `prepare`, and hands over to the

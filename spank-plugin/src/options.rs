@@ -51,6 +51,18 @@ pub fn usage(opt: Opt) -> Usage {
             "When to collect: all (default), cuda-api, nvtx:NAME, time:FROM-[TO] or manual; the \
              program always runs on",
         ),
+        Opt::Convert => (
+            Takes::Value,
+            "step|later",
+            "Turn captures into reports in the step, or leave that to 'slurm-nsys summary' or \
+             'convert' and free the GPUs sooner",
+        ),
+        Opt::MaxSize => (
+            Takes::Value,
+            "SIZE",
+            "End collection before a rank's capture passes this size, such as 2G; the program \
+             runs on",
+        ),
         Opt::Sample => (
             Takes::Value,
             "SCOPE",
@@ -88,14 +100,4 @@ pub fn usage(opt: Opt) -> Usage {
         ),
     };
     Usage { takes, value, help }
-}
-
-/// Returns the name of the variable in which Slurm passes this option to slurmstepd.
-pub fn variable(opt: Opt) -> String {
-    format!("_SLURM_SPANK_OPTION_nsys_{}", opt.name().replace('-', "_"))
-}
-
-/// Returns the name of the variable in which Slurm passes this option to commands inside a job.
-pub fn inherited_variable(opt: Opt) -> String {
-    format!("SLURM_SPANK_{}", variable(opt))
 }

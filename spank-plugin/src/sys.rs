@@ -249,7 +249,7 @@ pub fn plugin_path() -> Option<PathBuf> {
     }
 }
 
-/// Sets or removes a variable of this process. Call this only in a client's `init` hook.
+/// Sets or removes a variable of this process. Call this only in a client's first two hooks.
 pub fn set_own_variable(name: &OsStr, value: Option<&OsStr>) {
     // SAFETY: Slurm's commands change their own environment at this stage too, and have
     // started no thread that reads it.
@@ -261,7 +261,7 @@ pub fn set_own_variable(name: &OsStr, value: Option<&OsStr>) {
     }
 }
 
-/// Ends the forked task without running slurmstepd's exit handlers.
+/// Ends a forked task or a client without running Slurm's exit handlers.
 pub fn end_task(status: c_int) -> ! {
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(status) }

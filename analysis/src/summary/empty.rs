@@ -26,6 +26,13 @@ pub fn reason(manifest: Option<&Manifest>, warnings: &[RankWarning]) -> Reason {
 }
 
 fn from_manifest(manifest: &Manifest) -> Reason {
+    if let Some(notice) = manifest
+        .notices()
+        .into_iter()
+        .find(|notice| notice.code == Code::ProgramNotTraced)
+    {
+        return Reason::Warning(RankWarning::Job(notice));
+    }
     if let Some(exit) = manifest.exit.filter(|exit| *exit != Exit::Code(0)) {
         return Reason::Other(format!(
             "the program {exit}, perhaps before it did anything that is traced. See the job's \

@@ -4,6 +4,7 @@
 //! the runners, and prints their answers as lines of JSON.
 
 use crate::install_paths;
+use crate::stdout;
 use anyhow::{Context, Result, bail, ensure};
 use slurm_nsys_node::control::{Answer, ControlCommand, RELAY_FLAG};
 use slurm_nsys_protocol::text::clean;
@@ -195,18 +196,18 @@ pub fn run(command: ControlCommand, target: &Target) -> Result<ExitCode> {
     }
     answers.sort_by(|a, b| (&a.step, a.rank).cmp(&(&b.step, b.rank)));
     for path in answers.iter().flat_map(|answer| &answer.reports) {
-        println!("{}", clean(path, 4096));
+        stdout::line(&clean(path, 4096))?;
     }
     let started = answers
         .iter()
         .filter(|answer| answer.problem.is_none())
         .count();
     if command == ControlCommand::Start && started > 0 {
-        println!("Collecting on {}.", ranks(started));
+        stdout::line(&format!("Collecting on {}.", ranks(started)))?;
     }
     problems.extend(distinct_problems(&answers));
     for problem in &problems {
-        eprintln!("slurm-nsys: {}", clean(problem, 1000));
+        stdout::note(&format!("slurm-nsys: {}", clean(problem, 1000)));
     }
     Ok(ExitCode::from(u8::from(!problems.is_empty())))
 }

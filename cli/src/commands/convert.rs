@@ -1,6 +1,7 @@
 //! `slurm-nsys convert` turns raw captures into reports beside them. See docs/reports.md.
 
 use super::nsys_arguments::NsysArguments;
+use crate::stdout;
 use anyhow::Result;
 use slurm_nsys_analysis::cleanup;
 use slurm_nsys_analysis::convert::{self, Outcome};
@@ -30,7 +31,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let captures = convert::find_raw_captures(&arguments.paths)?;
     if captures.is_empty() {
-        eprintln!("slurm-nsys: there is no raw capture to convert.");
+        stdout::note("slurm-nsys: there is no raw capture to convert.");
     }
     cleanup::clean_up_on_signal()?;
     let mut has_failed = false;

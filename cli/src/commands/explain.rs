@@ -1,6 +1,7 @@
 //! `slurm-nsys policy explain` shows what the helper would decide for a job that the options
 //! describe.
 
+use crate::stdout;
 use anyhow::{Context, Result};
 use nix::unistd::{Group, User, getgrouplist, gethostname};
 use slurm_nsys_policy::decision::{JobFacts, Selected, Subject, decide};
@@ -94,18 +95,18 @@ pub fn run(policy: &Policy, job: &Job) -> Result<ExitCode> {
     );
     let tried = match &decision.selected {
         Selected::Rule(index) => {
-            println!("Rule {} matches.", index + 1);
+            stdout::line(&format!("Rule {} matches.", index + 1))?;
             &policy.rules[..*index]
         }
         Selected::NoRule => {
-            println!("No rule matches.");
+            stdout::line("No rule matches.")?;
             &policy.rules[..]
         }
         Selected::Unresolved { rule, why } => {
-            println!(
+            stdout::line(&format!(
                 "Rule {} cannot be resolved: {why}. No later rule is tried.",
                 rule + 1
-            );
+            ))?;
             &policy.rules[..*rule]
         }
     };
@@ -115,50 +116,55 @@ pub fn run(policy: &Policy, job: &Job) -> Result<ExitCode> {
             .as_ref()
             .map_or("yes".into(), |reason| format!("no: {reason}"))
     };
-    println!(
+    stdout::line(&format!(
         "profiling        {}",
         if decision.denied {
             "no: allow is false"
         } else {
             "yes"
         }
-    );
-    println!(
+    ))?;
+    stdout::line(&format!(
         "max_ranks        {}",
         decision
             .max_ranks
             .map_or("no limit".into(), |most| most.to_string())
-    );
-    println!("persistenced     {}", answer(&decision.no_persistence));
-    println!("dcgm_pause       {}", answer(&decision.no_dcgm));
-    println!(
+    ))?;
+    stdout::line(&format!(
+        "persistenced     {}",
+        answer(&decision.no_persistence)
+    ))?;
+    stdout::line(&format!("dcgm_pause       {}", answer(&decision.no_dcgm)))?;
+    stdout::line(&format!(
         "perf_job_level   {}",
         in_job
             .grant
             .resources()
             .job_perf
             .map_or("no".into(), |level| format!("down to {level}"))
-    );
-    println!(
+    ))?;
+    stdout::line(&format!(
         "perf_node_level  {}",
         granted
             .perf
             .map_or(answer(&decision.no_perf), |level| format!(
                 "down to {level}"
             ))
-    );
-    println!(
+    ))?;
+    stdout::line(&format!(
         "max_lease        {}",
         decision
             .grant
             .max_lease()
             .map_or("until the step ends".into(), |most| format!("{} s", most.0))
-    );
+    ))?;
     if job.account.is_none() && tried.iter().any(|rule| rule.accounts.is_some()) {
-        println!("A rule that did not match selects by account: pass --account to try it.");
+        stdout::line("A rule that did not match selects by account: pass --account to try it.")?;
     }
     if job.partition.is_none() && tried.iter().any(|rule| rule.partitions.is_some()) {
-        println!("A rule that did not match selects by partition: pass --partition to try it.");
+        stdout::line(
+            "A rule that did not match selects by partition: pass --partition to try it.",
+        )?;
     }
     Ok(ExitCode::from(u8::from(matches!(
         decision.selected,

@@ -1,6 +1,7 @@
 //! `slurm-nsys status` shows the leases on this node, and `slurm-nsys restore` undoes them.
 
 use crate::install_paths;
+use crate::stdout;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use slurm_nsys_node::leases::{Change, Holder, Leases};
@@ -80,7 +81,7 @@ pub fn status(as_json: bool) -> Result<ExitCode> {
         ));
     }
     if as_json {
-        println!(
+        stdout::line(&format!(
             "{:#}",
             json!({
                 "format_version": 1,
@@ -88,7 +89,7 @@ pub fn status(as_json: bool) -> Result<ExitCode> {
                 "changes": changes,
                 "unknown": unknown,
             })
-        );
+        ))?;
     } else {
         lines.extend(unknown.iter().map(|name| {
             format!(
@@ -99,7 +100,7 @@ pub fn status(as_json: bool) -> Result<ExitCode> {
         lines.extend(is_due.then(|| "Undo it all with: slurm-nsys restore".into()));
         lines.extend(lines.is_empty().then(|| NO_LEASES.into()));
         for line in &lines {
-            println!("{}", clean(line, 1000));
+            stdout::line(&clean(line, 1000))?;
         }
     }
     Ok(ExitCode::from(u8::from(is_due || !unknown.is_empty())))
@@ -117,7 +118,7 @@ pub fn restore() -> Result<ExitCode> {
             "the node has leases, but {} is missing. Install slurm-nsys-helper.",
             helper.display()
         );
-        println!("{NO_LEASES}");
+        stdout::line(NO_LEASES)?;
         return Ok(ExitCode::SUCCESS);
     }
     let undone = Command::new(&helper)
@@ -127,6 +128,6 @@ pub fn restore() -> Result<ExitCode> {
     if !undone.success() {
         return Ok(ExitCode::FAILURE);
     }
-    println!("The node is restored.");
+    stdout::line("The node is restored.")?;
     Ok(ExitCode::SUCCESS)
 }

@@ -15,6 +15,7 @@ mod policy;
 mod scope_arguments;
 mod summary;
 
+use crate::stdout;
 use crate::{doctor, selftest};
 use clap::Parser;
 use slurm_nsys_node::control::ControlCommand;
@@ -69,7 +70,7 @@ pub fn main() -> ExitCode {
         Command::Restore => leases::restore(),
     };
     result.unwrap_or_else(|error| {
-        eprintln!("slurm-nsys: {error:#}");
+        stdout::note(&format!("slurm-nsys: {error:#}"));
         ExitCode::FAILURE
     })
 }

@@ -2,6 +2,7 @@
 
 use super::explain;
 use crate::policy_check;
+use crate::stdout;
 use anyhow::{Context, Result};
 use slurm_nsys_policy::file::{self, Policy};
 use std::fs::File;
@@ -32,11 +33,14 @@ pub fn run(command: Command) -> Result<ExitCode> {
         (Command::Explain { job, .. }, policy) => {
             return explain::run(&policy.unwrap_or_default(), job);
         }
-        (_, None) => println!("{}: there is none, so nothing is granted", path.display()),
+        (_, None) => stdout::line(&format!(
+            "{}: there is none, so nothing is granted",
+            path.display()
+        ))?,
         (_, Some(policy)) => {
-            println!("{}: valid", path.display());
+            stdout::line(&format!("{}: valid", path.display()))?;
             for warning in policy_check::warnings(&policy) {
-                println!("warning: {warning}");
+                stdout::line(&format!("warning: {warning}"))?;
             }
         }
     }

@@ -54,7 +54,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     // The page is saved even if printing has failed.
     if let Some(page) = &arguments.html {
         show::html::save(page, &summary)?;
-        eprintln!("Wrote {}", text::shown(page));
+        stdout::note(&format!("Wrote {}", text::shown(page)));
     }
     printed.context("cannot print the summary")?;
     Ok(ExitCode::from(u8::from(summary.lacks_a_report())))

@@ -5,10 +5,10 @@ use super::finding::Finding;
 use super::grants::UserGrants;
 use super::probe::Answer;
 use super::{
-    engines, gpus, installation, julia, leases, nsys, plugin, processes, scratch, slurm,
-    slurm_conf, sudo,
+    engines, gpus, installation, julia, leases, nsys, plugin, processes, scratch, slurm, sudo,
 };
 use crate::{install_paths, policy_check};
+use slurm_nsys_node::slurm_conf;
 use slurm_nsys_protocol::gpu;
 use slurm_nsys_protocol::sample::ParanoidLevel;
 

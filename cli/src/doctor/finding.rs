@@ -72,6 +72,7 @@ checks! {
     PolicyGrant = "policy.grant",
     NsysFound = "nsys.found",
     NsysVersion = "nsys.version",
+    NsysArguments = "nsys.arguments",
     Julia = "julia.cuda",
     GpuVisible = "gpu.visible",
     Scratch = "scratch",

@@ -11,11 +11,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// The files in libexec, each with the permission bits that all users need.
-const PROGRAMS: [(&str, u32); 4] = [
+const PROGRAMS: [(&str, u32); 5] = [
     ("task", 0o5),
     ("prepare", 0o1),
     ("sweeper", 0o1),
     ("libnsys_perf.so", 0o4),
+    ("libnsys_guard.so", 0o4),
 ];
 const SYSTEMCTL: &str = "/usr/bin/systemctl";
 const TIMER: &str = "slurm-nsys-reap.timer";

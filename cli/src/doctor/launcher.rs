@@ -74,6 +74,13 @@ impl Launcher<'_> {
             .ask(&mut self.command(program, arguments)?)
     }
 
+    /// Returns all that a program prints, whatever its exit status.
+    pub fn complaint(&self, program: &Path, arguments: &[&str]) -> Option<String> {
+        self.context
+            .clock
+            .complaint(&mut self.command(program, arguments).ok()?)
+    }
+
     /// Returns the dynamic loader's message if the program lacks a library.
     pub fn failure_to_load(&self, program: &Path) -> Option<String> {
         let mut command = self.command(program, &["--version"]).ok()?;

@@ -4,8 +4,8 @@ use super::finding::{Check, Finding, State, Who};
 use super::plugstack::{self, Line, Stack};
 use super::probe::Answer;
 use super::slurm::Release;
-use super::slurm_conf::Conf;
 use crate::install_paths;
+use slurm_nsys_node::slurm_conf::Conf;
 use std::path::{Path, PathBuf};
 
 #[derive(Clone)]

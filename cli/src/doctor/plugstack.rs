@@ -1,9 +1,9 @@
 //! Reads `plugstack.conf` as Slurm does, and the release for which a plugin was built.
 
 use super::slurm::Release;
-use super::slurm_conf::Conf;
-use super::{files, glob};
 use elf::{ElfStream, endian::AnyEndian, endian::EndianParse};
+use slurm_nsys_node::slurm_conf::Conf;
+use slurm_nsys_node::slurm_conf::{files, glob};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 

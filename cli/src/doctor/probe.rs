@@ -138,6 +138,12 @@ impl Clock {
         (output.exit == Some(Exit::Code(127))).then(|| log_tail(&output))
     }
 
+    /// Runs a program that is expected to fail, and returns all that it has printed.
+    pub fn complaint(self, command: &mut Command) -> Option<String> {
+        let output = self.run(&name_of(command), command).ok()?;
+        Some(output.stderr + &output.stdout)
+    }
+
     fn run(self, name: &str, command: &mut Command) -> Result<Output, Failure> {
         let deadline = self.0 + PROGRAM_TIMEOUT;
         let late = || Failure::Unanswered(timed_out(name, PROGRAM_TIMEOUT));

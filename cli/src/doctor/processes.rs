@@ -1,7 +1,7 @@
 //! Reads what `/proc` says about other processes.
 
-use super::files;
 use slurm_nsys_node::procfs;
+use slurm_nsys_node::slurm_conf::files;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 

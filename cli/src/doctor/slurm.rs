@@ -1,12 +1,15 @@
 //! Asks Slurm for its release and about the job, and checks the settings that matter to a profile.
 
+use super::caller::Caller;
 use super::context::Context;
 use super::finding::{Check, Finding, State, Who};
 use super::probe::Answer;
-use super::slurm_conf::{self, Conf};
 use slurm_nsys_node::paths::on_path;
+use slurm_nsys_node::slurm_conf::{self, Conf};
 use slurm_nsys_policy::decision::JobFacts;
+use slurm_nsys_policy::file::Policy;
 use slurm_nsys_policy::squeue::Question;
+use std::env;
 use std::fmt;
 use std::path::PathBuf;
 use std::process::Command;
@@ -65,14 +68,13 @@ fn squeue(context: &Context) -> Answer<Command> {
     let mut command = context
         .caller
         .command(&squeue_path(context).ok_or("squeue was not found")?)?;
-    command
-        .envs(slurm_conf::named(&context.caller, &context.policy).map(|path| ("SLURM_CONF", path)));
+    command.envs(named_conf(&context.caller, &context.policy).map(|path| ("SLURM_CONF", path)));
     Ok(command)
 }
 
 pub fn conf(context: &Context) -> Answer<Conf> {
     slurm_conf::find(
-        slurm_conf::named(&context.caller, &context.policy),
+        named_conf(&context.caller, &context.policy),
         squeue_path(context).as_deref(),
     )
 }
@@ -206,10 +208,20 @@ fn tracking(conf: &Conf, needs_helper: bool) -> Finding {
         )
 }
 
+/// Returns the file that SLURM_CONF or the policy names. Root must be able to trust it, since it
+/// says where Slurm's commands load their plugins from.
+fn named_conf(caller: &Caller, policy: &Policy) -> Option<PathBuf> {
+    let own = env::var_os("SLURM_CONF")
+        .filter(|path| !path.is_empty())
+        .and_then(|path| std::path::absolute(path).ok());
+    own.and_then(|path| caller.may_use(&path).ok())
+        .or_else(|| Some(policy.slurm.conf.as_ref()?.path().into()))
+}
+
 #[cfg(test)]
 mod tests {
-    use super::super::slurm_conf::Settings;
     use super::*;
+    use slurm_nsys_node::slurm_conf::Settings;
 
     #[test]
     fn each_harmful_setting_is_named_and_no_harmless_one() {

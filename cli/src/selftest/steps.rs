@@ -5,6 +5,7 @@
 
 use super::record::{Record, manifest_of};
 use super::srun::{END_TIMEOUT, Running, STEP_TIMEOUT};
+use crate::stdout;
 use crate::workload::node::Node;
 use crate::workload::spec::{self, Allocation, Done, Work};
 use anyhow::{Context, Result};
@@ -88,7 +89,7 @@ impl<'a> Steps<'a> {
             .context("cannot run srun")?;
         let has_started = |output: &str| spec::printed::<Allocation>(output).is_some();
         if !holder.wait_until(Limit::after(Duration::from_secs(5)), has_started) {
-            eprintln!("slurm-nsys: waiting for the job to start. Ctrl-C withdraws it.");
+            stdout::note("slurm-nsys: waiting for the job to start. Ctrl-C withdraws it.");
             holder.wait_until(Limit::Never, |output| {
                 has_started(output) || self.is_interrupted()
             });

@@ -51,6 +51,8 @@ pub struct TaskSpec {
     pub program: Option<Vec<u8>>,
     /// The policy's text. It is read on the host, because the runner may start inside a container.
     pub policy: Option<String>,
+    /// The file that has srun's stderr, if srun runs in a batch job.
+    pub job_output: Option<Vec<u8>>,
 }
 
 /// What `prepare` has learned from NVML and from the helper. It is empty if `prepare` did not run.
@@ -76,6 +78,8 @@ pub struct Descriptors {
     pub lease: Option<RawFd>,
     /// The memory file in which runners tell the sweeper where they work.
     pub recovery: Option<RawFd>,
+    /// The memory file to which a runner writes if it needs the sweeper although it is not killed.
+    pub sweep_request: Option<RawFd>,
     /// The memory file in which tasks leave the answers of nsys and NVML for each other.
     pub probe_cache: Option<RawFd>,
     /// An unbound socket in the host's network namespace, on which the runner listens for start and
@@ -151,6 +155,9 @@ impl TaskSpec {
             out.bytes("program", program);
         }
         out.each("policy", &self.policy);
+        if let Some(path) = &self.job_output {
+            out.bytes("job-output", path);
+        }
     }
 
     fn read(fields: &Reader) -> TaskSpec {
@@ -168,6 +175,7 @@ impl TaskSpec {
             unprofiled_here: number("unprofiled-here"),
             program: fields.bytes("program").map(<[u8]>::to_vec),
             policy: fields.one("policy"),
+            job_output: fields.bytes("job-output").map(<[u8]>::to_vec),
         }
     }
 }
@@ -201,6 +209,7 @@ impl Descriptors {
         out.each("runner-fd", self.runner);
         out.each("lease-fd", self.lease);
         out.each("trail-fd", self.recovery);
+        out.each("sweep-request-fd", self.sweep_request);
         out.each("answers-fd", self.probe_cache);
         out.each("control-fd", self.control);
         out.each("pins-fd", self.pins);
@@ -226,6 +235,7 @@ impl Descriptors {
             runner: fields.one("runner-fd"),
             lease: fields.one("lease-fd"),
             recovery: fields.one("trail-fd"),
+            sweep_request: fields.one("sweep-request-fd"),
             probe_cache: fields.one("answers-fd"),
             control: fields.one("control-fd"),
             pins: fields.one("pins-fd"),
@@ -270,6 +280,7 @@ mod tests {
         options.set(Opt::Strict, b"");
         let handoff = Handoff {
             spec: TaskSpec {
+                job_output: Some(b"/out".into()),
                 options,
                 job: 7,
                 step: StepId::BATCH,
@@ -296,6 +307,7 @@ mod tests {
                 driver_cuda: Some(12080),
             },
             descriptors: Descriptors {
+                sweep_request: Some(20),
                 runner: Some(11),
                 lease: Some(12),
                 recovery: Some(13),

@@ -12,6 +12,9 @@ pub const SCRATCH_VARIABLE: &str = "NSYS_AGENT_TMP_DIR";
 /// The name of the file in that directory that lists the changes.
 pub const FILE: &str = "slurm-nsys-injected";
 
+/// This file in the same directory lists the notices about flags that nsys has rejected, as JSON.
+pub const REJECTED_FILE: &str = "slurm-nsys-rejected";
+
 /// One variable that nsys has set. `before` is `None` if it was unset.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {

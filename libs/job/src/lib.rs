@@ -11,11 +11,13 @@
 //! - [`injection`] keeps nsys's variables out of the jobs that a profiled program starts.
 //! - [`notice`] describes a problem and its fix to the user.
 //! - [`manifest`] records how profiling went for one rank.
+//! - [`killed`] explains a step that Slurm has killed.
 
 #![forbid(unsafe_code)]
 
 pub mod handoff;
 pub mod injection;
+pub mod killed;
 pub mod manifest;
 pub mod namespace;
 pub mod notice;

@@ -30,6 +30,8 @@ pub enum Code {
     NsysOlderThanCuda,
     NsysDidNotStart,
     ImporterLacksLibrary,
+    /// nsys would not start with a flag of `--nsys-args`.
+    FlagRejected,
 
     // What can be traced and sampled.
     ApiNotTraced,
@@ -43,6 +45,10 @@ pub enum Code {
     ApptainerWritable,
     MpiLauncherDaemon,
     SecretsInEnvironment,
+    /// A program runs without nsys, because the two would clash.
+    ProgramNotTraced,
+    /// A program has clashed with nsys, or may have.
+    ProgramClashed,
 
     // GPUs.
     NoGpuMetrics,
@@ -62,14 +68,17 @@ pub enum Code {
     CollectionEndedEarly,
     WindowNeverOpened,
     WindowNotClosed,
+    WindowsShared,
     LastEventsMayBeMissing,
     LeasesEndedEarly,
     ConvertedAgain,
+    /// nsys converts in the step although it was asked not to.
+    ConvertedAnyway,
     /// nsys hung, crashed or captured nothing, and left no raw capture that can be converted.
     NsysFailed,
     /// nsys hung or crashed, and left a raw capture. The fix says how to convert it.
     NsysFailedWithRawCapture,
-    /// nsys did everything but convert its capture. The fix says how to convert it.
+    /// The capture is whole, but was not converted. The fix says how to convert it.
     NotConverted,
 
     // The task.

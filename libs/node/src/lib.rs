@@ -11,8 +11,10 @@
 //! | [`control`] | Reaches the runners on this node. |
 //! | [`lock`] | Lets one rank on this node do something in place of the others. |
 //! | [`probe_cache`] | Lets one rank ask nsys or NVML for all ranks on the node. |
+//! | [`slurm_conf`] | Reads Slurm's configuration files. |
+//! | [`memory`] | Tells how much more memory a job may use. |
 //! | [`leases`] | Reads the helper's lease state for `status` and `doctor`. |
-//! | [`scratch`], [`files`], [`paths`], [`procfs`], [`sys`] | Small helpers for files and processes. |
+//! | [`scratch`], [`files`], [`linked`], [`paths`], [`procfs`], [`sys`] | Small helpers for files and processes. |
 //!
 //! Neither the setuid helper nor the plugin links this crate.
 
@@ -21,10 +23,13 @@ pub mod control;
 pub mod files;
 pub mod gpu;
 pub mod leases;
+pub mod linked;
 pub mod lock;
+pub mod memory;
 pub mod nsys;
 pub mod paths;
 pub mod probe_cache;
 pub mod procfs;
 pub mod scratch;
+pub mod slurm_conf;
 pub mod sys;

@@ -43,10 +43,19 @@ pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
 }
 
 pub fn resident_pages(process: Pid) -> u64 {
+    memory_figure(process, 1)
+}
+
+/// Counts the resident pages that the process does not share with a file.
+pub fn own_pages(process: Pid) -> u64 {
+    resident_pages(process).saturating_sub(memory_figure(process, 2))
+}
+
+fn memory_figure(process: Pid, position: usize) -> u64 {
     let memory = fs::read_to_string(format!("/proc/{process}/statm")).unwrap_or_default();
     memory
         .split(' ')
-        .nth(1)
+        .nth(position)
         .and_then(|pages| pages.parse().ok())
         .unwrap_or(0)
 }

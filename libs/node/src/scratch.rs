@@ -2,6 +2,7 @@
 
 use crate::files::free_bytes;
 use slurm_nsys_job::notice::{Code, Notice};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
@@ -18,12 +19,15 @@ pub fn first_that_works<T>(
     let own = env::var_os("TMPDIR")
         .filter(|path| !path.is_empty())
         .map(PathBuf::from);
-    for base in site
+    let mut bases: Vec<PathBuf> = site
         .map(Path::to_owned)
         .into_iter()
         .chain(own)
         .chain(["/tmp".into()])
-    {
+        .collect();
+    let mut seen = BTreeSet::new();
+    bases.retain(|base| seen.insert(base.clone()));
+    for base in bases {
         match attempt(&base) {
             Ok(scratch) => return Ok(scratch),
             Err(error) if error.kind() == io::ErrorKind::StorageFull => notes.push(format!(

@@ -11,12 +11,14 @@
 //! - [`lease`] is the node's state: who holds which [`resources`], and what has been changed.
 //! - [`perf`] is the request to the perf broker, with the list of what the broker allows.
 //!
-//! [`api`], [`duration`], [`gpu`] and [`sample`] hold values that both options and the policy use.
+//! [`api`], [`capture`], [`duration`], [`gpu`] and [`sample`] hold values that both options and the
+//! policy use.
 //! [`text`] makes untrusted text safe to print.
 
 #![forbid(unsafe_code)]
 
 pub mod api;
+pub mod capture;
 pub mod duration;
 pub mod fields;
 pub mod gpu;

@@ -23,6 +23,16 @@ macro_rules! options {
             pub fn name(self) -> &'static str {
                 [$($name),*][self as usize]
             }
+
+            /// Returns the name of the variable in which Slurm passes this option to slurmstepd.
+            pub fn variable(self) -> String {
+                format!("_SLURM_SPANK_OPTION_nsys_{}", self.name().replace('-', "_"))
+            }
+
+            /// Returns the name of the variable in which Slurm passes it to commands inside a job.
+            pub fn inherited_variable(self) -> String {
+                format!("SLURM_SPANK_{}", self.variable())
+            }
         }
     };
 }
@@ -32,6 +42,8 @@ options! {
     Ranks = "nsys-ranks",
     Output = "nsys-output",
     Capture = "nsys-capture",
+    Convert = "nsys-convert",
+    MaxSize = "nsys-max-size",
     Sample = "nsys-sample",
     GpuMetrics = "nsys-gpu-metrics",
     Python = "nsys-python",

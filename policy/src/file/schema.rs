@@ -4,6 +4,7 @@ use super::nodes::NodePattern;
 use super::values::{AbsolutePath, DcgmHost, DcgmPause, Level, Unit, Version};
 use serde::Deserialize;
 use slurm_nsys_protocol::api::Trace;
+use slurm_nsys_protocol::capture::{Convert, MaxSize};
 use slurm_nsys_protocol::duration::Seconds;
 use slurm_nsys_protocol::gpu::ComputeCapability;
 use std::path::{Path, PathBuf};
@@ -44,6 +45,8 @@ pub struct Defaults {
     pub trace: Trace,
     pub scratch: Option<AbsolutePath>,
     pub stop_before_limit: Option<Seconds>,
+    pub convert: Convert,
+    pub max_size: Option<MaxSize>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -8,8 +8,11 @@
 //! - They close a race in the start of nsys's sampler thread.
 //! - They note the `settings` files that nsys leaves in /tmp.
 //! - They spare nsys the kernel's `symbols` when these have no addresses.
+//!
+//! The library also keeps nsys from running its `importer`, which the runner then runs itself.
 
 mod broker;
+mod importer;
 mod interpose;
 mod settings;
 mod symbols;

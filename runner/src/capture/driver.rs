@@ -1,6 +1,6 @@
 //! Connects the state machine to the world. It makes no decision of its own.
 
-use super::machine::{Action, Answer, Input, Machine, NsysCommand, Observer, Refusal};
+use super::machine::{Action, Answer, Input, Machine, NsysCommand, Refusal, Terms};
 use crate::event::{CaptureEnd, Event, StopReason};
 use crate::lease::Lease;
 use crate::nsys::session::Session;
@@ -9,14 +9,16 @@ use crate::output::progress::Progress;
 use crate::output::rank::{RankOutput, Scope};
 use crate::program::forward::Unsaved;
 use crate::sys::{self, Ended};
-use crate::watchdog::Activity;
+
 use nix::unistd::Pid;
-use slurm_nsys_job::manifest::Exit;
+use slurm_nsys_job::manifest::{Exit, Interruption, Stage};
 use slurm_nsys_job::request::Request;
 use slurm_nsys_node::control;
-use slurm_nsys_node::files::free_bytes;
+use slurm_nsys_node::paths::on_path;
+use slurm_nsys_node::slurm_conf;
+use std::env;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
@@ -24,6 +26,8 @@ use std::time::{Duration, Instant};
 const COULD_NOT_START: Exit = Exit::Code(127);
 
 pub struct Driver {
+    /// Whether the windows are numbered in the order of their captures.
+    renumber: bool,
     machine: Machine<UnixStream>,
     events: Receiver<Event>,
     /// The inputs for the next step, and how long to wait for more.
@@ -35,6 +39,8 @@ pub struct Driver {
     /// Closing this socket lets the shim exit.
     shim: Option<UnixStream>,
     program_exit: Option<Exit>,
+    /// These are recorded only after the next step, as a slow disk must not delay an `nsys stop`.
+    signals: Vec<(i32, Instant)>,
     unsaved: Unsaved,
     progress: Progress,
 }
@@ -42,13 +48,14 @@ pub struct Driver {
 impl Driver {
     pub fn new(
         request: &Request,
-        ranks_on_node: u32,
+        terms: Terms,
         nsys: Pid,
         events: Receiver<Event>,
         unsaved: Unsaved,
     ) -> Driver {
         Driver {
-            machine: Machine::new(request, ranks_on_node, Instant::now()),
+            renumber: request.capture.can_repeat(),
+            machine: Machine::new(request, terms, Instant::now()),
             events,
             inputs: Vec::new(),
             wait: Duration::ZERO,
@@ -56,6 +63,7 @@ impl Driver {
             command: None,
             shim: None,
             program_exit: None,
+            signals: Vec::new(),
             unsaved,
             progress: Progress::default(),
         }
@@ -137,8 +145,9 @@ impl Driver {
                 Action::DisableInjection => session.links.disable_all(),
                 Action::ReleaseShim => self.shim = None,
                 Action::ReleaseLeases => lease.release(),
+                Action::Secure => conversion::secure(session, output, self.renumber),
                 Action::FinishImport { raw, succeeded } => {
-                    conversion::finish_import(&raw, succeeded)
+                    conversion::finish_import(&raw, succeeded, session, output)
                 }
                 Action::SaveWindow(client) => {
                     let saved = results::save_window(session, output);
@@ -158,6 +167,9 @@ impl Driver {
                 Action::Finish(how) => end = Some(how),
             }
         }
+        for (signal, time) in self.signals.drain(..) {
+            self.inputs.extend(note_signal(signal, time, output));
+        }
         if let Some(since) = self.machine.writing_since() {
             self.progress
                 .print_if_due(&output.manifest, since.elapsed(), || {
@@ -173,6 +185,7 @@ impl Driver {
                 self.shim = shim;
                 self.program_exit = Some(exit_or_failure(ended));
                 output.note_program_end(ended);
+                output.enter(Stage::Saving);
                 Input::ProgramEnded(ended.map(|ended| ended.exit))
             }
             Event::Exited(pid, exit) if self.nsys == Some(pid) => {
@@ -185,7 +198,14 @@ impl Driver {
             }
             Event::Exited(..) => return None,
             Event::StopForSignal(signal) => Input::MustStop(StopReason::Signal(signal)),
-            Event::TimeIsUp(limit) => Input::MustStop(StopReason::TimeIsUp(limit)),
+            Event::TimeIsUp(limit, end) => {
+                self.inputs.push(Input::MayBeKilledAt(end));
+                Input::MustStop(StopReason::TimeIsUp(limit))
+            }
+            Event::Signalled(signal) => {
+                self.signals.push((signal, Instant::now()));
+                return None;
+            }
             Event::SentEarly(signal) => Input::SignalSentEarly(signal),
             Event::Command(command, client) => Input::Control(command, client),
         })
@@ -195,7 +215,7 @@ impl Driver {
         let started = match command {
             NsysCommand::Start => session.spawn_start(),
             NsysCommand::Stop => session.spawn_stop(),
-            NsysCommand::Import(raw) => session.spawn_importer(&raw, &conversion::report_of(&raw)),
+            NsysCommand::Import(raw) => conversion::start_import(&raw, session),
         };
         self.command = started.ok();
         if self.command.is_none() {
@@ -203,6 +223,28 @@ impl Driver {
             self.wait = Duration::ZERO;
         }
     }
+}
+
+/// Records the signals by which a later SIGKILL can be explained.
+fn note_signal(signal: i32, time: Instant, output: &mut RankOutput) -> Option<Input<UnixStream>> {
+    output.manifest.interruption = match (signal, output.manifest.interruption) {
+        (_, Some(Interruption::Terminated)) => return None,
+        (libc::SIGTERM, _) => Some(Interruption::Terminated),
+        (libc::SIGTSTP, _) => Some(Interruption::Suspended),
+        (libc::SIGCONT, Some(Interruption::Suspended)) => None,
+        _ => return None,
+    };
+    output.write_manifest();
+    (signal == libc::SIGTERM).then(|| Input::MayBeKilledAt(time + kill_wait()))
+}
+
+/// Without slurm.conf, as in a container, this is Slurm's default.
+fn kill_wait() -> Duration {
+    let conf = slurm_conf::find(
+        env::var_os("SLURM_CONF").map(Into::into),
+        on_path("squeue").as_deref(),
+    );
+    Duration::from_secs(conf.unwrap_or_default().kill_wait())
 }
 
 /// A program whose status was lost counts as failed.
@@ -236,38 +278,4 @@ fn reply(client: &UnixStream, output: &RankOutput, result: Result<Vec<String>, S
         reports: result.unwrap_or_default(),
     };
     let _ = control::send(client, &answer);
-}
-
-impl Observer for Session {
-    fn has_raw_capture(&self) -> bool {
-        self.scratch.has_raw_capture()
-    }
-
-    fn result_files(&self) -> usize {
-        self.scratch.result_files().len()
-    }
-
-    fn finished_captures(&self) -> u32 {
-        results::finished_captures(&self.scratch)
-    }
-
-    fn unconverted(&self) -> Vec<PathBuf> {
-        conversion::unconverted(self)
-    }
-
-    fn half_converted(&self) -> Option<PathBuf> {
-        conversion::half_converted(&self.scratch)
-    }
-
-    fn free_bytes(&self) -> u64 {
-        free_bytes(self.scratch.path())
-    }
-
-    fn captured_bytes(&self) -> u64 {
-        self.scratch.captured_bytes()
-    }
-
-    fn activity(&self) -> Activity {
-        self.scratch.activity()
-    }
 }

@@ -7,7 +7,8 @@
 
 pub mod driver;
 pub mod listener;
-mod machine;
+pub mod machine;
+mod observer;
 pub mod relay;
 mod squeue;
 pub mod time_limit;

@@ -1,9 +1,8 @@
 //! Ends collection ahead of the job's or the step's time limit, so that there is time to write the
 //! report.
 //!
-//! Slurm is asked once for what the environment does not tell. It is asked again before each
-//! planned stop, because a limit can be extended. Only the lowest rank on a node runs squeue, and
-//! the others ask that rank. All times in this file are in seconds.
+//! Slurm is asked again and again, because a limit can be shortened or extended. Only the lowest
+//! rank on a node runs squeue, and the others ask that rank. All times in this file are in seconds.
 
 use super::squeue::{self, End, unix_time};
 use crate::event::Event;
@@ -11,15 +10,16 @@ use slurm_nsys_job::handoff::TaskSpec;
 use slurm_nsys_node::control::{self, Limit, Question};
 use slurm_nsys_policy::file::Policy;
 use std::sync::mpsc::Sender;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
 /// Collection stops this long before the limit, unless the policy says otherwise.
 const DEFAULT_MARGIN: u64 = 60;
 /// A step that ends sooner than this costs slurmctld no query. No limit is shorter than a minute.
 const FIRST_QUERY: u64 = 10;
-/// If Slurm does not answer, it is asked again at these times after the start.
-const RETRIES: [u64; 2] = [35, 120];
+/// The time between two queries. It grows by a second for each node beyond this many, so that no
+/// step costs slurmctld more than two queries a second.
+const PERIOD: u64 = 30;
 /// Two answers about the same limit differ by up to this much, as each counts from the moment of
 /// its query.
 const JITTER: u64 = 5;
@@ -28,9 +28,8 @@ const JITTER: u64 = 5;
 trait Slurm {
     fn now(&self) -> u64;
     fn sleep_until(&mut self, time: u64);
-    /// Returns `None` if Slurm does not answer. With `fresh`, an answer that another rank got
-    /// earlier will not do.
-    fn ask(&mut self, limit: Limit, fresh: bool) -> Option<End>;
+    /// Returns `None` if Slurm does not answer.
+    fn ask(&mut self, limit: Limit) -> Option<End>;
 }
 
 struct Limits {
@@ -39,6 +38,7 @@ struct Limits {
     job_end: End,
     /// A batch script has no step limit.
     has_step_limit: bool,
+    nodes: u64,
 }
 
 /// Starts the thread that sends [`Event::TimeIsUp`].
@@ -52,6 +52,10 @@ pub fn spawn(spec: &TaskSpec, policy: &Policy, events: Sender<Event>) -> io::Res
             .ok()
             .and_then(|time| time.parse().ok()),
         has_step_limit: spec.step.is_numbered(),
+        nodes: env::var("SLURM_STEP_NUM_NODES")
+            .ok()
+            .and_then(|count| count.parse().ok())
+            .unwrap_or(1),
     };
     let mut slurm = ThroughLowestRank {
         node: spec.node.clone(),
@@ -59,53 +63,46 @@ pub fn spawn(spec: &TaskSpec, policy: &Policy, events: Sender<Event>) -> io::Res
         step: spec.step.to_string(),
     };
     let watch = move || {
-        if let Some(limit) = await_time_to_stop(&limits, &mut slurm) {
-            let _ = events.send(Event::TimeIsUp(limit));
-        }
+        let (limit, end) = await_time_to_stop(&limits, &mut slurm);
+        let left = Duration::from_secs(end.saturating_sub(unix_time()));
+        let _ = events.send(Event::TimeIsUp(limit, Instant::now() + left));
     };
     thread::Builder::new().spawn(watch).map(drop)
 }
 
-/// Sleeps until collection must end, and returns the limit that demands it. Returns `None` if no
-/// limit does.
-fn await_time_to_stop(limits: &Limits, slurm: &mut impl Slurm) -> Option<Limit> {
+/// Sleeps until collection must end, and returns the limit that demands it, with its time.
+fn await_time_to_stop(limits: &Limits, slurm: &mut impl Slurm) -> (Limit, u64) {
     let start = slurm.now();
+    let kinds = [Limit::Job, Limit::Step];
+    let kinds = &kinds[..if limits.has_step_limit { 2 } else { 1 }];
     // With OverTimeLimit, a step can start after the limit. That limit then means nothing.
-    let ahead = |end: End| end.filter(|end| *end > start);
-    let stop_time = |end| planned_stop(start, end, limits.margin);
-
-    let first_stop = ahead(limits.job_end).map_or(u64::MAX, stop_time);
-    slurm.sleep_until(first_stop.min(start + FIRST_QUERY));
-    let mut learn = |limit| {
-        let mut answer = slurm.ask(limit, false);
-        // A busy slurmctld may miss a query.
-        for time in RETRIES.map(|delay| start + delay) {
-            if answer.is_none() && time < first_stop {
-                slurm.sleep_until(time);
-                answer = slurm.ask(limit, true);
-            }
-        }
-        answer.flatten()
+    let nearest = |ends: [End; 2]| {
+        let known = kinds
+            .iter()
+            .filter_map(|limit| Some((*limit, ends[*limit as usize]?)));
+        known
+            .filter(|(_, end)| *end > start)
+            .min_by_key(|(_, end)| *end)
     };
-    let job_end = limits.job_end.or_else(|| learn(Limit::Job));
-    let step_end = if limits.has_step_limit {
-        learn(Limit::Step)
-    } else {
-        None
-    };
+    let stop_time = |(_, end): (Limit, u64)| planned_stop(start, end, limits.margin);
 
-    let mut ends = [ahead(job_end), ahead(step_end)];
+    let (mut ends, mut next_query) = ([limits.job_end, None], start + FIRST_QUERY);
     loop {
-        let known = [Limit::Job, Limit::Step]
-            .into_iter()
-            .filter_map(|limit| Some((limit, ends[limit as usize]?)));
-        let (limit, end) = known.min_by_key(|(_, end)| *end)?;
-        slurm.sleep_until(stop_time(end));
-        match slurm.ask(limit, true) {
-            Some(extended) if extended.is_none_or(|later| later > end + JITTER) => {
-                ends[limit as usize] = extended
+        slurm.sleep_until(nearest(ends).map_or(u64::MAX, stop_time).min(next_query));
+        next_query = slurm.now() + PERIOD.max(limits.nodes);
+        for limit in kinds {
+            let known = &mut ends[*limit as usize];
+            match (*known, slurm.ask(*limit)) {
+                (Some(old), Some(Some(new))) if old.abs_diff(new) <= JITTER => {}
+                (_, Some(end)) => *known = end,
+                (_, None) => {}
             }
-            _ => return Some(limit),
+            // A slurmctld that is slow to answer one query gets no second one before a stop.
+            if let Some(due) =
+                nearest(ends).filter(|due| due.0 == *limit && stop_time(*due) <= slurm.now())
+            {
+                return due;
+            }
         }
     }
 }
@@ -130,13 +127,13 @@ impl Slurm for ThroughLowestRank {
         thread::sleep(Duration::from_secs(time.saturating_sub(unix_time())));
     }
 
-    fn ask(&mut self, limit: Limit, fresh: bool) -> Option<End> {
+    fn ask(&mut self, limit: Limit) -> Option<End> {
         // The second lowest rank serves if the lowest has just ended.
         control::runners(&self.node, self.job, Some(&self.step))
             .take(2)
             .find_map(|runner| {
                 runner.set_read_timeout(Some(squeue::TIMEOUT * 2)).ok()?;
-                control::send(&runner, &Question::End { limit, fresh }).ok()?;
+                control::send(&runner, &Question::End { limit, fresh: true }).ok()?;
                 control::receive(&runner).ok()
             })
     }
@@ -162,73 +159,78 @@ mod tests {
             self.now = self.now.max(time);
         }
 
-        fn ask(&mut self, limit: Limit, _fresh: bool) -> Option<End> {
+        fn ask(&mut self, limit: Limit) -> Option<End> {
             self.queries.push(self.now);
             (self.answer)(limit, self.now)
         }
     }
 
-    /// Returns the limit that stops collection, and the times of all queries.
-    fn play(job_end: End, answer: impl Fn(Limit, u64) -> Option<End>) -> (Option<Limit>, Vec<u64>) {
+    /// Returns the limit that stops collection, the time of the stop, and the number of queries.
+    fn play(
+        job_end: End,
+        nodes: u64,
+        answer: impl Fn(Limit, u64) -> Option<End>,
+    ) -> (Limit, u64, usize) {
         let limits = Limits {
             margin: 60,
             job_end,
             has_step_limit: true,
+            nodes,
         };
         let mut slurm = Fake {
             now: 0,
             answer,
             queries: Vec::new(),
         };
-        (await_time_to_stop(&limits, &mut slurm), slurm.queries)
+        let (limit, _) = await_time_to_stop(&limits, &mut slurm);
+        (limit, slurm.now, slurm.queries.len())
+    }
+
+    fn stop(job_end: End, answer: impl Fn(Limit, u64) -> Option<End>) -> (Limit, u64) {
+        let (limit, time, _) = play(job_end, 1, answer);
+        (limit, time)
     }
 
     #[test]
     fn the_earlier_limit_stops_collection_a_margin_ahead() {
         let ends = |job, step| move |limit, _| Some(if limit == Limit::Job { job } else { step });
+        assert_eq!(stop(Some(3600), ends(Some(3600), None)), (Limit::Job, 3540));
         assert_eq!(
-            play(Some(3600), ends(Some(3600), None)),
-            (Some(Limit::Job), vec![10, 3540])
+            stop(Some(3600), ends(Some(3600), Some(600))),
+            (Limit::Step, 540)
         );
-        assert_eq!(
-            play(Some(3600), ends(Some(3600), Some(600))),
-            (Some(Limit::Step), vec![10, 540])
-        );
-        assert_eq!(
-            play(None, ends(Some(3600), None)),
-            (Some(Limit::Job), vec![10, 10, 3540])
-        );
-        assert_eq!(play(None, ends(None, None)), (None, vec![10, 10]));
+        assert_eq!(stop(None, ends(Some(3600), None)), (Limit::Job, 3540));
     }
 
     #[test]
-    fn an_extended_limit_is_followed_but_jitter_is_not() {
-        let job_ends = |end| move |limit, _| Some((limit == Limit::Job).then_some(end));
-        assert_eq!(play(Some(600), job_ends(1200)).1, [10, 540, 1140]);
-        assert_eq!(play(Some(600), job_ends(603)).1, [10, 540]);
-        assert_eq!(play(Some(600), |_, _| Some(None)), (None, vec![10, 540]));
+    fn a_changed_limit_is_followed_but_jitter_is_not() {
+        for (end, time) in [(1200, 1140), (603, 540), (300, 240), (110, 100)] {
+            let changes = |limit, now| {
+                Some((limit == Limit::Job).then_some(if now < 90 { 600 } else { end }))
+            };
+            assert_eq!(stop(Some(600), changes), (Limit::Job, time));
+        }
+        let is_set_later = |_, now| Some((now > 5000).then_some(6000));
+        assert_eq!(stop(Some(600), is_set_later), (Limit::Job, 5940));
     }
 
     #[test]
-    fn a_slurm_that_does_not_answer_is_asked_twice_more_and_never_delays_the_stop() {
-        assert_eq!(
-            play(Some(3600), |_, _| None),
-            (Some(Limit::Job), vec![10, 35, 120, 3540])
-        );
-        assert_eq!(
-            play(Some(120), |_, _| None),
-            (Some(Limit::Job), vec![10, 35, 90])
-        );
-        let late = |_, now| (now >= 35).then_some(Some(600));
-        assert_eq!(
-            play(Some(3600), late),
-            (Some(Limit::Step), vec![10, 35, 540])
-        );
+    fn a_slurm_that_does_not_answer_never_delays_the_stop() {
+        assert_eq!(stop(Some(120), |_, _| None), (Limit::Job, 90));
+        let late = |limit, now| (now >= 35 && limit == Limit::Step).then_some(Some(600));
+        assert_eq!(stop(Some(3600), late), (Limit::Step, 540));
     }
 
     #[test]
     fn a_limit_that_had_passed_at_the_start_stops_nothing() {
-        assert_eq!(play(Some(0), |_, _| Some(Some(0))).0, None);
+        let ends = |limit, _| Some(Some(if limit == Limit::Job { 0 } else { 600 }));
+        assert_eq!(stop(Some(0), ends), (Limit::Step, 540));
+    }
+
+    #[test]
+    fn a_thousand_nodes_ask_about_twice_a_second() {
+        let (_, seconds, queries) = play(Some(86_400), 1000, |_, _| Some(Some(86_400)));
+        assert_eq!(queries as u64 * 1000 / seconds, 2);
     }
 
     #[test]

@@ -18,15 +18,17 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::stat::Mode;
 use nix::sys::termios::tcgetsid;
 use nix::unistd::{Pid, getpid};
+use slurm_nsys_job::injection::REJECTED_FILE;
 use slurm_nsys_job::manifest;
 use slurm_nsys_job::notice::{Code, Notice};
-use slurm_nsys_job::request::{Capture, Request};
+use slurm_nsys_job::request::{Capture, Flag, Request};
+use slurm_nsys_node::nsys::rejected;
 use slurm_nsys_protocol::sample::{ParanoidLevel, Sample};
-use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
+use std::{fs, io};
 
 /// We try this many times to start nsys. Without our preloaded library, its agent now and then
 /// crashes as it starts.
@@ -86,34 +88,69 @@ pub fn launch(
     }
 }
 
-/// An nsys that exits is started again in a new scratch directory. The last try goes without GPU
-/// metrics.
+/// An nsys that exits is started again in a new scratch directory, each time with less: first
+/// without any flag that it names, then without our library and GPU metrics, and at last without
+/// the rest of the user's flags.
 fn start_nsys_with_retries(
     task: &Task,
     request: &Request,
     session: &mut Session,
     output: &mut RankOutput,
 ) -> Result<(Pid, Channel), Notice> {
+    let (node, mut users_flags) = (&task.spec.node, request.extra.0.clone());
+    let (mut rejected, mut lost_metrics, mut failures) = (Vec::new(), None, 0);
     let mut started = start_nsys(session, output);
-    let mut lost_metrics = None;
-    for attempt in 2..=START_TRIES {
-        if !matches!(started, Err(Wait::Exited(_))) {
-            break;
-        }
-        if attempt == START_TRIES && !request.strict {
+    while matches!(started, Err(Wait::Exited(_))) {
+        let log = session.log();
+        let named = rejected::named_in(&log.0, &users_flags);
+        failures += u32::from(named.is_none());
+        let (dropped, complaint) = match named {
+            Some((position, line)) => (vec![users_flags.remove(position)], line.to_owned()),
+            None if failures < START_TRIES => Default::default(),
+            None if users_flags.is_empty() || request.strict => break,
+            None => (std::mem::take(&mut users_flags), log.tail()),
+        };
+        if !dropped.is_empty() {
+            let notice = rejected::notice(&dropped, &complaint, node);
+            if request.strict {
+                return Err(notice);
+            }
+            rejected.push(notice);
+            remove_flags(&mut session.flags, &dropped);
+        } else if failures == START_TRIES - 1 && !request.strict {
             lost_metrics = metrics::give_up(session, &mut output.manifest);
         }
-        if session.renew().is_ok() {
-            task.write_recovery_record(request, output, Some(session.scratch.files()));
-            started = start_nsys(session, output);
+        if session.renew().is_err() {
+            break;
+        }
+        if !dropped.is_empty() || failures < START_TRIES - 1 {
+            session.preload();
+        }
+        task.write_recovery_record(request, output, Some(session.scratch.files()));
+        started = start_nsys(session, output);
+    }
+    let started = started.map_err(|wait| session.explain(wait, node))?;
+    // A doctor that runs in this profile reports them too.
+    let _ = fs::write(
+        session.scratch.path().join(REJECTED_FILE),
+        serde_json::json!(rejected).to_string(),
+    );
+    let rejected = rejected
+        .into_iter()
+        .map(|notice| notice.with_consequence("dropping a flag"));
+    output.warn_each(Scope::Node, rejected.chain(lost_metrics));
+    Ok(started)
+}
+
+fn remove_flags(words: &mut Vec<String>, flags: &[Flag]) {
+    for flag in flags {
+        if let Some(start) = words
+            .windows(flag.words.len())
+            .position(|part| part == flag.words)
+        {
+            words.drain(start..start + flag.words.len());
         }
     }
-    let started = started.map_err(|wait| session.explain(wait, &task.spec.node))?;
-    if let Some(notice) = lost_metrics {
-        output.warn(Scope::Node, notice);
-        output.write_manifest();
-    }
-    Ok(started)
 }
 
 /// Runs `nsys profile` on the shim, and returns the pid of nsys and the channel to the shim.

@@ -26,6 +26,11 @@ impl Log {
         self.0.contains(text)
     }
 
+    /// Returns whether nsys has left a raw capture because it could not run its importer.
+    pub fn lacks_importer(&self) -> bool {
+        self.contains("importer binary") || self.contains("importer version")
+    }
+
     /// Reads how far nsys is from its last progress bar.
     pub fn percent_done(&self) -> Option<u8> {
         self.0
@@ -52,6 +57,10 @@ impl Log {
             "Try 'nsys",
             "Generat",
             "Collecting data",
+            // We keep nsys from its importer, so these lines say nothing about a failure.
+            "Importer error status: The importer binary",
+            "Unable to retrieve the importer version",
+            "No reports were generated",
             "/",
         ];
         let lines: Vec<&str> = (self.0.split(['\n', '\r']).map(str::trim))

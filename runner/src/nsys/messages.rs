@@ -1,9 +1,9 @@
 //! The notices about a capture that was cut short, or that gave no report.
 
 use super::session::Session;
-use crate::event::{CaptureEnd, EarlySignal, StopReason};
+use crate::event::{CaptureEnd, EarlySignal, LeftRaw, StopReason};
 use crate::output::rank::RankOutput;
-use crate::output::raw_captures::add_advice;
+use crate::output::raw_captures::{add_advice, quoted_directory};
 use crate::program::forward::MAX_HOLD;
 use nix::sys::signal::Signal;
 use slurm_nsys_job::manifest::{Exit, Manifest, NO_REPORT};
@@ -13,6 +13,7 @@ use slurm_nsys_node::control::Limit;
 use slurm_nsys_node::nsys::report_file::RAW;
 use slurm_nsys_protocol::api::Api;
 use slurm_nsys_protocol::text::quote;
+use std::io;
 use std::path::Path;
 
 const MAY_BE_INCOMPLETE: &str = "the report may be incomplete";
@@ -44,6 +45,67 @@ pub fn converted_again() -> Notice {
     Notice::new(Code::ConvertedAgain, cause, "").with_consequence(MAY_BE_INCOMPLETE)
 }
 
+pub fn converted_anyway(node: &str) -> Notice {
+    let cause = format!(
+        "nsys on {node} converts its capture in the step, as it runs without libnsys_perf.so."
+    );
+    Notice::new(
+        Code::ConvertedAnyway,
+        cause,
+        "In a container, mount that file's folder.",
+    )
+}
+
+pub fn left_raw(reason: LeftRaw, output: &RankOutput) -> Notice {
+    let cause = match reason {
+        LeftRaw::AsAsked => "the captures are saved raw (--nsys-convert=later).",
+        LeftRaw::NoTime => {
+            "the capture is saved raw, as Slurm may end the step before a conversion could finish."
+        }
+        LeftRaw::NoMemory => {
+            "the capture is saved raw, as its conversion may not fit into the job's memory."
+        }
+    };
+    let directory = quoted_directory(output);
+    let fix = format!(
+        "Run slurm-nsys summary {directory}, or slurm-nsys convert {directory} for the Nsight GUI."
+    );
+    Notice::new(Code::NotConverted, cause, fix)
+}
+
+pub fn report_not_saved(error: &io::Error, output: &RankOutput) -> Notice {
+    let cause = format!("the capture is saved raw, as its report could not be written: {error}.");
+    let fix = format!(
+        "Make room, and run slurm-nsys convert {}.",
+        quoted_directory(output)
+    );
+    Notice::new(Code::NotConverted, cause, fix)
+}
+
+pub fn scratch_lost(scratch: &Path) -> Notice {
+    let cause = format!(
+        "something removed nsys's files in {} while the program ran.",
+        scratch.display()
+    );
+    let fix = "If the program clears its TMPDIR, give it a folder of its own: srun --nsys env TMPDIR=FOLDER PROGRAM.";
+    Notice::new(Code::ScratchLost, cause, fix).with_consequence("the capture is lost")
+}
+
+/// A crash may be the program's own. All that is known is that nsys was inside it.
+pub fn crashed(exit: Exit) -> Option<Notice> {
+    let (Exit::Signal(signal) | Exit::Code(signal @ 129..)) = exit else {
+        return None;
+    };
+    let signal = signal & 127;
+    [libc::SIGSEGV, libc::SIGBUS, libc::SIGABRT, libc::SIGXFSZ].contains(&signal).then(|| {
+        Notice::new(
+            Code::ProgramClashed,
+            format!("the program's status says {}. If it does not fail so without --nsys, it may clash with nsys's libraries.", name_of(signal)),
+            "In that case raise ulimit -v and -f, or try --nsys=nvtx --nsys-sample=none.",
+        )
+    })
+}
+
 /// Returns `None` for an end that the user has asked for.
 pub fn ended_early(reason: StopReason, node: &str, scratch: &Path) -> Option<Notice> {
     const NOT_CAPTURED: &str = "What the program does after that is not captured.";
@@ -55,6 +117,17 @@ pub fn ended_early(reason: StopReason, node: &str, scratch: &Path) -> Option<Not
         StopReason::TooManyRanges => (
             format!("after {MAX_RANGES} ranges, which is the limit"),
             Some("Choose a rarer range."),
+        ),
+        StopReason::TooLarge(bytes) => (
+            format!("before the capture passed {} MiB", bytes >> 20),
+            Some("Choose a window with --nsys-capture, or raise --nsys-max-size and ulimit -f."),
+        ),
+        StopReason::MemoryIsFull => (
+            format!(
+                "as {} on {node} is in memory, and the job's memory is nearly used up",
+                scratch.parent()?.display()
+            ),
+            Some("Ask for more with --mem, or set TMPDIR to a folder on a disk."),
         ),
         StopReason::ScratchIsFull => (
             format!(
@@ -217,6 +290,9 @@ pub fn failed(
         Some(exit) => exit.to_string(),
     };
     let mut cause = format!("nsys {what}{}.", session.log().quoted_tail());
+    if has_raw && session.importer().is_none() {
+        cause += " The importer binary was not found.";
+    }
     if end.nsys.is_none() && session.may_hang_when_sampling() {
         cause += " This release does that at times when it samples: pass --nsys-sample=none.";
     }

@@ -8,6 +8,7 @@
 
 mod apptainer;
 pub mod conversion;
+pub mod guard;
 mod image;
 mod injection_links;
 pub mod julia_wrapper;

@@ -3,8 +3,8 @@
 
 use super::apptainer::Apptainer;
 use super::injection_links::InjectionLinks;
-use super::julia_wrapper;
 use super::session::Session;
+use super::{guard, julia_wrapper};
 use crate::context::Task;
 use crate::program::environment;
 use slurm_nsys_job::injection;
@@ -13,7 +13,7 @@ use slurm_nsys_job::request::{Capture, Request};
 use slurm_nsys_node::nsys::environment::Variables;
 use slurm_nsys_node::nsys::environment::get;
 use slurm_nsys_protocol::api::Api;
-use slurm_nsys_protocol::perf::preload::SETTINGS;
+use slurm_nsys_protocol::perf::preload::{NO_IMPORTER, SETTINGS};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::{env, fs, io};
@@ -52,6 +52,8 @@ pub fn environment(
 
     let user: Variables = env::vars_os().collect();
     let mut changes = environment::injected(&user, &session.environment, &seen);
+    changes.retain(|change| change.name != NO_IMPORTER);
+    let has_guard = guard::add_to_preloads(&mut changes);
     session.links = InjectionLinks::install(&scratch, &mut changes)?;
     let is_leftover = |value: &&str| value.starts_with(SETTINGS);
     session.scratch.leftovers = changes
@@ -60,6 +62,9 @@ pub fn environment(
         .filter(is_leftover)
         .map(PathBuf::from)
         .collect();
+    if has_guard {
+        guard::write_settings(request, session, &mut changes)?;
+    }
     if let Some(container) =
         Apptainer::find(task.program.words()).filter(|container| container.obstacle().is_none())
     {

@@ -4,23 +4,31 @@ use super::messages;
 use super::perf::Broker;
 use super::scratch::{Scratch, raw_captures};
 use super::session::Session;
-use crate::event::{CaptureEnd, StopReason};
+use crate::event::{CaptureEnd, LeftRaw, StopReason};
 use crate::output::publish::publish;
 use crate::output::rank::{RankOutput, Scope};
-use slurm_nsys_job::manifest::Exit;
+use slurm_nsys_job::manifest::{Exit, Outcome};
 use slurm_nsys_job::request::{MAX_RANGES, Request};
 use slurm_nsys_node::files::has_ending;
 use slurm_nsys_node::nsys::report_file::{RAW, REPORT};
 use std::path::PathBuf;
 
 /// Saves all results at the end of the capture, and says why if they are not a whole report.
-pub fn save(request: &Request, session: &mut Session, output: &mut RankOutput, end: CaptureEnd) {
+///
+/// Returns whether the rank has a report, or a raw capture that was left so on purpose.
+pub fn save(
+    request: &Request,
+    session: &mut Session,
+    output: &mut RankOutput,
+    end: CaptureEnd,
+) -> bool {
     let mut files = session.scratch.result_files();
-    let made_report = files.iter().any(|file| has_ending(file, REPORT));
-    // nsys removes a raw capture only once its report is whole.
+    let has_result =
+        session.conversions.has_secured || files.iter().any(|file| has_ending(file, REPORT));
+    // nsys removes a raw capture only once its result is whole.
     let is_cut_off = end.stop_hung && session.scratch.has_raw_capture();
     let ended_well = end.nsys == Some(Exit::Code(0)) && !is_cut_off;
-    if !ended_well || !made_report {
+    if !ended_well || !has_result {
         files.extend(raw_captures(session.scratch.path()));
     }
     publish_or_keep(
@@ -32,12 +40,30 @@ pub fn save(request: &Request, session: &mut Session, output: &mut RankOutput, e
     output.set_final_outcome();
 
     warn_of_missing_events(request, session, output, end);
-    let is_in_order = ended_well && output.paths(RAW).is_empty();
-    if is_in_order && output.captures > 0 {
-        if request.extra.has("--stats") {
-            output.publish(&session.scratch.log(), "stats.txt");
+    let has_raw = !output.paths(RAW).is_empty();
+    let made_report = has_result && output.manifest.outcome != Outcome::Raw;
+    if end.lost_scratch {
+        output.warn(Scope::Rank, messages::scratch_lost(session.scratch.path()));
+    } else if ended_well
+        && has_raw
+        && let Some(reason) = end.left_raw
+    {
+        let scope = if reason == LeftRaw::AsAsked {
+            Scope::Step
+        } else {
+            Scope::Rank
+        };
+        output.warn(scope, messages::left_raw(reason, output));
+        return true;
+    } else if let Some(error) = session.conversions.unsaved.take() {
+        output.warn(Scope::Rank, messages::report_not_saved(&error, output));
+    } else if ended_well && !has_raw && output.captures > 0 {
+        if request.extra.turns_on("--stats") {
+            let path = output.publish(&session.scratch.log(), "stats.txt");
+            output.tell_where_stats_are(path);
         }
-    } else if is_in_order
+    } else if ended_well
+        && !has_raw
         && let Some(notice) = messages::never_opened(request, &output.manifest, end)
     {
         output.warn(Scope::Node, notice);
@@ -46,6 +72,7 @@ pub fn save(request: &Request, session: &mut Session, output: &mut RankOutput, e
         let notice = messages::failed(session, end, made_report, output, log);
         output.warn(Scope::Rank, notice);
     }
+    output.manifest.outcome == Outcome::Report
 }
 
 fn warn_of_missing_events(
@@ -85,7 +112,6 @@ fn warn_of_missing_events(
 
 /// Saves the results of one of several manual windows, and returns their paths.
 pub fn save_window(session: &mut Session, output: &mut RankOutput) -> Vec<String> {
-    let earlier = output.results().len();
     publish_or_keep(
         session.scratch.result_files(),
         true,
@@ -93,7 +119,10 @@ pub fn save_window(session: &mut Session, output: &mut RankOutput) -> Vec<String
         output,
     );
     output.write_manifest();
-    output.results().split_off(earlier)
+    let (conversions, results) = (&mut session.conversions, output.results());
+    conversions.has_secured = false;
+    let earlier = std::mem::replace(&mut conversions.announced, results.len());
+    results.into_iter().skip(earlier).collect()
 }
 
 /// Saves the files. A file that cannot be saved stays in scratch, where no later capture can

@@ -3,13 +3,14 @@
 use crate::output::recovery::ScratchFiles;
 use crate::sys::send_signal;
 use crate::watchdog::Activity;
-use nix::unistd::{Pid, geteuid};
+use nix::unistd::{Pid, SysconfVar, geteuid, sysconf};
+use slurm_nsys_job::injection;
 use slurm_nsys_job::notice::Notice;
 use slurm_nsys_node::files::{changed, directories_in, files_in, has_ending, measure};
 use slurm_nsys_node::nsys::report_file::RAW;
-use slurm_nsys_node::procfs;
 use slurm_nsys_node::procfs::descendants;
 use slurm_nsys_node::scratch::{check_base, first_that_works};
+use slurm_nsys_node::{memory, procfs};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -17,7 +18,8 @@ use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 use tempfile::TempDir;
 
-const PREFIX: &str = "slurm-nsys-";
+/// The dot hides scratch from a program that copies or removes `$TMPDIR/*`.
+const PREFIX: &str = ".slurm-nsys-";
 /// nsys puts its finished files into this subdirectory.
 pub const RESULTS: &str = "results";
 /// This subdirectory holds a directory for each batch of results that is being saved, or could not
@@ -29,6 +31,8 @@ pub struct Scratch {
     directory: TempDir,
     /// Files that nsys keeps elsewhere, and forgets if it is killed.
     pub leftovers: Vec<PathBuf>,
+    pub is_in_memory: bool,
+    is_kept: bool,
 }
 
 impl Scratch {
@@ -48,8 +52,10 @@ impl Scratch {
             .permissions(fs::Permissions::from_mode(0o700))
             .tempdir_in(base)?;
         let scratch = Scratch {
+            is_in_memory: memory::is_in_memory(directory.path()),
             directory,
             leftovers: Vec::new(),
+            is_kept: false,
         };
         fs::create_dir(scratch.results())?;
         Ok(scratch)
@@ -106,6 +112,52 @@ impl Scratch {
             + measure(&self.path().join("nvidia"), |file| file.blocks() * 512)
     }
 
+    /// Measures the memory of nsys's processes, and of scratch if that is a tmpfs.
+    pub fn memory_used(&self) -> u64 {
+        let pages: u64 = self.processes().into_iter().map(procfs::own_pages).sum();
+        let files = self
+            .is_in_memory
+            .then(|| measure(self.path(), |file| file.blocks() * 512));
+        pages
+            * sysconf(SysconfVar::PAGE_SIZE)
+                .ok()
+                .flatten()
+                .unwrap_or(4096) as u64
+            + files.unwrap_or(0)
+    }
+
+    /// Returns whether something has removed the directory, or its files. Call this only once nsys
+    /// has started.
+    pub fn is_lost(&self) -> bool {
+        self.path()
+            .join(injection::FILE)
+            .try_exists()
+            .is_ok_and(|exists| !exists)
+    }
+
+    /// Returns whether the program has left processes behind. Call this once it has ended.
+    pub fn is_needed_by_others(&self) -> bool {
+        self.kill_processes();
+        descendants()
+            .into_iter()
+            .any(|pid| procfs::resident_pages(pid) > 0)
+    }
+
+    /// Leaves the directory to the sweeper, with the libraries that `LD_PRELOAD` names but without
+    /// nsys's data. It stays as it is if it was to be kept anyway.
+    pub fn keep_only_libraries(&mut self) {
+        if self.is_kept {
+            return;
+        }
+        self.keep();
+        for directory in ["nvidia", RESULTS] {
+            let _ = fs::remove_dir_all(self.path().join(directory));
+        }
+        for raw in raw_captures(self.path()) {
+            let _ = fs::remove_file(raw);
+        }
+    }
+
     /// Moves a result to where no later one can replace it.
     pub fn set_aside(&self, file: &Path, batch: u32) -> io::Result<PathBuf> {
         let directory = self.path().join(SAVING).join(format!("{batch:06}"));
@@ -122,6 +174,7 @@ impl Scratch {
     /// Leaves the directory in place, because it holds the only copy of something.
     pub fn keep(&mut self) {
         self.directory.disable_cleanup(true);
+        self.is_kept = true;
     }
 
     /// Returns the processes of nsys, its detached agent and the shim. Only they have this
@@ -185,7 +238,12 @@ pub fn unsaved(scratch: &Path) -> Vec<Vec<PathBuf>> {
 /// put something at its path.
 pub fn is_ours(path: &Path) -> bool {
     path.file_name()
-        .is_some_and(|name| name.as_bytes().starts_with(PREFIX.as_bytes()))
+        // The name of an earlier release's scratch has no dot.
+        .is_some_and(|name| {
+            [PREFIX, &PREFIX[1..]]
+                .iter()
+                .any(|start| name.as_bytes().starts_with(start.as_bytes()))
+        })
         && path
             .symlink_metadata()
             .is_ok_and(|file| file.is_dir() && file.uid() == geteuid().as_raw())

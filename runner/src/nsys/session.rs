@@ -14,16 +14,20 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 use slurm_nsys_job::manifest::Exit;
 use slurm_nsys_job::notice::{Code, Notice};
+use slurm_nsys_node::linked;
 use slurm_nsys_node::lock::NodeLock;
-use slurm_nsys_node::nsys::environment::{Variables, for_nsys};
+use slurm_nsys_node::nsys::environment::{PRELOAD, Variables, for_nsys, get};
 use slurm_nsys_node::nsys::help::Help;
 use slurm_nsys_node::nsys::report_file::RESULT_NAME;
 use slurm_nsys_node::nsys::{compat, install};
+use slurm_nsys_protocol::perf::preload::NO_IMPORTER;
 use std::env;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::hash::Hash;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -31,6 +35,9 @@ use std::time::{Duration, Instant};
 
 /// A rank waits this long for another that is asking nsys, and then asks for itself.
 const OTHER_RANK_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Our preloaded library writes this file in scratch when it stops an importer.
+const IMPORTER_RECORD: &str = "importer";
 
 pub struct Session {
     /// The path of nsys.
@@ -48,6 +55,21 @@ pub struct Session {
     /// There is one lock for each GPU whose metrics this rank collects.
     pub gpu_locks: Vec<NodeLock>,
     pub broker: Option<Broker>,
+    /// nsys is to leave its captures raw, if our library is preloaded into it.
+    pub hides_importer: bool,
+    pub conversions: Conversions,
+}
+
+#[derive(Default)]
+pub struct Conversions {
+    /// The raw captures that await the importer.
+    pub waiting: Vec<PathBuf>,
+    /// Whether a raw capture has been saved since the last manual window.
+    pub has_secured: bool,
+    /// Why a report could not be put in the place of its raw capture.
+    pub unsaved: Option<io::Error>,
+    /// The number of results that `slurm-nsys stop` has told the user of.
+    pub announced: usize,
 }
 
 /// Why a wait for nsys has ended.
@@ -79,6 +101,8 @@ impl Session {
             start_help: Help::default(),
             gpu_locks: Vec::new(),
             broker: None,
+            hides_importer: false,
+            conversions: Conversions::default(),
         }
     }
 
@@ -99,6 +123,11 @@ impl Session {
         self.environment.extend(variables);
         self.broker = Some(broker);
         Ok(())
+    }
+
+    /// Returns whether nsys will run its importer itself.
+    pub fn converts_by_itself(&self) -> bool {
+        !self.hides_importer || get(&self.environment, PRELOAD.as_ref()).is_none()
     }
 
     /// Preloads our library into nsys, unless the broker has done so. [`Session::renew`] drops it,
@@ -170,7 +199,8 @@ impl Session {
             .file_name()
             .unwrap_or_default()
             .to_string_lossy()
-            .into_owned()
+            .trim_start_matches('.')
+            .to_owned()
     }
 
     /// The sampler of nsys 2022.4 can miss the command to stop.
@@ -201,49 +231,63 @@ impl Session {
         )
     }
 
-    pub fn importer(&self) -> Option<PathBuf> {
-        install::importer(&self.path)
+    /// Returns the importer that nsys has tried to run and was kept from, and its library path.
+    pub fn hidden_importer(&self) -> Option<(PathBuf, OsString)> {
+        let record = fs::read(self.scratch.path().join(IMPORTER_RECORD)).ok()?;
+        let mut parts = record.split(|byte| *byte == 0).map(OsStr::from_bytes);
+        Some((parts.next()?.into(), parts.next()?.into()))
     }
 
-    pub fn spawn_importer(&self, raw: &Path, report: &Path) -> io::Result<Pid> {
-        let arguments = [
-            "-i".into(),
-            raw.display().to_string(),
-            "-o".into(),
-            report.display().to_string(),
-        ];
-        self.spawn_program(
-            &self.importer().ok_or(io::ErrorKind::NotFound)?,
-            &arguments,
-            &self.scratch.log(),
-            &[],
-        )
+    /// If our nsys is a wrapper script, its path says little about where the importer is.
+    pub fn importer(&self) -> Option<PathBuf> {
+        let hidden = || self.hidden_importer().map(|(path, _)| path);
+        match linked::libraries(&self.path) {
+            Some(_) => install::importer(&self.path).or_else(hidden),
+            None => hidden().or_else(|| install::importer(&self.path)),
+        }
+    }
+
+    pub fn spawn_importer(&self, importer: &Path, raw: &Path, report: &Path) -> io::Result<Pid> {
+        let mut command = self.command(importer, &self.scratch.log())?;
+        let libraries = self
+            .hidden_importer()
+            .map(|(_, path)| path)
+            .filter(|path| !path.is_empty());
+        command.envs(libraries.map(|path| ("LD_LIBRARY_PATH", path)));
+        command.arg("-i").arg(raw).arg("-o").arg(report);
+        self.start(&mut command, &[])
     }
 
     pub fn spawn(&self, arguments: &[String], stdout: &Path, keep: &[RawFd]) -> io::Result<Pid> {
-        self.spawn_program(&self.path, arguments, stdout, keep)
-    }
-
-    fn spawn_program(
-        &self,
-        program: &Path,
-        arguments: &[String],
-        stdout: &Path,
-        keep: &[RawFd],
-    ) -> io::Result<Pid> {
-        let append = |path: &Path| File::options().create(true).append(true).open(path);
-        let mut command = Command::new(program);
+        let mut command = self.command(&self.path, stdout)?;
+        let record = self
+            .hides_importer
+            .then(|| self.scratch.path().join(IMPORTER_RECORD));
         command
             .args(arguments)
-            .env_clear()
-            .envs(self.environment.iter().cloned());
+            .envs(record.map(|path| (NO_IMPORTER, path)));
+        self.start(&mut command, keep)
+    }
+
+    fn command(&self, program: &Path, stdout: &Path) -> io::Result<Command> {
+        let append = |path: &Path| File::options().create(true).append(true).open(path);
+        let mut command = Command::new(program);
+        command.env_clear().envs(self.environment.iter().cloned());
         command
             .stdin(Stdio::null())
             .stdout(append(stdout)?)
             .stderr(append(&self.scratch.log())?);
+        // nsys cannot start in a directory whose path is not UTF-8. The program still starts there.
+        if env::current_dir().is_ok_and(|path| path.to_str().is_none()) {
+            command.current_dir(self.scratch.path());
+        }
+        Ok(command)
+    }
+
+    fn start(&self, command: &mut Command, keep: &[RawFd]) -> io::Result<Pid> {
         let broker = self.broker.iter().map(|broker| broker.socket.as_raw_fd());
         let child = sys::spawn_detached(
-            &mut command,
+            command,
             &broker.chain(keep.iter().copied()).collect::<Vec<_>>(),
         )?;
         Ok(Pid::from_raw(child.id() as i32))

@@ -9,6 +9,7 @@ use super::session::Session;
 use super::{image, metrics};
 use crate::context::Task;
 use crate::output::rank::{RankOutput, Scope};
+use crate::output::scratch_place::ScratchPlace;
 use slurm_nsys_job::notice::{Code, Notice};
 use slurm_nsys_job::request::{Capture, Request};
 use slurm_nsys_node::nsys::help::Help;
@@ -55,6 +56,10 @@ pub fn create_session(
             .map(|cause| Notice::new(Code::ScratchSkipped, cause, "")),
     );
     let session = Session::new(path, scratch?);
+    if !task.is_in_container() {
+        output.scratch_place =
+            ScratchPlace::of(session.scratch.path(), task.spec.job, task.has_own_mounts);
+    }
     task.write_recovery_record(request, output, Some(session.scratch.files()));
     Ok(session)
 }
@@ -105,6 +110,7 @@ pub fn choose_flags(
     }
     output.warn_each(Scope::Node, unmet);
     session.flags = plan.flags.clone();
+    session.hides_importer = !request.extra.needs_report();
     session.preload();
     output.warn_each(Scope::Node, warnings(task, session, &plan));
     output.manifest.granted = Some(plan.granted);

@@ -3,7 +3,7 @@
 //! A rank claims its file names by creating its manifest, and nothing that exists is ever replaced.
 
 use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
-use slurm_nsys_job::manifest::Manifest;
+use slurm_nsys_job::manifest::{Manifest, claim_prefix};
 use slurm_nsys_node::files::has_ending;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -157,6 +157,16 @@ impl ReportDirectory {
         file.write_all(text.as_bytes())?;
         file.persist(self.path.join(format!("{}.json", self.stem)))?;
         Ok(())
+    }
+
+    /// Returns whether this is the first rank of its run to claim the line of this kind. The claim
+    /// is a hidden, empty file, which srun removes.
+    pub fn claim_line(&self, run: &Manifest, kind: &str) -> io::Result<bool> {
+        let name = claim_prefix(run.job, &run.step, run.restart) + kind;
+        match File::create_new(self.path.join(name)) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+            created => created.map(|_| true),
+        }
     }
 
     pub fn own_manifest(&self) -> Option<Manifest> {

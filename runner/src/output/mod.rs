@@ -13,3 +13,4 @@ pub mod publish;
 pub mod rank;
 pub mod raw_captures;
 pub mod recovery;
+pub mod scratch_place;

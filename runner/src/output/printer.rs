@@ -2,11 +2,12 @@
 //!
 //! A thousand ranks should not print a thousand equal lines. So a rank reads the manifests of the
 //! *first ranks*, which are the lowest profiled ranks of its step and of its node, and leaves out
-//! the notices that those have recorded. Among the ranks of one node, a lock settles the rest.
+//! the notices that those have recorded. Among the ranks of one node, a lock settles the rest. A
+//! failure can come at any time and to any rank, so the first rank to have one claims its line.
 
 use super::directory::ReportDirectory;
 use slurm_nsys_job::manifest::{Manifest, Outcome};
-use slurm_nsys_job::notice::Notice;
+use slurm_nsys_job::notice::{Code, Notice};
 use slurm_nsys_node::lock::{NodeLock, try_lock};
 use slurm_nsys_protocol::text::say;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -65,7 +66,7 @@ impl Printer {
         let Some(directory) = directory else {
             // With no directory there are no manifests to compare.
             if self.is_first_on_node {
-                self.print_everything();
+                self.print_at_once(own, None);
             }
             return self.pending.clear();
         };
@@ -85,7 +86,7 @@ impl Printer {
                 .iter()
                 .any(|first| has_notice(first, &notice, own))
             {
-                self.print_once_on_node(own, &notice.to_string());
+                self.print_once_on_node(own, &notice, &notice.to_string());
             }
         }
 
@@ -144,16 +145,36 @@ impl Printer {
         }
     }
 
-    pub fn print_everything(&mut self) {
-        for notice in self.pending.drain(..) {
-            say(&notice.to_string());
+    /// Prints the pending notices without a look at the first ranks.
+    pub fn print_at_once(&mut self, own: &Manifest, directory: Option<&ReportDirectory>) {
+        for notice in mem::take(&mut self.pending) {
+            self.print_once_in_step(own, directory, notice.code, &notice.to_string());
         }
     }
 
-    /// Prints the line, unless a rank of this node that still runs has printed the same.
-    pub fn print_once_on_node(&mut self, own: &Manifest, line: &str) {
+    /// Prints the line, unless any rank of the step has printed a notice with this code. Without a
+    /// directory that takes the claim, that holds only among the ranks of this node.
+    pub fn print_once_in_step(
+        &mut self,
+        own: &Manifest,
+        directory: Option<&ReportDirectory>,
+        code: Code,
+        line: &str,
+    ) {
+        if own.tasks == 1 {
+            return say(line);
+        }
+        match directory.map(|directory| directory.claim_line(own, &format!("{code:?}"))) {
+            Some(Ok(true)) => say(line),
+            Some(Ok(false)) => {}
+            _ => self.print_once_on_node(own, code, line),
+        }
+    }
+
+    /// Prints the line, unless a rank of this node that still runs has printed one with this key.
+    pub fn print_once_on_node(&mut self, own: &Manifest, key: impl Hash, line: &str) {
         let mut hash = DefaultHasher::new();
-        line.hash(&mut hash);
+        key.hash(&mut hash);
         let step = format!("{}.{}", own.job, own.step);
         if let Some(lock) = try_lock(&own.node, &step, &format!("{:x}", hash.finish())) {
             self.locks.push(lock);
@@ -172,7 +193,6 @@ fn has_notice(other: &Manifest, notice: &Notice, own: &Manifest) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use slurm_nsys_job::notice::Code;
 
     #[test]
     fn a_notice_is_recognised_on_another_node_that_runs_an_earlier_release() {

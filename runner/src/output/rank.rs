@@ -2,57 +2,31 @@
 
 use super::directory::ReportDirectory;
 use super::printer::Printer;
+use super::scratch_place::ScratchPlace;
 use crate::sys::Ended;
 use slurm_nsys_job::handoff::HostDirectory;
-use slurm_nsys_job::manifest::{Manifest, Outcome};
+use slurm_nsys_job::manifest::{Manifest, Outcome, Stage};
 use slurm_nsys_job::notice::{Code, Notice};
 use slurm_nsys_node::files::has_ending;
 use slurm_nsys_node::nsys::report_file::{RAW, REPORT};
 use slurm_nsys_node::paths::absolute;
 use slurm_nsys_protocol::text::say;
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 /// Says which other ranks probably have the same notice, and so decides who prints it. Every rank
 /// records it in its manifest.
 #[derive(Clone, Copy)]
 pub enum Scope {
-    /// The notice is about this rank alone. It is printed at once, with the rank's number.
+    /// The notice is about this rank. It is printed at once with the rank's number, unless another
+    /// rank has printed one of its kind.
     Rank,
     /// The notice is printed later, unless the first rank of the node or of the step has it too.
     Node,
     /// The notice is certain to concern all ranks, so only the step's first rank prints it.
     Step,
-}
-
-/// Where the scratch directory is, which decides whether the user can fetch a file from it later.
-#[derive(Clone, Copy, Default)]
-pub enum ScratchPlace {
-    #[default]
-    Node,
-    /// In the task's container, where it may or may not be a mount of the node's.
-    Container,
-    /// In a mount namespace that has ended. Only the sweeper can still read it.
-    Gone,
-}
-
-impl ScratchPlace {
-    /// Says what becomes of a file there that could not be saved.
-    fn advice(self, file: &Path) -> String {
-        let file = file.display();
-        match self {
-            ScratchPlace::Node => format!("Fetch {file} and any file beside it from this node."),
-            ScratchPlace::Container => format!(
-                "{file} is in the container, and is lost with it unless the node's directory is \
-                 mounted there. Choose another directory with --nsys-output."
-            ),
-            ScratchPlace::Gone => {
-                "The capture was in a directory that only the task could reach. Choose another \
-                directory with --nsys-output."
-                    .into()
-            }
-        }
-    }
 }
 
 #[derive(Default)]
@@ -85,7 +59,7 @@ impl RankOutput {
             directory: Some(directory),
             ..RankOutput::default()
         };
-        output.captures = output.results().len() as u32;
+        output.count_captures();
         Some(output)
     }
 
@@ -148,8 +122,44 @@ impl RankOutput {
                 "cannot write a manifest on {}: {error}.",
                 self.manifest.node
             );
-            self.printer.print_once_on_node(&self.manifest, &line);
+            self.printer
+                .print_once_on_node(&self.manifest, &line, &line);
         }
+    }
+
+    pub fn enter(&mut self, stage: Stage) {
+        self.manifest.stage = stage;
+        self.write_manifest();
+    }
+
+    /// Copies a file from scratch to the report directory, and returns the path by which this
+    /// process reaches the copy.
+    pub fn try_to_publish(&mut self, source: &Path, ending: &str) -> io::Result<PathBuf> {
+        let directory = self.directory.as_ref().ok_or(io::ErrorKind::NotFound)?;
+        let name = directory.publish(source, ending)?;
+        self.manifest.files.push(name.clone());
+        Ok(directory.path().join(name))
+    }
+
+    /// Saves the report of a saved raw capture, and then removes that capture.
+    pub fn replace(&mut self, raw: &Path, report: &Path) -> io::Result<()> {
+        let directory = self.directory.as_ref().ok_or(io::ErrorKind::NotFound)?;
+        let raw_name = raw.file_name().unwrap_or_default().to_string_lossy();
+        let middle = raw_name
+            .trim_start_matches(&directory.stem)
+            .trim_end_matches(RAW[0]);
+        let name = directory.publish(report, &format!("{}{}", &middle[1..], REPORT[0]))?;
+        if let Some(listed) = self
+            .manifest
+            .files
+            .iter_mut()
+            .find(|listed| **listed == raw_name)
+        {
+            *listed = name;
+        }
+        self.write_manifest();
+        let _ = fs::remove_file(raw);
+        Ok(())
     }
 
     /// Copies a file from scratch to the report directory, and returns its new path. A failure
@@ -184,7 +194,16 @@ impl RankOutput {
     pub fn adopt(&mut self, mut saved: Vec<String>) {
         saved.retain(|name| !self.manifest.files.contains(name));
         self.manifest.files.extend(saved);
-        self.captures = self.results().len() as u32;
+        self.count_captures();
+    }
+
+    /// A capture can have both a raw file and a report.
+    fn count_captures(&mut self) {
+        let stems = self
+            .results()
+            .into_iter()
+            .map(|path| Path::new(&path).with_extension(""));
+        self.captures = stems.collect::<BTreeSet<_>>().len() as u32;
     }
 
     /// Returns the paths of the saved files that have one of these endings.
@@ -236,10 +255,18 @@ impl RankOutput {
     /// Records a notice in the manifest, and has it printed as its scope says.
     pub fn warn(&mut self, scope: Scope, notice: Notice) {
         match scope {
-            Scope::Rank => say(&format!(
-                "rank {} on {}: {notice}",
-                self.manifest.rank, self.manifest.node
-            )),
+            Scope::Rank => {
+                let line = format!(
+                    "rank {} on {}: {notice}",
+                    self.manifest.rank, self.manifest.node
+                );
+                self.printer.print_once_in_step(
+                    &self.manifest,
+                    self.directory.as_ref(),
+                    notice.code,
+                    &line,
+                );
+            }
             Scope::Step if !self.printer.is_first_of_step() => {}
             Scope::Node | Scope::Step => self.printer.add_pending(notice.clone()),
         }
@@ -273,7 +300,17 @@ impl RankOutput {
 
     /// Prints the pending notices whatever the first ranks have, as those may be killed before they
     /// can print.
-    pub fn print_everything(&mut self) {
-        self.printer.print_everything();
+    pub fn print_at_once(&mut self) {
+        self.printer
+            .print_at_once(&self.manifest, self.directory.as_ref());
+    }
+
+    /// Has the step's first rank say where the output of `--stats` has gone.
+    pub fn tell_where_stats_are(&self, path: Option<String>) {
+        if let Some(path) = path.filter(|_| self.printer.is_first_of_step()) {
+            say(&format!(
+                "the output of --stats is in {path}, and beside it for any other rank."
+            ));
+        }
     }
 }

@@ -30,8 +30,7 @@ pub fn add_advice(mut notice: Notice, code_if_convertible: Code, output: &RankOu
         notice.fix = fix.trim_start().into();
     }
     if checked.iter().any(|(_, result)| result.is_ok()) {
-        let path = directory.shown.to_string_lossy();
-        let path = shlex::try_quote(&path).unwrap_or_default();
+        let path = quoted_directory(output);
         let fix = format!(
             "To convert the raw capture, run slurm-nsys convert {path} where a whole install of \
              this nsys is."
@@ -39,4 +38,15 @@ pub fn add_advice(mut notice: Notice, code_if_convertible: Code, output: &RankOu
         return Notice::new(code_if_convertible, notice.to_string(), fix);
     }
     notice
+}
+
+/// Returns the report directory as one word of a shell command.
+pub fn quoted_directory(output: &RankOutput) -> String {
+    let path = output
+        .directory
+        .as_ref()
+        .map(|directory| directory.shown.to_string_lossy());
+    shlex::try_quote(&path.unwrap_or_default())
+        .unwrap_or_default()
+        .into()
 }

@@ -2,6 +2,7 @@
 
 use super::pins::{DirectoryId, Pins};
 use super::rank::RankOutput;
+use super::scratch_place::ScratchPlace;
 use serde::{Deserialize, Serialize};
 use slurm_nsys_job::manifest::Manifest;
 use std::ffi::OsString;
@@ -33,6 +34,10 @@ pub struct RecoveryRecord {
     pub pinned_directory: Option<DirectoryId>,
     /// The parent of scratch, if the runner has pinned it.
     pub pinned_base: Option<DirectoryId>,
+    #[serde(default)]
+    pub scratch_place: ScratchPlace,
+    /// The batch job's output, in which the user will look for the news of a kill.
+    pub job_output: Option<OsString>,
 }
 
 /// The job, the step and the restart count, which tell one run from another in the same directory.
@@ -54,6 +59,7 @@ pub struct RecoveryFile {
     pub file: File,
     /// This is present if the sweeper may not find the runner's directories by their paths.
     pub pins: Option<Pins>,
+    pub job_output: Option<OsString>,
 }
 
 impl RecoveryFile {
@@ -72,6 +78,8 @@ impl RecoveryFile {
             since: directory.last_change("json"),
             pinned_directory: pin(directory.path()),
             pinned_base: scratch.and_then(|scratch| pin(scratch.directory.parent()?)),
+            scratch_place: output.scratch_place,
+            job_output: self.job_output.clone(),
         };
         // The line is written in one call, because other ranks append at the same time.
         if let Ok(line) = serde_json::to_string(&record) {

@@ -67,6 +67,14 @@ impl ProcessState {
         }
     }
 
+    /// Returns the soft limit that the program gets.
+    pub fn soft_limit(&self, resource: libc::__rlimit_resource_t) -> u64 {
+        let mut limits = LIMITS.iter().zip(&self.limits);
+        let values =
+            limits.find_map(|(limit, values)| values.filter(|_| *limit as u32 == resource));
+        values.map_or(u64::MAX, |(soft, _)| soft)
+    }
+
     /// Signals are unblocked last, so that a signal that is pending then acts as it would on the
     /// program.
     pub fn restore(&self) {

@@ -107,7 +107,11 @@ fn supervise(running: Running, signals: &SignalFd, report: &Sender<Event>) {
             };
             let shim_spoke = readable(&fds, limit).get(1) == Some(&true);
             while let Ok(Some(signal)) = signals.read_signal() {
-                if program.is_some() && is_for_the_program(&signal) {
+                if !is_for_the_program(&signal) {
+                    continue;
+                }
+                let _ = report.send(Event::Signalled(signal.ssi_signo as i32));
+                if program.is_some() {
                     forwarder.receive(signal.ssi_signo as i32);
                 }
             }

@@ -1,9 +1,9 @@
 //! The `sweeper` program saves what killed runners have left, and removes their scratch
 //! directories.
 //!
-//! The plugin starts it after a step in which a task died of SIGKILL, and kills it when its time is
-//! up. stdin has the runners' recovery records, and stdout is the socket with their pinned
-//! directories. The arguments are the user's uid, gid and groups.
+//! The plugin starts it after a step in which a task died of SIGKILL or has asked for it, and kills
+//! it when its time is up. stdin has the runners' recovery records, and stdout is the socket with
+//! their pinned directories. The arguments are the user's uid, gid and groups.
 
 mod privilege;
 mod recover;
@@ -31,6 +31,8 @@ pub fn main() -> Result<()> {
         .iter()
         .map(|record| recover::note_the_kill(record, &pinned))
         .collect();
+    let mut ranks = records.iter().zip(&outputs);
+    ranks.find_map(|(record, output)| recover::announce(record, output.as_ref()?));
     let mut listings = recover::Listings::new();
     for (record, output) in records.iter().zip(outputs) {
         recover::sweep(record, output, &pinned, &mut listings);

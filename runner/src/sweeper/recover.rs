@@ -5,17 +5,21 @@ use crate::nsys::scratch::{self, raw_captures};
 use crate::output::directory::ReportDirectory;
 use crate::output::pins::Pinned;
 use crate::output::publish::publish;
-use crate::output::rank::{RankOutput, ScratchPlace};
+use crate::output::rank::RankOutput;
 use crate::output::raw_captures::add_advice;
 use crate::output::recovery::{RecoveryRecord, run_of};
+use crate::output::scratch_place::ScratchPlace;
+use slurm_nsys_job::killed;
 use slurm_nsys_job::manifest::{Exit, Outcome};
 use slurm_nsys_job::notice::{Code, Notice};
 use slurm_nsys_node::files::{changed, files_in, has_ending};
 use slurm_nsys_node::nsys::report_file::REPORT;
+use slurm_nsys_protocol::text::clean;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 /// The names in each report directory. All nodes share that directory, so it is listed once, and
@@ -27,9 +31,11 @@ pub type Listings = BTreeMap<OsString, Vec<String>>;
 /// Returns the rank's output, unless its manifest is gone or belongs to another run.
 pub fn note_the_kill(record: &RecoveryRecord, pinned: &Pinned) -> Option<RankOutput> {
     let mut output = RankOutput::resume(report_directory(record, pinned))?;
-    if scratch_detour(record, pinned).is_some() {
-        output.scratch_place = ScratchPlace::Gone;
-    }
+    output.scratch_place = match record.scratch_place {
+        ScratchPlace::Job => ScratchPlace::Job,
+        _ if scratch_detour(record, pinned).is_some() => ScratchPlace::Gone,
+        _ => ScratchPlace::Node,
+    };
     let manifest = &mut output.manifest;
     // The user may have moved the directory, and a later run may have taken its place.
     if record
@@ -49,6 +55,10 @@ pub fn note_the_kill(record: &RecoveryRecord, pinned: &Pinned) -> Option<RankOut
                     "Its data was in {}, which only the task could reach.",
                     scratch.display()
                 ),
+                ScratchPlace::Job => format!(
+                    "Its data is in {}, which is lost when the job ends.",
+                    scratch.display()
+                ),
                 _ => format!("Its data is in {}.", scratch.display()),
             });
         let cause = format!("the task on {} was killed.", manifest.node);
@@ -62,6 +72,40 @@ pub fn note_the_kill(record: &RecoveryRecord, pinned: &Pinned) -> Option<RankOut
         output.write_manifest();
     }
     Some(output)
+}
+
+/// Tells of a killed rank in the batch job's output, if srun has probably been killed too. Returns
+/// `None` if this rank is not one to tell of.
+pub fn announce(record: &RecoveryRecord, output: &RankOutput) -> Option<()> {
+    let rank = &output.manifest;
+    let is_due = rank.outcome == Outcome::Running && killed::ends_the_job(rank);
+    let path = Path::new(record.job_output.as_ref().filter(|_| is_due)?);
+    let is_users =
+        |file: fs::Metadata| file.is_file() && file.uid() == nix::unistd::geteuid().as_raw();
+    is_users(path.symlink_metadata().ok()?).then_some(())?;
+    let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY;
+    let mut file = File::options()
+        .append(true)
+        .custom_flags(flags)
+        .open(path)
+        .ok()?;
+    is_users(file.metadata().ok()?).then_some(())?;
+    if output
+        .directory
+        .as_ref()?
+        .claim_line(rank, "TaskKilled")
+        .is_ok_and(|is_first| !is_first)
+    {
+        return Some(());
+    }
+    file.write_all(
+        format!(
+            "nsys: {}\n",
+            clean(&killed::line(rank, &killed::notice(rank)), 1000)
+        )
+        .as_bytes(),
+    )
+    .ok()
 }
 
 /// Saves the rank's files, and removes its scratch directory unless that holds the only copy of
@@ -157,12 +201,7 @@ fn finish_manifest(output: &mut RankOutput, lost_scratch: Option<&Path>) {
             .add_notice(Notice::new(Code::ScratchLost, cause, ""));
     }
     output.set_final_outcome();
-    let killed = Notice::new(
-        Code::TaskKilled,
-        "the task was killed by SIGKILL. The usual causes are scancel JOB.STEP, a double \
-         Ctrl-C, and the end of KillWait.",
-        "To get a report, use scancel JOB, scancel --signal=TERM or slurm-nsys stop.",
-    );
+    let killed = killed::notice(&output.manifest);
     let killed = add_advice(killed, Code::TaskKilledWithRawCapture, output);
     output.manifest.add_notice(killed);
     output.write_manifest();
@@ -205,7 +244,10 @@ fn remaining_files(scratch: &Path) -> Vec<PathBuf> {
     if let Some(report) =
         newest.filter(|report| oldest_raw.is_some() && oldest_raw <= changed(report))
     {
-        let _ = fs::rename(&report, report.with_extension("nsys-rep.partial"));
+        let _ = match report.metadata().map(|file| file.len()) {
+            Ok(0) => fs::remove_file(&report),
+            _ => fs::rename(&report, report.with_extension("nsys-rep.partial")),
+        };
     }
     [files_in(&results), raw_captures(scratch)].concat()
 }
@@ -241,6 +283,8 @@ mod tests {
             since: reports.last_change("json"),
             pinned_directory: None,
             pinned_base: None,
+            scratch_place: ScratchPlace::Node,
+            job_output: None,
         }
     }
 

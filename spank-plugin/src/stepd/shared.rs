@@ -9,6 +9,8 @@ use std::sync::OnceLock;
 
 /// Each runner records here where it works, so that the sweeper can recover its data.
 pub static RECOVERY_RECORDS: SharedFile = SharedFile(OnceLock::new());
+/// A runner writes here if it leaves files that the step's other processes still need.
+pub static SWEEP_REQUEST: SharedFile = SharedFile(OnceLock::new());
 /// Tasks cache here what they have learnt from nsys and NVML, so that the others need not ask.
 pub static PROBE_CACHE: SharedFile = SharedFile(OnceLock::new());
 
@@ -30,6 +32,7 @@ pub struct SharedFile(OnceLock<File>);
 pub fn create() {
     for (shared, name) in [
         (&RECOVERY_RECORDS, "slurm-nsys-recovery"),
+        (&SWEEP_REQUEST, "slurm-nsys-sweep-request"),
         (&PROBE_CACHE, "slurm-nsys-probe-cache"),
     ] {
         if let Ok(file) = memfd_create(name, MFdFlags::MFD_CLOEXEC)

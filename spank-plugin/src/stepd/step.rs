@@ -1,6 +1,5 @@
 //! Tells whether a step is profiled. slurmstepd and each of its tasks must come to the same answer.
 
-use crate::options;
 use crate::sys::{Item, Spank};
 use slurm_nsys_protocol::options::{Opt, RawOptions};
 use slurm_nsys_protocol::step::StepId;
@@ -26,7 +25,7 @@ pub fn is_profiled(step: StepId, options: &RawOptions) -> bool {
 fn add_inherited(spank: Spank, options: &mut RawOptions) {
     for opt in Opt::ALL {
         if let Some(value) = spank
-            .getenv(&options::inherited_variable(opt))
+            .getenv(&opt.inherited_variable())
             .filter(|_| !options.has(opt))
         {
             options.set(opt, &value);

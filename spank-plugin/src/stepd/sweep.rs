@@ -1,10 +1,10 @@
-//! Starts the sweeper at the end of a step in which a task died of SIGKILL.
+//! Starts the sweeper at the end of a step in which a task died of SIGKILL, or has asked for it.
 //!
 //! The sweeper's stdin is the file of recovery records, and its stdout is the socket that holds the
 //! runners' directories. Root passes both on unread. The sweeper uses them only after it has become
 //! the user.
 
-use super::shared::{PINS, RECOVERY_RECORDS};
+use super::shared::{PINS, RECOVERY_RECORDS, SWEEP_REQUEST};
 use crate::child::wait_or_kill;
 use crate::paths::libexec;
 use crate::sys::{Item, Spank};
@@ -32,9 +32,13 @@ pub fn task_ended(spank: Spank) {
     }
 }
 
-/// Runs the sweeper if a task was killed. Call this when all of the step's processes are gone.
+/// Runs the sweeper if it is needed. Call this when all of the step's processes are gone.
 pub fn run(spank: Spank) -> Option<()> {
-    if !WAS_KILLED.load(Ordering::Relaxed) {
+    let is_requested = SWEEP_REQUEST
+        .open()
+        .and_then(|file| file.metadata().ok())
+        .is_some_and(|file| file.len() > 0);
+    if !WAS_KILLED.load(Ordering::Relaxed) && !is_requested {
         return None;
     }
     let records = RECOVERY_RECORDS.open()?;

@@ -9,13 +9,13 @@ mod launch;
 mod place;
 mod prepare;
 
-use crate::options;
-use crate::stepd::shared::{PINS, PROBE_CACHE, RECOVERY_RECORDS};
+use crate::stepd::shared::{PINS, PROBE_CACHE, RECOVERY_RECORDS, SWEEP_REQUEST};
 use crate::stepd::step::{is_profiled, options_of_step};
 use crate::stepd::view;
 use crate::sys::{self, Item, Spank};
 use place::Place;
 use slurm_nsys_job::handoff::{Handoff, TaskSpec};
+use slurm_nsys_job::killed;
 use slurm_nsys_job::notice::{Code, Notice};
 use slurm_nsys_job::request::Request;
 use slurm_nsys_policy::file::{self, Policy};
@@ -48,9 +48,12 @@ pub fn init(spank: Spank, options: RawOptions) {
     }
     // An srun inside the program must not inherit the options.
     for opt in Opt::ALL {
-        spank.unsetenv(&options::variable(opt));
-        spank.unsetenv(&options::inherited_variable(opt));
+        spank.unsetenv(&opt.variable());
+        spank.unsetenv(&opt.inherited_variable());
     }
+
+    let job_output = spank.getenv(killed::OUTPUT_VARIABLE);
+    spank.unsetenv(killed::OUTPUT_VARIABLE);
 
     let strict = options.has(Opt::Strict);
     let place = if step == StepId::BATCH {
@@ -68,6 +71,7 @@ pub fn init(spank: Spank, options: RawOptions) {
                 options,
                 step,
                 rank: place.rank,
+                job_output,
                 ..TaskSpec::default()
             };
             let handoff = Handoff {
@@ -76,11 +80,7 @@ pub fn init(spank: Spank, options: RawOptions) {
             };
             profile_if_selected(spank, &request, &place, handoff);
         }
-        Err(error) => give_up(
-            &error.to_string(),
-            place.on_node.first() == Some(&place.rank),
-            strict,
-        ),
+        Err(error) => give_up(&error.to_string(), place.rank == 0, strict),
     }
 }
 
@@ -199,6 +199,7 @@ fn add_descriptors(
 ) {
     let descriptors = &mut handoff.descriptors;
     descriptors.recovery = inherit(inherited, RECOVERY_RECORDS.open());
+    descriptors.sweep_request = inherit(inherited, SWEEP_REQUEST.open());
     let pins = PINS
         .get()
         .and_then(|pins| pins.runners_end.try_clone().ok());
@@ -247,13 +248,18 @@ fn add_policy(handoff: &mut Handoff) -> bool {
     has_rules == Some(true)
 }
 
-/// Lets the task run without a profiler, or ends it under `--nsys-strict`. Without that option only
-/// the rank for which `prints` is set gives the reason, so that it does not repeat.
+/// Lets the task run without a profiler, or ends it under `--nsys-strict`. Only the rank for which
+/// `prints` is set gives the reason, so that it does not repeat.
 fn give_up(reason: &str, prints: bool, strict: bool) {
     if strict {
-        say(&format!(
-            "not starting the program (--nsys-strict): {reason}"
-        ));
+        if prints {
+            say(&format!(
+                "not starting the program (--nsys-strict): {reason}"
+            ));
+        } else {
+            // With --kill-on-bad-exit, our end would kill the rank that prints.
+            std::thread::sleep(std::time::Duration::from_secs(1));
+        }
         // Slurm ignores the failure of an optional plugin, so the task ends itself.
         sys::end_task(1);
     }

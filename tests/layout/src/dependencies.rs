@@ -24,7 +24,12 @@ const RULES: &[(&str, &[&str], &[&str])] = &[
     ("job", &["protocol"], LOGIN_NODE),
     ("plugin", &["protocol", "policy", "job"], LOGIN_NODE),
     ("node", &["protocol", "policy", "job"], LOGIN_NODE),
-    ("runner", &["protocol", "policy", "job", "node"], LOGIN_NODE),
+    ("guard", &[], LOGIN_NODE),
+    (
+        "runner",
+        &["protocol", "policy", "job", "node", "guard"],
+        LOGIN_NODE,
+    ),
     (
         "analysis",
         &["protocol", "policy", "job", "node"],

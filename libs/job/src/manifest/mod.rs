@@ -44,6 +44,11 @@ pub struct Manifest {
     pub nsys: Option<Nsys>,
     pub granted: Option<Granted>,
     pub outcome: Outcome,
+    pub stage: Stage,
+    /// The latest of Slurm's signals that can be followed by SIGKILL.
+    pub interruption: Option<Interruption>,
+    /// Whether Slurm has set the task up for MPI, which lets it abort the whole step.
+    pub has_pmi: bool,
     pub exit: Option<Exit>,
     /// The names of the rank's files, which are in the manifest's directory.
     pub files: Vec<String>,
@@ -166,6 +171,30 @@ pub enum Outcome {
     Refused,
 }
 
+/// How far the rank's runner has got.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    /// nsys has not started the program yet.
+    Starting,
+    Running,
+    /// The program has ended, and its capture is being saved.
+    Saving,
+    Ended,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Interruption {
+    /// The task has had SIGTERM.
+    Terminated,
+    /// The task has had SIGTSTP, and no SIGCONT since.
+    Suspended,
+}
+
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -205,6 +234,11 @@ pub fn paths_for(file: &Path) -> impl Iterator<Item = PathBuf> + use<> {
         Some(path.with_extension("")).filter(is_ours)
     });
     stems.map(|stem| stem.with_extension("json"))
+}
+
+/// Returns the start of the hidden files by which one rank of a run claims a line for all.
+pub fn claim_prefix(job: u32, step: &str, restart: u32) -> String {
+    format!(".said-{job}.{step}.{restart}-")
 }
 
 pub fn is_manifest(path: &Path) -> bool {

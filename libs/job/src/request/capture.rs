@@ -34,6 +34,19 @@ impl Capture {
     }
 }
 
+impl std::fmt::Display for Capture {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Capture::All => write!(f, "all"),
+            Capture::CudaApi => write!(f, "cuda-api"),
+            Capture::Nvtx(name) => write!(f, "nvtx:{name}"),
+            Capture::Time { from, to: Some(to) } => write!(f, "time:{}-{}", from.0, to.0),
+            Capture::Time { from, to: None } => write!(f, "time:{}-", from.0),
+            Capture::Manual => write!(f, "manual"),
+        }
+    }
+}
+
 impl FromStr for Capture {
     type Err = String;
 

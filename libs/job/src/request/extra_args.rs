@@ -16,8 +16,6 @@ const RESERVED: &[(&str, &str, &str)] = &[
     ),
     ("--trace", "-t", "Use --nsys=API,..."),
     ("--sample", "-s", "Use --nsys-sample."),
-    ("--delay", "-y", "Use --nsys-capture=time:FROM-TO."),
-    ("--duration", "-d", "Use --nsys-capture=time:FROM-TO."),
     ("--stop-on-exit", "-x", KEEPS_THE_JOB),
     ("--inherit-environment", "-n", KEEPS_THE_JOB),
     ("--kill", "", KEEPS_THE_JOB),
@@ -26,19 +24,79 @@ const RESERVED: &[(&str, &str, &str)] = &[
     ("--run-as", "", KEEPS_THE_JOB),
 ];
 
+/// The other flags whose meaning matters to us, with their short names.
+const KNOWN: &[(&str, &str)] = &[
+    ("--capture-range", "-c"),
+    ("--capture-range-end", ""),
+    ("--nvtx-capture", "-p"),
+    ("--delay", "-y"),
+    ("--duration", "-d"),
+    ("--start-later", "-Y"),
+    ("--stats", ""),
+    ("--export", ""),
+    ("--trace-fork-before-exec", ""),
+];
+
+/// One flag of the user's, with its value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Flag {
+    /// The full long name if the flag is a known one, and otherwise the name as it was written.
+    pub name: String,
+    /// The one or two words as they were written.
+    pub words: Vec<String>,
+}
+
+impl Flag {
+    pub fn value(&self) -> &str {
+        match &self.words[..] {
+            [_, value] => value,
+            [word] => {
+                let rest = &word[flag_of(word).len()..];
+                rest.strip_prefix('=').unwrap_or(rest)
+            }
+            _ => "",
+        }
+    }
+}
+
 /// The user's arguments. Each is a flag or a flag's value, so nsys cannot take one for the program.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ExtraArgs(Vec<String>);
+pub struct ExtraArgs(pub Vec<Flag>);
 
 impl ExtraArgs {
-    pub fn words(&self) -> &[String] {
-        &self.0
+    pub fn words(&self) -> Vec<String> {
+        self.0.iter().flat_map(|flag| flag.words.clone()).collect()
     }
 
     /// Returns whether the user gave this long flag.
-    pub fn has(&self, flag: &str) -> bool {
-        self.0.iter().any(|word| flag_of(word) == flag)
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|flag| flag.name == name)
     }
+
+    /// Returns whether the user gave this long flag, and not in order to switch it off.
+    pub fn turns_on(&self, name: &str) -> bool {
+        let is_on = |flag: &Flag| !["false", "none"].contains(&flag.value());
+        self.0.iter().any(|flag| flag.name == name && is_on(flag))
+    }
+
+    /// Returns whether nsys is to do more with its report, which it must then convert itself.
+    pub fn needs_report(&self) -> bool {
+        self.turns_on("--stats") || self.turns_on("--export")
+    }
+}
+
+/// Spells out a short or abbreviated name of a reserved or known flag. Of two names that start
+/// alike, an abbreviation stands for the shorter.
+fn full_name(written: &str) -> &str {
+    let reserved = RESERVED.iter().map(|(long, short, _)| (*long, *short));
+    let stands_for = |(long, short): &(&str, &str)| {
+        written == *short || written.len() > "--x".len() && long.starts_with(written)
+    };
+    let names = reserved.chain(KNOWN.iter().copied()).filter(stands_for);
+    names
+        .map(|(long, _)| long)
+        .min_by_key(|long| long.len())
+        .unwrap_or(written)
 }
 
 /// Returns the flag without its value: `--name` for `--name=value`, and `-n` for `-nvalue`.
@@ -56,26 +114,35 @@ impl FromStr for ExtraArgs {
     fn from_str(text: &str) -> Result<Self, String> {
         let words = shlex::split(text)
             .ok_or("a quote is not closed, or a backslash ends the value. Quote as in a shell.")?;
-        let mut value_may_follow = false;
-        for word in &words {
-            let is_flag = word.starts_with('-') && !matches!(word.as_str(), "-" | "--");
-            if !is_flag && (!value_may_follow || word == "--") {
-                return Err(format!(
-                    "{} is not a flag. Give only flags of 'nsys profile', such as \
-                     --backtrace=dwarf.",
-                    quote(word)
-                ));
+        let mut flags: Vec<Flag> = Vec::new();
+        for word in words {
+            if word.starts_with('-') && !matches!(word.as_str(), "-" | "--") {
+                let name = full_name(flag_of(&word)).to_owned();
+                if let Some((.., fix)) = RESERVED.iter().find(|(long, ..)| *long == name) {
+                    return Err(format!("slurm-nsys sets {name} itself. {fix}"));
+                }
+                flags.push(Flag {
+                    name,
+                    words: vec![word],
+                });
+                continue;
             }
-            let flag = flag_of(word);
-            let reserved = RESERVED
-                .iter()
-                .find(|(long, short, _)| [*long, *short].contains(&flag));
-            if let Some((long, _, fix)) = reserved.filter(|_| is_flag) {
-                return Err(format!("slurm-nsys sets {long} itself. {fix}"));
+            match flags.last_mut().map(|flag| &mut flag.words) {
+                Some(words)
+                    if words.len() == 1 && flag_of(&words[0]) == words[0] && word != "--" =>
+                {
+                    words.push(word)
+                }
+                _ => {
+                    return Err(format!(
+                        "{} is not a flag. Give only flags of 'nsys profile', such as \
+                         --backtrace=dwarf.",
+                        quote(&word)
+                    ));
+                }
             }
-            value_may_follow = is_flag && flag == word;
         }
-        Ok(ExtraArgs(words))
+        Ok(ExtraArgs(flags))
     }
 }
 
@@ -99,7 +166,7 @@ mod tests {
 
     #[test]
     fn a_reserved_flag_points_to_our_option() {
-        for text in ["-o x", "-ox", "--output=x", "--output x"] {
+        for text in ["-o x", "-ox", "--output=x", "--output x", "--out=x"] {
             let error = text.parse::<ExtraArgs>().unwrap_err();
             assert!(error.ends_with("Use --nsys-output."), "{text}: {error}");
         }

@@ -4,18 +4,20 @@
 //! parses them again on the node. An error is a sentence that says what to write instead.
 
 mod capture;
+mod capture_flags;
 mod extra_args;
 mod metrics;
 mod output;
 mod ranks;
 
 pub use capture::{Capture, MAX_RANGES};
-pub use extra_args::{ExtraArgs, flag_of};
+pub use extra_args::{ExtraArgs, Flag, flag_of};
 pub use metrics::GpuMetrics;
 pub use output::{JobNames, OutputPattern};
 pub use ranks::Ranks;
 
 use slurm_nsys_protocol::api::Trace;
+use slurm_nsys_protocol::capture::{Convert, MaxSize};
 use slurm_nsys_protocol::options::{MAX_VALUE, Opt, RawOptions};
 use slurm_nsys_protocol::sample::Sample;
 
@@ -38,6 +40,9 @@ pub struct Request {
     pub ranks: Ranks,
     pub output: OutputPattern,
     pub capture: Capture,
+    /// If this or the next is `None`, the policy's default applies.
+    pub convert: Option<Convert>,
+    pub max_size: Option<MaxSize>,
     pub sample: Sample,
     pub gpu_metrics: Option<GpuMetrics>,
     pub python: bool,
@@ -66,7 +71,38 @@ impl Request {
                 .set(opt, value)
                 .map_err(|reason| BadOption { opt, reason })?;
         }
+        request
+            .reconcile(options.has(Opt::Capture))
+            .map_err(|reason| BadOption {
+                opt: Opt::Args,
+                reason,
+            })?;
         Ok(Some(request))
+    }
+
+    /// Checks one option's value, whatever the other options are.
+    pub fn check(opt: Opt, value: &[u8]) -> Result<(), BadOption> {
+        let mut alone = RawOptions::new();
+        alone.set(opt, value);
+        let value = alone.get(opt).filter(|_| !alone.is_off());
+        value
+            .map_or(Ok(()), |value| Request::default().set(opt, value))
+            .map_err(|reason| BadOption { opt, reason })
+    }
+
+    /// Takes the flags in `--nsys-args` that stand for one of our options, and refuses those that
+    /// contradict one.
+    fn reconcile(&mut self, has_capture: bool) -> Result<(), String> {
+        let given = has_capture.then_some(&self.capture);
+        self.capture = capture_flags::take(&mut self.extra, given)?;
+        if self.convert == Some(Convert::Later) && self.extra.needs_report() {
+            return Err(
+                "--stats and --export need a report in the step. Use --nsys-convert=step, \
+                or run slurm-nsys summary afterwards."
+                    .into(),
+            );
+        }
+        Ok(())
     }
 
     fn set(&mut self, opt: Opt, value: &[u8]) -> Result<(), String> {
@@ -83,6 +119,8 @@ impl Request {
             Opt::Ranks => self.ranks = text.parse()?,
             Opt::Output => self.output = text.parse()?,
             Opt::Capture => self.capture = text.parse()?,
+            Opt::Convert => self.convert = Some(text.to_owned().try_into()?),
+            Opt::MaxSize => self.max_size = Some(text.parse()?),
             Opt::Sample => self.sample = text.parse()?,
             Opt::GpuMetrics => self.gpu_metrics = Some(text.parse()?),
             Opt::Use if text.trim().is_empty() => {

@@ -1,6 +1,7 @@
 //! Parses and expands `--nsys-output`, the pattern that names the report directory.
 
 use slurm_nsys_protocol::text::quote;
+use std::env;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
@@ -15,6 +16,23 @@ pub struct JobNames {
     pub user: Vec<u8>,
     pub array_job: Vec<u8>,
     pub array_task: Vec<u8>,
+}
+
+impl JobNames {
+    /// Takes the other values from Slurm's variables in this process's environment.
+    pub fn of_step(job: u32, step: &str) -> JobNames {
+        let text = |name| env::var_os(name).map(OsString::into_vec);
+        let digits = |number: u32| number.to_string().into_bytes();
+        JobNames {
+            job: digits(job),
+            step: step.into(),
+            name: text("SLURM_JOB_NAME").unwrap_or_default(),
+            user: text("SLURM_JOB_USER").unwrap_or_else(|| digits(nix::unistd::getuid().as_raw())),
+            array_job: text("SLURM_ARRAY_JOB_ID").unwrap_or(digits(job)),
+            // This is what Slurm writes for %a outside an array.
+            array_task: text("SLURM_ARRAY_TASK_ID").unwrap_or(digits(u32::MAX - 1)),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

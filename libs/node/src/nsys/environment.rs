@@ -20,6 +20,8 @@ const FAST_COMPRESSION: &str = "UseLZ4HighCompression=false";
 pub fn for_nsys(user: &Variables, scratch: &Path) -> Variables {
     let mut variables: BTreeMap<OsString, OsString> = user.iter().cloned().collect();
     variables.remove(OsStr::new(PRELOAD));
+    // nsys cannot pass on a text that is not UTF-8. The program still gets these variables.
+    variables.retain(|name, value| name.to_str().is_some() && value.to_str().is_some());
     variables.insert("TMPDIR".into(), scratch.into());
     variables
         .entry("HOME".into())

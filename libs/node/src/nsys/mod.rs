@@ -15,5 +15,6 @@ pub mod metrics;
 pub mod mpi;
 pub mod plan;
 mod python;
+pub mod rejected;
 pub mod report_file;
 pub mod secrets;

@@ -1,30 +1,15 @@
 //! Tells which MPI a program is linked to. nsys only guesses, from the library path.
 
-use elf::abi::{DT_NEEDED, SHT_DYNAMIC};
-use elf::{ElfStream, endian::AnyEndian};
+use crate::linked;
 use slurm_nsys_job::notice::{Code, Notice};
-use std::fs::File;
+
 use std::path::Path;
 
 /// Returns the value for `--mpi-impl`, if the program itself links to an MPI.
 pub fn linked_by(program: &Path) -> Option<&'static str> {
-    let mut elf = ElfStream::<AnyEndian, _>::open_stream(File::open(program).ok()?).ok()?;
-    let names_at = elf
-        .section_headers()
+    linked::libraries(program)?
         .iter()
-        .find(|section| section.sh_type == SHT_DYNAMIC)?
-        .sh_link;
-    let names = *elf.section_headers().get(names_at as usize)?;
-    let needed = elf
-        .dynamic()
-        .ok()??
-        .iter()
-        .filter(|entry| entry.d_tag == DT_NEEDED);
-    let offsets: Vec<u64> = needed.map(|entry| entry.d_val()).collect();
-    let names = elf.section_data_as_strtab(&names).ok()?;
-    offsets
-        .into_iter()
-        .find_map(|offset| family(names.get(offset as usize).ok()?))
+        .find_map(|library| family(library))
 }
 
 fn family(library: &str) -> Option<&'static str> {

@@ -98,7 +98,7 @@ pub fn decide(
     };
 
     // The user's flags go first: one that lacks its value must not swallow the program.
-    let mut flags = request.extra.words().to_vec();
+    let mut flags = request.extra.words();
     let mut add = |flag: &str, value: &str| {
         let wanted = help.has(flag) && !request.extra.has(flag);
         flags.extend(wanted.then(|| format!("{flag}={value}")));

@@ -64,6 +64,9 @@ impl Request {
 
 /// The names through which the runner and the preload library communicate.
 pub mod preload {
+    /// While this variable is set, nsys's importer exits at once. It first writes its path, a NUL and
+    /// its `LD_LIBRARY_PATH` to the file that the variable names.
+    pub const NO_IMPORTER: &str = "SLURM_NSYS_NO_IMPORTER";
     /// This variable in nsys's environment holds `DESCRIPTOR:INODE:DIRECTORY`. The first two
     /// identify the broker's socket, and the directory holds the next four files.
     pub const VARIABLE: &str = "SLURM_NSYS_PERF";

@@ -52,8 +52,8 @@ impl<C> Machine<C> {
     /// Finds the reasons to stop that no event tells of. Returns how soon to check again.
     fn check_limits(&mut self, now: Instant, observer: &impl Observer) -> Duration {
         if now >= self.disk_space.next_check() {
-            if self.disk_space.is_short(now, observer) {
-                self.must_stop(StopReason::ScratchIsFull);
+            if let Some(reason) = self.disk_space.shortage(now, observer) {
+                self.must_stop(reason);
             }
             match self.finished_ranges(observer) {
                 Some(MAX_RANGES) => self.must_stop(StopReason::TooManyRanges),
@@ -61,7 +61,14 @@ impl<C> Machine<C> {
                 None => {}
             }
         }
+        if self.size_limit.is_near(now, observer) {
+            self.must_stop(StopReason::TooLarge(self.size_limit.limit.0));
+        }
         let mut next = self.disk_space.next_check();
+        next = self
+            .size_limit
+            .next_check()
+            .map_or(next, |check| check.min(next));
         if let Capture::Time { to: Some(to), .. } = self.capture {
             let window_ends = self.program.started + Duration::from_secs(to.0.into());
             if now < window_ends {
@@ -207,7 +214,7 @@ impl<C> Machine<C> {
         } else if self.manual.is_open {
             self.refuse(client, Refusal::NsysDidNotStop)
         } else {
-            State::ConvertingWindow(client, Imports::of_unconverted(observer))
+            State::ConvertingWindow(client, self.secure())
         })
     }
 

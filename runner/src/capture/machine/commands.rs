@@ -2,7 +2,7 @@
 //! importer. One runs at a time.
 
 use super::interface::{Action, NsysCommand, Observer};
-use super::state::{Imports, Machine, POLL, RunningCommand, SUCCESS};
+use super::state::{Machine, POLL, RunningCommand, SUCCESS};
 use crate::program::forward::{HOLD_POLL, MAX_HOLD};
 use crate::watchdog::Watchdog;
 use slurm_nsys_job::manifest::Exit;
@@ -76,26 +76,5 @@ impl<C> Machine<C> {
         };
         self.nsys.command = None;
         Ok(has_succeeded)
-    }
-
-    /// Moves the imports on by one step. Returns how long to wait, or `None` once all are done.
-    pub(super) fn import(
-        &mut self,
-        imports: &mut Imports,
-        now: Instant,
-        observer: &impl Observer,
-    ) -> Option<Duration> {
-        if let Some(raw) = imports.current.clone() {
-            match self.poll_or_kill_command(now, observer) {
-                Err(wait) => return Some(wait),
-                Ok(succeeded) => self.actions.push(Action::FinishImport { raw, succeeded }),
-            }
-            imports.current = None;
-        } else {
-            let raw = imports.remaining.pop_front()?;
-            imports.current = Some(raw.clone());
-            self.run(NsysCommand::Import(raw), now, observer);
-        }
-        Some(Duration::ZERO)
     }
 }

@@ -1,9 +1,10 @@
 //! Decides whether the scratch file system is about to fill up.
 //!
 //! nsys maps its files into the program's memory, so on a full disk the program would die of
-//! SIGBUS.
+//! SIGBUS. A tmpfs also counts against the job's memory, and the program would be killed for that.
 
 use super::interface::Observer;
+use crate::event::StopReason;
 use std::time::{Duration, Instant};
 
 /// This many bytes are kept free, whatever else is expected.
@@ -44,9 +45,20 @@ impl DiskSpace {
         self.next_check
     }
 
-    /// Returns whether collection must end now.
-    pub fn is_short(&mut self, now: Instant, observer: &impl Observer) -> bool {
-        let free = observer.free_bytes();
+    /// Returns why collection must end now, if it must.
+    pub fn shortage(&mut self, now: Instant, observer: &impl Observer) -> Option<StopReason> {
+        let on_disk = observer.free_bytes();
+        let in_memory = observer
+            .is_scratch_in_memory()
+            .then(|| observer.free_memory(self.ranks));
+        let (free, reason) = match in_memory {
+            Some(free) if free < on_disk => (free, StopReason::MemoryIsFull),
+            _ => (on_disk, StopReason::ScratchIsFull),
+        };
+        self.is_short(free, now, observer).then_some(reason)
+    }
+
+    fn is_short(&mut self, free: u64, now: Instant, observer: &impl Observer) -> bool {
         self.next_check = now + Duration::from_secs_f64((free as f64 / TOP_SPEED).clamp(0.1, 1.0));
 
         // nsys grows its files in large steps, so the speed is measured over a second or more.

@@ -1,10 +1,10 @@
 //! The transitions once collection is over: the last report is written and converted, and the
 //! program ends.
 
-use super::interface::{Action, Answer, NsysCommand, Observer, Refusal};
+use super::interface::{Action, Answer, Observer, Refusal};
 use super::state::{Imports, Machine, Next, POLL, SUCCESS, State, at_once};
 use crate::event::{CaptureEnd, EarlySignal};
-use crate::watchdog::Watchdog;
+
 use slurm_nsys_job::manifest::Exit;
 use slurm_nsys_node::control::ControlCommand;
 use std::time::{Duration, Instant};
@@ -15,6 +15,12 @@ const UNTIL_AN_EVENT: Duration = Duration::from_secs(86_400);
 
 impl<C> Machine<C> {
     pub(super) fn finishing(&mut self, observer: &impl Observer) -> Next<C> {
+        // Without its files, nsys only waits for time-outs.
+        if observer.has_lost_scratch() {
+            self.actions.push(Action::ReleaseLeases);
+            self.program.has_unsaved_events = false;
+            return self.finish(None, false, observer);
+        }
         // After `nsys stop`, nsys lives on with the program. It removes a raw capture once its
         // report is whole.
         let nsys = if self.stop.has_succeeded && !observer.has_raw_capture() {
@@ -31,11 +37,7 @@ impl<C> Machine<C> {
 
     /// `nsys stop` can wait for a traced process such as srun to end, and only then write its
     /// report.
-    pub(super) fn awaiting_stop(
-        &mut self,
-        nsys: Option<Exit>,
-        observer: &impl Observer,
-    ) -> Next<C> {
+    pub(super) fn awaiting_stop(&mut self, nsys: Option<Exit>) -> Next<C> {
         let stop_runs = self
             .nsys
             .command
@@ -44,7 +46,7 @@ impl<C> Machine<C> {
         if stop_runs && self.program.has_ended() && !self.nsys.has_hung {
             return (State::AwaitingStop(nsys), POLL);
         }
-        at_once(State::Converting(nsys, Imports::of_unconverted(observer)))
+        at_once(State::Converting(nsys, self.secure()))
     }
 
     pub(super) fn converting(
@@ -60,25 +62,28 @@ impl<C> Machine<C> {
         // nsys can hang halfway through a conversion that succeeds at a second try.
         if nsys.is_none()
             && !self.capture.can_repeat()
+            && self.obstacle(0, now, observer).is_none()
             && let Some(raw) = observer.half_converted()
         {
-            self.actions.push(Action::KillNsys);
-            self.nsys.has_hung = false;
-            self.nsys.watchdog = Some(Watchdog::for_finish(now));
-            self.run(NsysCommand::Import(raw), now, observer);
+            self.start_import(raw, now, observer);
             return at_once(State::ConvertingAgain);
         }
-        self.finish(nsys, false)
+        self.finish(nsys, false, observer)
     }
 
     pub(super) fn converting_again(&mut self, now: Instant, observer: &impl Observer) -> Next<C> {
         match self.poll_or_kill_command(now, observer) {
-            Ok(has_succeeded) => self.finish(None, has_succeeded),
+            Ok(has_succeeded) => self.finish(None, has_succeeded, observer),
             Err(wait) => (State::ConvertingAgain, wait),
         }
     }
 
-    fn finish(&mut self, nsys: Option<Exit>, converted_again: bool) -> Next<C> {
+    fn finish(
+        &mut self,
+        nsys: Option<Exit>,
+        converted_again: bool,
+        observer: &impl Observer,
+    ) -> Next<C> {
         self.stop_watching_nsys();
         if self.program.has_ended() && (!self.stop.has_succeeded || self.nsys.has_hung) {
             self.actions.push(Action::KillNsys);
@@ -91,6 +96,8 @@ impl<C> Machine<C> {
             stop_hung: self.stop.has_hung,
             was_started: self.manual.was_started,
             early_signal: costly_signal(&self.program.early_signals, self.program.exit),
+            left_raw: self.left_raw,
+            lost_scratch: observer.has_lost_scratch(),
         }));
         at_once(State::Saved)
     }

@@ -7,8 +7,18 @@ use crate::event::{CaptureEnd, EarlySignal, StopReason};
 use crate::watchdog::Activity;
 use slurm_nsys_job::manifest::Exit;
 use slurm_nsys_node::control::ControlCommand;
-use std::path::PathBuf;
-use std::time::Duration;
+use slurm_nsys_protocol::capture::{Convert, MaxSize};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+/// What applies to a capture besides the user's request, or in place of what that leaves open.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    /// The number of profiled ranks on this node, which share its disk and the job's memory.
+    pub ranks_on_node: u32,
+    pub convert: Convert,
+    pub max_size: MaxSize,
+}
 
 #[derive(Debug)]
 pub enum Input<C> {
@@ -19,6 +29,8 @@ pub enum Input<C> {
     /// The latest [`NsysCommand`] has ended, or could not be started.
     CommandExited(Exit),
     MustStop(StopReason),
+    /// Slurm may end the step at this time.
+    MayBeKilledAt(Instant),
     SignalSentEarly(EarlySignal),
     Control(ControlCommand, C),
 }
@@ -31,11 +43,16 @@ pub trait Observer {
     fn result_files(&self) -> usize;
     /// Counts the reports and raw captures among those files.
     fn finished_captures(&self) -> u32;
-    /// Lists the raw captures that nsys left as results because it found no importer.
+    /// Lists the raw captures that [`Action::Secure`] has found, and that await their conversion.
     fn unconverted(&self) -> Vec<PathBuf>;
+    fn size_of(&self, raw: &Path) -> u64;
     /// Returns nsys's only capture, if nsys has finished that capture but not its conversion.
     fn half_converted(&self) -> Option<PathBuf>;
+    fn has_lost_scratch(&self) -> bool;
     fn free_bytes(&self) -> u64;
+    fn is_scratch_in_memory(&self) -> bool;
+    /// Returns how much more memory the job may use on this node, on which it has this many ranks.
+    fn free_memory(&self, ranks: u64) -> u64;
     /// Measures what nsys has collected and not yet turned into a report.
     fn captured_bytes(&self) -> u64;
     fn activity(&self) -> Activity;
@@ -63,7 +80,10 @@ pub enum Action<C> {
     /// Lets the shim exit, which makes nsys write its report.
     ReleaseShim,
     ReleaseLeases,
-    /// Removes the raw capture if the importer has succeeded, and else any half of a report.
+    /// Saves the raw captures that nsys has finished, so that no kill can lose them.
+    Secure,
+    /// Puts the report in the raw capture's place if the importer has succeeded, and else removes
+    /// any half of a report.
     FinishImport {
         raw: PathBuf,
         succeeded: bool,

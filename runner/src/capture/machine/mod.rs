@@ -17,16 +17,19 @@
 //!
 //! Start at `step.rs`. `state.rs` has the data, and takes note of events. `collecting.rs` has the
 //! transitions while the program runs under nsys, and `finishing.rs` those from `Finishing` on.
+//! `imports.rs` decides whether a raw capture is converted.
 
 mod collecting;
 mod commands;
 mod disk_space;
 mod finishing;
+mod imports;
 mod interface;
+mod size_limit;
 mod state;
 mod step;
 #[cfg(test)]
 mod tests;
 
-pub use interface::{Action, Answer, Input, NsysCommand, Observer, Refusal};
+pub use interface::{Action, Answer, Input, NsysCommand, Observer, Refusal, Terms};
 pub use state::Machine;

@@ -1,8 +1,9 @@
 //! What the state machine knows, and how events change that.
 
 use super::disk_space::DiskSpace;
-use super::interface::{Action, Input, Observer};
-use crate::event::{EarlySignal, StopReason};
+use super::interface::{Action, Input, Terms};
+use super::size_limit::SizeLimit;
+use crate::event::{EarlySignal, LeftRaw, StopReason};
 use crate::watchdog::Watchdog;
 use slurm_nsys_job::manifest::Exit;
 use slurm_nsys_job::request::{Capture, Request};
@@ -34,7 +35,7 @@ pub enum State<C> {
     /// An `nsys stop` that hung may still write the report. This state and the next carry the way
     /// in which nsys ended, which is `None` if it hung.
     AwaitingStop(Option<Exit>),
-    /// The importer converts the captures that nsys could not.
+    /// The importer converts the raw captures.
     Converting(Option<Exit>, Imports),
     /// The importer converts the capture in whose conversion nsys hung.
     ConvertingAgain,
@@ -46,14 +47,19 @@ pub enum State<C> {
 }
 
 /// The raw captures that are to be converted, one after the other.
+#[derive(Default)]
 pub struct Imports {
     pub current: Option<PathBuf>,
-    pub remaining: VecDeque<PathBuf>,
+    /// This is `None` until the captures have been secured.
+    pub remaining: Option<VecDeque<PathBuf>>,
+    /// An importer has hung, and was started again.
+    pub has_hung: bool,
 }
 
 pub struct Machine<C> {
     pub(super) state: State<C>,
     pub(super) capture: Capture,
+    pub(super) terms: Terms,
     /// `--nsys-args` has `--export`, `--stats` or `--capture-range-end`, with which nsys may write
     /// more after a range's report.
     pub(super) has_own_range_flags: bool,
@@ -62,6 +68,10 @@ pub struct Machine<C> {
     pub(super) stop: Stop,
     pub(super) manual: ManualWindow,
     pub(super) disk_space: DiskSpace,
+    pub(super) size_limit: SizeLimit,
+    /// The times at which Slurm may end the step.
+    pub(super) kill_times: Vec<Instant>,
+    pub(super) left_raw: Option<LeftRaw>,
     /// The start and stop commands that have no answer yet.
     pub(super) clients: VecDeque<(ControlCommand, C)>,
     /// The actions of the current step.
@@ -126,7 +136,7 @@ pub struct ManualWindow {
 
 impl<C> Machine<C> {
     /// `now` is the time at which the program has started.
-    pub fn new(request: &Request, ranks_on_node: u32, now: Instant) -> Self {
+    pub fn new(request: &Request, terms: Terms, now: Instant) -> Self {
         let range_flags = ["--export", "--stats", "--capture-range-end"];
         Machine {
             state: State::Collecting,
@@ -143,7 +153,11 @@ impl<C> Machine<C> {
             nsys: Nsys::default(),
             stop: Stop::default(),
             manual: ManualWindow::default(),
-            disk_space: DiskSpace::new(ranks_on_node, now),
+            terms,
+            disk_space: DiskSpace::new(terms.ranks_on_node, now),
+            size_limit: SizeLimit::new(terms.max_size, now),
+            kill_times: Vec::new(),
+            left_raw: None,
             clients: VecDeque::new(),
             actions: Vec::new(),
         }
@@ -183,6 +197,7 @@ impl<C> Machine<C> {
                 }
             }
             Input::MustStop(reason) => self.must_stop(reason),
+            Input::MayBeKilledAt(time) => self.kill_times.push(time),
             Input::SignalSentEarly(signal) => {
                 if !self.program.early_signals.contains(&signal) {
                     self.program.early_signals.push(signal);
@@ -206,15 +221,6 @@ impl<C> Machine<C> {
             self.program.is_shim_held = false;
             self.nsys.watchdog = Some(Watchdog::for_finish(now));
             self.actions.push(Action::ReleaseShim);
-        }
-    }
-}
-
-impl Imports {
-    pub fn of_unconverted(observer: &impl Observer) -> Imports {
-        Imports {
-            current: None,
-            remaining: observer.unconverted().into(),
         }
     }
 }

@@ -33,7 +33,7 @@ impl<C> Machine<C> {
             }
             State::Stopping => self.stopping(now, observer),
             State::Finishing => self.finishing(observer),
-            State::AwaitingStop(nsys) => self.awaiting_stop(nsys, observer),
+            State::AwaitingStop(nsys) => self.awaiting_stop(nsys),
             State::Converting(nsys, imports) => self.converting(nsys, imports, now, observer),
             State::ConvertingAgain => self.converting_again(now, observer),
             State::Saved => self.saved(now),

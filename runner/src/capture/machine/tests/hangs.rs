@@ -78,7 +78,7 @@ fn one_of_several_captures_is_not_converted_again() {
 }
 
 #[test]
-fn our_own_importer_converts_each_capture_and_is_killed_if_it_hangs() {
+fn our_own_importer_converts_each_capture_and_gets_a_second_try_if_it_hangs() {
     let mut run = after_a_program_of_100_seconds();
     run.nsys.unconverted = vec!["a".into(), "b".into()];
     run.at(100, Input::NsysExited(OK))
@@ -92,9 +92,9 @@ fn our_own_importer_converts_each_capture_and_is_killed_if_it_hangs() {
     };
     assert_eq!(
         (finished("a", true), finished("b", false)),
-        (vec![102], vec![115])
+        (vec![102], vec![130])
     );
-    assert_eq!(run.times_of(Action::KillCommand), [115]);
+    assert_eq!(run.times_of(Action::KillCommand), [115, 130]);
 }
 
 #[test]
@@ -186,4 +186,13 @@ fn after_a_saved_report_nsys_gets_two_seconds_to_clean_up() {
         .at(100, Input::ProgramEnded(Some(OK)));
     assert!(!run.until(101).machine.is_done());
     assert!(run.until(102).machine.is_done());
+}
+
+#[test]
+fn an_nsys_whose_files_were_removed_is_not_waited_for() {
+    let mut run = Simulation::new("all");
+    run.until(50).nsys.has_lost_scratch = true;
+    let (second, end) = run.at(100, Input::ProgramEnded(Some(OK))).end();
+    assert_eq!((second, end.lost_scratch), (100, true));
+    assert_eq!(run.times_of(Action::KillNsys), [100]);
 }

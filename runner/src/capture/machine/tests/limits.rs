@@ -1,10 +1,11 @@
 //! Collection ends at a limit, and the program runs on.
 
-use super::simulation::{OK, Simulation};
-use crate::capture::machine::{Action, Input};
+use super::simulation::{OK, Simulation, TERMS};
+use crate::capture::machine::{Action, Input, Terms};
 use crate::event::{EarlySignal, StopReason};
 use slurm_nsys_job::manifest::Exit;
 use slurm_nsys_node::control::Limit;
+use slurm_nsys_protocol::capture::MaxSize;
 
 /// Lets the `nsys stop` that was started at this second succeed, and returns the recorded reason.
 fn reason_after_stop(run: &mut Simulation, second: u64) -> Option<StopReason> {
@@ -96,4 +97,33 @@ fn a_handled_signal_is_blamed_only_if_it_may_have_ended_the_program() {
             .at(3, Input::NsysExited(OK));
         assert_eq!(run.end().1.early_signal, is_blamed.then_some(signal));
     }
+}
+
+#[test]
+fn only_a_scratch_in_memory_counts_against_the_jobs_memory() {
+    let mut run = Simulation::new("all");
+    (run.nsys.free_memory, run.nsys.captured_bytes) = (2 << 30, 2 << 30);
+    assert!(run.until(50).stops().is_empty());
+    run.nsys.is_in_memory = true;
+    assert_eq!(
+        reason_after_stop(&mut run, 51),
+        Some(StopReason::MemoryIsFull)
+    );
+}
+
+#[test]
+fn a_capture_stops_before_it_passes_its_largest_size() {
+    let max_size = MaxSize(10 << 30);
+    let mut run = Simulation::under("all", Terms { max_size, ..TERMS });
+    let stopped_at = (1..10).find(|gib| {
+        run.nsys.captured_bytes = gib << 30;
+        !run.until(*gib).stops().is_empty()
+    });
+    assert_eq!(stopped_at, Some(8));
+    run.nsys.has_raw_capture = false;
+    let (_, end) = run.at(9, Input::CommandExited(OK)).end();
+    assert_eq!(
+        (end.reason, end.ran_for),
+        (Some(StopReason::TooLarge(max_size.0)), None)
+    );
 }

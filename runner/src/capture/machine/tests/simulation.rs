@@ -1,14 +1,20 @@
 //! Plays a capture on a fake clock, against a fake nsys.
 
-use crate::capture::machine::{Action, Input, Machine, NsysCommand, Observer};
+use crate::capture::machine::{Action, Input, Machine, NsysCommand, Observer, Terms};
 use crate::event::CaptureEnd;
 use crate::watchdog::Activity;
 use slurm_nsys_job::manifest::Exit;
 use slurm_nsys_job::request::Request;
-use std::path::PathBuf;
+use slurm_nsys_protocol::capture::{Convert, MaxSize};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub const OK: Exit = Exit::Code(0);
+pub const TERMS: Terms = Terms {
+    ranks_on_node: 1,
+    convert: Convert::Step,
+    max_size: MaxSize::NONE,
+};
 /// Tests name their clients.
 pub type Client = &'static str;
 
@@ -19,7 +25,11 @@ pub struct FakeNsys {
     pub result_files: usize,
     pub unconverted: Vec<PathBuf>,
     pub half_converted: Option<PathBuf>,
+    pub raw_bytes: u64,
+    pub has_lost_scratch: bool,
     pub free_bytes: u64,
+    pub is_in_memory: bool,
+    pub free_memory: u64,
     pub captured_bytes: u64,
     pub is_busy: bool,
     /// The files in scratch grow by a byte in each second.
@@ -46,6 +56,22 @@ impl Observer for FakeNsys {
 
     fn half_converted(&self) -> Option<PathBuf> {
         self.half_converted.clone()
+    }
+
+    fn size_of(&self, _: &Path) -> u64 {
+        self.raw_bytes
+    }
+
+    fn has_lost_scratch(&self) -> bool {
+        self.has_lost_scratch
+    }
+
+    fn is_scratch_in_memory(&self) -> bool {
+        self.is_in_memory
+    }
+
+    fn free_memory(&self, _: u64) -> u64 {
+        self.free_memory
     }
 
     fn free_bytes(&self) -> u64 {
@@ -83,16 +109,21 @@ impl Simulation {
     /// Starts a program under `--nsys-capture=CAPTURE`. Only with `all` is a window open from the
     /// start.
     pub fn new(capture: &str) -> Simulation {
+        Simulation::under(capture, TERMS)
+    }
+
+    pub fn under(capture: &str, terms: Terms) -> Simulation {
         let request = Request {
             capture: capture.parse().unwrap(),
             ..Request::default()
         };
         let start = Instant::now();
         Simulation {
-            machine: Machine::new(&request, 1, start),
+            machine: Machine::new(&request, terms, start),
             nsys: FakeNsys {
                 has_raw_capture: capture == "all",
                 free_bytes: 1 << 40,
+                free_memory: 1 << 40,
                 ..FakeNsys::default()
             },
             commands_exit: None,
@@ -134,6 +165,10 @@ impl Simulation {
             }
             self.log.push((self.elapsed.as_secs(), action));
         }
+    }
+
+    pub fn instant(&self, second: u64) -> Instant {
+        self.start + Duration::from_secs(second)
     }
 
     /// Lets the input arrive at this second.

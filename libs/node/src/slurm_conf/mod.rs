@@ -1,9 +1,9 @@
 //! Reads Slurm's configuration from its files, which works even while slurmctld is down.
 
-use super::caller::Caller;
-use super::{files, glob};
-use slurm_nsys_policy::file::{NodePattern, Policy};
-use std::env;
+pub mod files;
+pub mod glob;
+
+use slurm_nsys_policy::file::NodePattern;
 use std::path::{Path, PathBuf};
 
 /// The usual places of slurm.conf. The last is where slurmd and sackd link their cached copy on a
@@ -24,16 +24,6 @@ pub struct Conf {
     pub path: PathBuf,
     pub slurm: Settings,
     pub cgroup: Settings,
-}
-
-/// Returns the file that SLURM_CONF or the policy names. Root must be able to trust it, since it
-/// says where Slurm's commands load their plugins from.
-pub fn named(caller: &Caller, policy: &Policy) -> Option<PathBuf> {
-    let own = env::var_os("SLURM_CONF")
-        .filter(|path| !path.is_empty())
-        .and_then(|path| std::path::absolute(path).ok());
-    own.and_then(|path| caller.may_use(&path).ok())
-        .or_else(|| Some(policy.slurm.conf.as_ref()?.path().into()))
 }
 
 /// Reads the named file, or else looks for one. A Slurm that was built with its own prefix keeps
@@ -125,7 +115,7 @@ impl Settings {
         })
     }
 
-    #[cfg(test)]
+    /// Reads a text that includes no files.
     pub fn of(text: &str) -> Settings {
         let mut settings = Settings::default();
         settings.add(text, "/".as_ref(), &mut (0..0));
@@ -153,6 +143,15 @@ impl Conf {
                 .any(|list| list.eq_ignore_ascii_case("ALL"))
             || self.slurm.get("NodeSet").is_some();
         names_host("NodeHostname") || (names_host("NodeName") && is_in_a_partition)
+    }
+
+    /// Returns the seconds from SIGTERM to SIGKILL, of which Slurm gives at least 5.
+    pub fn kill_wait(&self) -> u64 {
+        let seconds = self
+            .slurm
+            .get("KillWait")
+            .and_then(|text| text.parse().ok());
+        seconds.unwrap_or(30).max(5)
     }
 
     pub fn plugstack(&self) -> PathBuf {
