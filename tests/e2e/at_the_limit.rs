@@ -12,24 +12,20 @@ until set -- nsys-$SLURM_JOB_ID.*/*.nsys-rep; [ $# = $SLURM_STEP_NUM_TASKS ]; do
 "#;
 
 #[test]
-fn collection_ends_ahead_of_the_jobs_or_steps_limit_and_follows_an_extension() {
+fn collection_ends_ahead_of_the_jobs_or_steps_limit_and_follows_a_change() {
     let profile = "--nsys=nvtx --nsys-sample=none ./job";
     let cases = [
-        (
-            format!("srun -N2 -n4 --time=1 {profile}"),
-            "job's",
-            40..,
-            [2, 2],
-        ),
+        (format!("srun -N2 -n4 --time=1 {profile}"), "job's", 40.., 6),
         (
             format!("salloc -Q --time=10 srun --time=1 {profile}"),
             "step's",
             40..,
-            [0, 2],
+            3,
         ),
-        (format!("srun --time=1 {profile}"), "job's", 80.., [2, 1]),
+        (format!("srun --time=1 {profile}"), "job's", 80.., 5),
+        (format!("srun --time=60 {profile}"), "job's", 35.., 3),
     ];
-    let users = User::several::<3>();
+    let users = User::several::<4>();
     for user in &users {
         user.write("job", JOB);
         user.sh("mkdir bin").exits(0);
@@ -46,15 +42,13 @@ fn collection_ends_ahead_of_the_jobs_or_steps_limit_and_follows_an_extension() {
         .zip(&cases)
         .map(|(user, case)| user.start(&format!("PATH=$PWD/bin:$PATH {}", case.0)))
         .collect();
-    users[2]
-        .as_root(&format!(
-            "scontrol update job={} TimeLimit=2",
-            users[2].await_line("ready")
-        ))
-        .exits(0);
+    for (user, minutes) in [(&users[2], 2), (&users[3], 1)] {
+        let job = user.await_line("ready");
+        user.as_root(&format!("scontrol update job={job} TimeLimit={minutes}"))
+            .exits(0);
+    }
 
-    for ((user, job), (command, whose, seconds, [of_job, of_step])) in
-        users.iter().zip(jobs).zip(cases)
+    for ((user, job), (command, whose, seconds, most_queries)) in users.iter().zip(jobs).zip(cases)
     {
         let run = job
             .finish()
@@ -68,16 +62,10 @@ fn collection_ends_ahead_of_the_jobs_or_steps_limit_and_follows_an_extension() {
             "{run}"
         );
         assert_eq!(user.reported().len(), run.stdout.lines().count());
-        // 22.05 does not tell the job's end in the environment.
-        let nodes = if command.contains("-N2") { 2 } else { 1 };
-        let more = if user.sh("srun -V").stdout.contains(" 22.05") {
-            nodes
-        } else {
-            0
-        };
+        // One rank of a node asks every 30 s, and once more before it stops.
         let asked = ["--jobs=", "--steps="].map(|flag| user.read("asked").matches(flag).count());
         assert!(
-            asked[0] <= of_job + more && asked[1] == of_step,
+            asked.iter().all(|count| (1..=most_queries).contains(count)),
             "{command}: {asked:?}"
         );
     }

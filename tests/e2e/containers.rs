@@ -278,7 +278,7 @@ fn a_window_that_closed_before_sigkill_is_saved_from_the_tasks_own_tmp() {
         let count = "sqlite3 out/db \"select count(*) from NVTX_EVENTS where text = 'compute'\"";
         user.sh(&format!("{{ {convert}; }} >&2 && {count}"))
             .prints("1\n");
-        user.sh("find tmp -name 'slurm-nsys-*'").prints("");
+        user.sh("find tmp -name '*slurm-nsys-*'").prints("");
     }
     assert_nodes_are_healthy();
 }

@@ -56,8 +56,7 @@ fn the_chosen_nsys_is_missing_or_is_something_else() {
 fn nsys_refuses_a_flag() {
     let user = User::new();
     runs_once(&user, "srun --nsys-args=--no-such-flag=1", "").says("no-such-flag");
-    let rank = user.only_rank();
-    assert!(rank.path.with_extension("log").exists() && !rank.scratch_exists());
+    assert_eq!(user.reported(), [0]);
 }
 
 #[test]

@@ -32,6 +32,7 @@ fn a_step_leaves_private_reports_and_manifests_and_nothing_else() {
         "program": "/usr/bin/printenv", "nsys": "/usr/local/bin/nsys",
         "granted": {"trace": ["osrt", "nvtx"], "sample": "none", "gpu_metrics": [], "leases": []}, "gpus": [],
         "outcome": "report", "exit": {"code": 0}, "files": ["rank0000.nsys-rep"], "warnings": [], "notices": [],
+        "stage": "ended", "interruption": null, "has_pmi": false,
     });
     assert_eq!(manifest, expected);
 }
@@ -66,7 +67,7 @@ fn our_lines_do_not_grow_with_the_ranks() {
 fn scratch_is_private_and_lies_in_the_jobs_tmpdir() {
     let user = User::new();
     let run =
-        user.sh("mkdir tmp; TMPDIR=$PWD/tmp srun --nsys sh -c 'stat -c %a $TMPDIR/*'; ls -A tmp");
+        user.sh("mkdir tmp; TMPDIR=$PWD/tmp srun --nsys sh -c 'stat -c %a $TMPDIR/.slurm-nsys-*'; ls -A tmp");
     run.prints("700\n");
     assert!(
         user.only_rank()

@@ -3,7 +3,7 @@
 use crate::support::{IMPORTER, Rank, User, wait_until};
 
 /// The options that profile with a real nsys whose importer does `mischief` before it converts.
-fn with_importer(user: &User, mischief: &str) -> &'static str {
+pub fn with_importer(user: &User, mischief: &str) -> &'static str {
     let options = user.nsys_without_importer();
     user.sh(&format!(
         "mkdir own/host-linux-x64; ln -s host-linux-x64 own/$(basename $(dirname {IMPORTER}))"
@@ -15,6 +15,16 @@ fn with_importer(user: &User, mischief: &str) -> &'static str {
     );
     user.write("own/host-linux-x64/QdstrmImporter", script);
     options
+}
+
+/// The same with an nsys that runs that importer itself, as it does where our library is missing.
+fn with_own_conversion(user: &User, mischief: &str) -> String {
+    let options = with_importer(user, mischief);
+    user.write(
+        "own/target-linux-x64/nsys-alone",
+        "#!/bin/sh\nunset LD_PRELOAD\nexec ${0%-alone} \"$@\"\n",
+    );
+    format!("{options}-alone")
 }
 
 /// Runs the command that the text gives, and asks the report that it makes.
@@ -29,7 +39,7 @@ fn ranges_after_converting(user: &User, text: &str) -> String {
         .stdout
 }
 
-fn await_sweeper(user: &User) -> Vec<Rank> {
+pub fn await_sweeper(user: &User) -> Vec<Rank> {
     wait_until("all is swept", || {
         user.ranks()
             .iter()
@@ -99,7 +109,7 @@ fn a_long_conversion_is_told_of_by_one_rank_of_a_node() {
 #[test]
 fn a_step_that_is_killed_during_conversion_leaves_a_capture_that_converts() {
     let user = User::new();
-    let options = with_importer(
+    let options = with_own_conversion(
         &user,
         "mkdir once || exit 0; echo half >$4; echo >converting; sleep 1000",
     );
@@ -110,8 +120,8 @@ fn a_step_that_is_killed_during_conversion_leaves_a_capture_that_converts() {
     job.finish().exits(137);
     let rank = await_sweeper(&user).remove(0);
     assert_eq!(
-        (rank.text("outcome"), &rank.manifest["exit"]["signal"]),
-        ("raw", &9.into())
+        (rank.text("outcome"), &rank.manifest["exit"]["code"]),
+        ("raw", &0.into())
     );
     assert_eq!(
         rank.manifest["files"],
@@ -135,7 +145,7 @@ fn a_step_that_is_killed_during_conversion_leaves_a_capture_that_converts() {
 #[test]
 fn a_conversion_that_hangs_is_tried_once_more() {
     let user = User::new();
-    let options = with_importer(&user, "mkdir once || exit 0; echo half >$4; sleep 1000");
+    let options = with_own_conversion(&user, "mkdir once || exit 0; echo half >$4; sleep 1000");
     user.sh(&format!("srun {options} ./ranges 2"))
         .exits(0)
         .says("converted again")
@@ -150,7 +160,7 @@ fn a_conversion_that_hangs_is_tried_once_more() {
 #[test]
 fn a_conversion_that_hangs_twice_leaves_a_capture_that_converts() {
     let user = User::new();
-    let options = with_importer(
+    let options = with_own_conversion(
         &user,
         "mkdir once || mkdir twice || exit 0; echo half >$4; sleep 1000",
     );
@@ -165,7 +175,7 @@ fn a_conversion_that_hangs_twice_leaves_a_capture_that_converts() {
 #[test]
 fn a_stop_that_hangs_halfway_through_a_report_leaves_a_capture_that_converts() {
     let user = User::new();
-    let options = with_importer(&user, "mkdir once || exit 0; echo half >$4; sleep 1000");
+    let options = with_own_conversion(&user, "mkdir once || exit 0; echo half >$4; sleep 1000");
     let order = |order| format!("slurm-nsys {order} $SLURM_JOB_ID >/dev/null; echo $?");
     let program = [
         order("start"),
@@ -349,7 +359,7 @@ fn the_sweeper_does_not_fill_memory_that_the_job_no_longer_pays_for() {
             user.as_root(&manifest).stdout.contains("it is in memory")
         });
     });
-    user.sh("ls slurm-nsys-*/*.qdstrm").exits(0);
+    user.sh("ls .slurm-nsys-*/*.qdstrm").exits(0);
 }
 
 /// Waits until they are gone from n1. Each must be there before the step is cancelled.

@@ -7,7 +7,7 @@ mod shortcuts;
 use crate::support::User;
 
 /// Builds `./many`, which makes NVTX ranges as fast as it can.
-fn build_many(user: &User) {
+pub fn build_many(user: &User) {
     user.write("many.c", include_str!("../../programs/many.c"));
     user.build("many");
 }

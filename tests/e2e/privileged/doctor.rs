@@ -359,7 +359,7 @@ fn a_broken_helper_program_or_timer_is_a_problem_only_where_it_is_needed() {
     (after("mount -t tmpfs none /usr/libexec/slurm-nsys").begins(
         "problem",
         "programs",
-        "task, prepare, sweeper, libnsys_perf.so",
+        "task, prepare, sweeper, libnsys_perf.so, libnsys_guard.so",
     ))
     .has("problem", "helper", "is missing");
     doctor(

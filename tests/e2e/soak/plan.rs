@@ -94,23 +94,22 @@ const fn refused(text: &'static str, message: &'static str) -> Mistake {
     }
 }
 
-const REFUSED: [Mistake; 4] = [
+const REFUSED: [Mistake; 6] = [
     refused("--nsys=cdua", "Did you mean 'cuda'?"),
     refused("--nsys-ranks=7-4", "Write 4-7."),
     refused("--nsys-capture=time:5-2", "is empty"),
     refused("--nsys-args='-o x'", "Use --nsys-output."),
+    refused("--nsys-max-size=lots", "is not a size"),
+    refused(
+        "--nsys-capture=manual --nsys-args='-c cudaProfilerApi'",
+        "contradicts",
+    ),
 ];
 
-const MET_ON_THE_NODE: [Mistake; 3] = [
+const MET_ON_THE_NODE: [Mistake; 2] = [
     Mistake {
         text: "--nsys-use=/no/nsys",
         message: "not an executable",
-        is_refused: false,
-        has_manifest: true,
-    },
-    Mistake {
-        text: "--nsys-args=--no-such-flag=1",
-        message: "no-such-flag",
         is_refused: false,
         has_manifest: true,
     },
@@ -139,6 +138,7 @@ pub struct Plan {
     pub tasks: u32,
     pub selection: Selection,
     pub window: Window,
+    pub converts_later: bool,
     pub mistake: Option<Mistake>,
     pub disturbance: Option<Disturbance>,
     /// How long the program works once its window is open.
@@ -265,6 +265,17 @@ impl Plan {
                 .value()
                 .map(|value| format!("--nsys-capture={value}")),
         );
+        let converts_later = random.u32(..3) == 0;
+        options.extend(converts_later.then(|| "--nsys-convert=later".into()));
+        // Neither a size that is not reached nor a flag that nsys rejects may cost anything.
+        let harmless = [
+            None,
+            None,
+            Some("--nsys-max-size=1G"),
+            Some("--nsys-args=--no-such-flag=1"),
+            Some("--wait=300"),
+        ];
+        options.extend(pick(random, &harmless).map(String::from));
         options.extend(mistake.map(|mistake| mistake.text.into()));
         let (work, status) = (
             Duration::from_millis(random.u64(..2000)),
@@ -276,6 +287,7 @@ impl Plan {
             tasks,
             selection,
             window,
+            converts_later,
             mistake,
             disturbance,
             work,

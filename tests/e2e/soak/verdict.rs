@@ -7,10 +7,11 @@ use serde_json::Value;
 use std::os::unix::fs::MetadataExt;
 
 /// A rank without a whole report has a warning with one of these.
-const REASONS: [&str; 4] = [
+const REASONS: [&str; 5] = [
     "no report",
     "the task was killed by SIGKILL",
     "running unprofiled",
+    "saved raw",
     "may be incomplete",
 ];
 
@@ -37,6 +38,19 @@ pub fn judge(plan: &Plan, user: &User, played: &Played) -> Vec<String> {
         }
     }
     check_the_job(plan, played);
+    if plan.converts_later {
+        // What is whole must convert. The checks below find out what was not.
+        for rank in user
+            .ranks()
+            .iter()
+            .filter(|rank| rank.text("outcome") == "raw")
+        {
+            user.sh(&format!(
+                "slurm-nsys convert '{}'",
+                rank.path.parent().unwrap().display()
+            ));
+        }
+    }
     let ranks = user.ranks();
     check_who_was_profiled(plan, played, &ranks);
     for rank in &ranks {
@@ -206,6 +220,8 @@ fn check_the_folder(user: &User, ranks: &[Rank]) {
         report_files(user),
     );
     found.retain(|path| path.extension().is_none_or(|ending| ending != "exported"));
+    // If srun is killed, the files by which ranks claim a line stay.
+    found.retain(|path| !path.to_string_lossy().contains("/.said-"));
     listed.sort();
     found.sort();
     assert!(

@@ -149,3 +149,20 @@ fn the_end_of_a_million_ranges_beside_typed_nsys() {
         |times| times.after,
     );
 }
+
+#[test]
+fn the_end_of_two_million_ranges_with_later_beside_typed_nsys() {
+    let node = node();
+    let [ours, typed, _] = three_ways(&node, 1, "./many 2000000");
+    let ways = [
+        ours.replace("--nsys=", "--nsys-convert=later --nsys="),
+        typed,
+    ];
+    let rounds = interleaved::<_, 2>(4, |way| time(&node, &ways[way]));
+    report(
+        "after two million ranges with later, against typed nsys",
+        &rounds,
+        1,
+        |times| times.after,
+    );
+}
