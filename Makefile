@@ -18,7 +18,7 @@ RELEASE := --release --locked --target-dir target $(CARGO_FLAGS)
 # The guard starts before all other libraries, and a thread's cancellation unwinds through its close.
 # Before glibc 2.34, dlsym and dlopen are in libdl. It is linked to a stand-in for that, which gives
 # them no version, so that it loads in a container with any glibc.
-GUARD_FLAGS := -C link-arg=-Wl,-z,initfirst -C force-unwind-tables=yes -L target/guard -l dylib:+verbatim=libdl.so.2
+GUARD_FLAGS := -C link-arg=-Wl,-z,initfirst -C force-unwind-tables=yes -L target/stand-in -l dylib:+verbatim=libdl.so.2
 SOURCES := Cargo.toml Cargo.lock $(shell find libs policy spank-plugin helper runner analysis cli -path libs/protocol/fuzz -prune -o -type f -print)
 
 .PHONY: all built install install-base install-helper deb rpm dist lint clean
@@ -32,8 +32,8 @@ all:
 	$(CARGO) build $(RELEASE) -p slurm-nsys-helper
 # The runner may start inside a container, with another libc or none.
 	$(CARGO) rustc $(RELEASE) -p slurm-nsys-runner --bin task -- -C target-feature=+crt-static
-	mkdir -p target/guard && echo 'void dlsym(void) {} void dlopen(void) {}' \
-	    | $(CC) -shared -fPIC -nostdlib -Wl,-soname,libdl.so.2 -o target/guard/libdl.so.2 -x c -
+	mkdir -p target/stand-in && echo 'void dlsym(void) {} void dlopen(void) {}' \
+	    | $(CC) -shared -fPIC -nostdlib -Wl,-soname,libdl.so.2 -o target/stand-in/libdl.so.2 -x c -
 	$(CARGO) rustc --profile guard --locked --target-dir target $(CARGO_FLAGS) -p slurm-nsys-guard \
 	    --features library --crate-type cdylib -- $(GUARD_FLAGS)
 	@touch $(OUT)/.built

@@ -133,6 +133,10 @@ fn the_programs_end_is_kept_from_nsys_while_a_stop_is_on_its_way() {
             "srun --nsys=nvtx --nsys-sample=none --nsys-use=./late sh -c '{job}'"
         ))
         .exits(0);
+        // A `stop` that hangs can use up the time that Slurm leaves after a SIGTERM.
+        if user.only_rank().text("outcome") == "raw" {
+            user.sh("slurm-nsys convert nsys-*").exits(0);
+        }
         assert_eq!(
             (
                 user.read("stopped").as_str(),

@@ -89,7 +89,7 @@ fn an_importer_that_hangs_gets_a_fresh_copy() {
 }
 
 #[test]
-fn a_conversion_that_would_not_fit_into_the_jobs_memory_is_not_started() {
+fn a_conversion_that_would_not_fit_into_the_jobs_memory_is_given_up() {
     let user = User::new();
     build_many(&user);
     user.sh(&format!("srun --mem=250 {N} ./many 600000"))

@@ -6,7 +6,7 @@ use crate::nsys::{conversion, results};
 use crate::watchdog::Activity;
 use slurm_nsys_node::files::free_bytes;
 use slurm_nsys_node::memory;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 impl Observer for Session {
     fn has_raw_capture(&self) -> bool {
@@ -23,10 +23,6 @@ impl Observer for Session {
 
     fn unconverted(&self) -> Vec<PathBuf> {
         self.conversions.waiting.clone()
-    }
-
-    fn size_of(&self, raw: &Path) -> u64 {
-        raw.metadata().map_or(0, |file| file.len())
     }
 
     fn has_lost_scratch(&self) -> bool {

@@ -10,10 +10,10 @@ use slurm_nsys_protocol::capture::Convert;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-/// The importer takes this much memory for an empty capture, and this many times a capture's size
-/// on top. The factor was measured with NVTX ranges.
-const IMPORTER_BYTES: u64 = 48 << 20;
-const IMPORTER_FACTOR: u64 = 32;
+/// The importer takes this much memory to start with. A capture's size does not tell how much
+/// more: events take 32 times their size, but a sampled CUDA program's capture is mostly copies of
+/// its libraries, which take little.
+const IMPORTER_BYTES: u64 = 80 << 20;
 /// While it runs, the memory is looked at this often, and this much must stay free for each rank.
 const MEMORY_POLL: Duration = Duration::from_millis(100);
 const RESERVE: u64 = 32 << 20;
@@ -44,8 +44,7 @@ impl<C> Machine<C> {
             .remaining
             .get_or_insert_with(|| observer.unconverted().into());
         let raw = remaining.pop_front()?;
-        let needed = IMPORTER_BYTES + IMPORTER_FACTOR * observer.size_of(&raw);
-        if let Some(reason) = self.obstacle(needed, now, observer) {
+        if let Some(reason) = self.obstacle(IMPORTER_BYTES, now, observer) {
             self.left_raw = Some(reason);
             self.actions.push(Action::FinishImport {
                 raw,

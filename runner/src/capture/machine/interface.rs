@@ -8,7 +8,7 @@ use crate::watchdog::Activity;
 use slurm_nsys_job::manifest::Exit;
 use slurm_nsys_node::control::ControlCommand;
 use slurm_nsys_protocol::capture::{Convert, MaxSize};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 /// What applies to a capture besides the user's request, or in place of what that leaves open.
@@ -45,7 +45,6 @@ pub trait Observer {
     fn finished_captures(&self) -> u32;
     /// Lists the raw captures that [`Action::Secure`] has found, and that await their conversion.
     fn unconverted(&self) -> Vec<PathBuf>;
-    fn size_of(&self, raw: &Path) -> u64;
     /// Returns nsys's only capture, if nsys has finished that capture but not its conversion.
     fn half_converted(&self) -> Option<PathBuf>;
     fn has_lost_scratch(&self) -> bool;

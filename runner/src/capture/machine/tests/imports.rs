@@ -5,10 +5,10 @@ use crate::capture::machine::{Action, Input, NsysCommand, Terms};
 use crate::event::LeftRaw;
 use slurm_nsys_protocol::capture::Convert;
 
-/// nsys ends at second 100, and leaves a raw capture of 100 MiB.
+/// nsys ends at second 100, and leaves a raw capture.
 fn after_nsys(terms: Terms, free_gib: u64) -> Simulation {
     let mut run = Simulation::under("all", terms);
-    (run.nsys.unconverted, run.nsys.raw_bytes) = (vec!["raw".into()], 100 << 20);
+    run.nsys.unconverted = vec!["raw".into()];
     (run.nsys.free_memory, run.nsys.makes_progress) = (free_gib << 30, true);
     run.at(100, Input::ProgramEnded(Some(OK)))
         .at(100, Input::NsysExited(OK));
@@ -42,7 +42,7 @@ fn a_conversion_starts_only_if_those_of_all_ranks_fit_into_memory() {
     assert!(has_started(&after_nsys(TERMS, 4)));
     let run = after_nsys(
         Terms {
-            ranks_on_node: 2,
+            ranks_on_node: 64,
             ..TERMS
         },
         4,

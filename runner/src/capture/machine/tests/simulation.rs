@@ -6,7 +6,7 @@ use crate::watchdog::Activity;
 use slurm_nsys_job::manifest::Exit;
 use slurm_nsys_job::request::Request;
 use slurm_nsys_protocol::capture::{Convert, MaxSize};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub const OK: Exit = Exit::Code(0);
@@ -25,7 +25,6 @@ pub struct FakeNsys {
     pub result_files: usize,
     pub unconverted: Vec<PathBuf>,
     pub half_converted: Option<PathBuf>,
-    pub raw_bytes: u64,
     pub has_lost_scratch: bool,
     pub free_bytes: u64,
     pub is_in_memory: bool,
@@ -56,10 +55,6 @@ impl Observer for FakeNsys {
 
     fn half_converted(&self) -> Option<PathBuf> {
         self.half_converted.clone()
-    }
-
-    fn size_of(&self, _: &Path) -> u64 {
-        self.raw_bytes
     }
 
     fn has_lost_scratch(&self) -> bool {
