@@ -74,7 +74,7 @@ install-base: built
 install-helper: built
 	install -D -m 4755 $(OUT)/helper '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/helper'
 	install -D -m 644 packaging/tmpfiles.conf '$(DESTDIR)$(PREFIX)/lib/tmpfiles.d/slurm-nsys.conf'
-	$(call install_text,packaging/slurm-nsys-reap.*,$(UNITDIR))
+	$(call install_text,packaging/slurm-nsys-*.service packaging/slurm-nsys-*.timer,$(UNITDIR))
 	$(call install_text,packaging/man/*.8,$(PREFIX)/share/man/man8)
 
 deb rpm:

@@ -32,6 +32,7 @@ pub fn warnings(policy: &Policy) -> Vec<String> {
         Some(policy.dcgmi().into()),
         Some(policy.squeue().into()),
         policy.nvml_library(),
+        policy.slurm.conf.as_ref().map(|conf| conf.path().into()),
     ];
     for flaw in programs
         .iter()
@@ -40,8 +41,17 @@ pub fn warnings(policy: &Policy) -> Vec<String> {
     {
         warnings.extend(
             (flaw.flaw != Flaw::Missing)
-                .then(|| format!("{flaw}, so the helper will not run what lies there")),
+                .then(|| format!("{flaw}, so the helper will not use what lies there")),
         );
     }
     warnings
+}
+
+/// Warns if slurmstepd would refuse to start the sweeper, as it does for any program that others
+/// than root can have written.
+pub fn about_sweeper() -> Option<String> {
+    let flaw =
+        trust::check_program(&crate::install_paths::libexec().ok()?.join("sweeper")).err()?;
+    (flaw.flaw != Flaw::Missing)
+        .then(|| format!("{flaw}, so no sweeper will save the captures of killed tasks"))
 }

@@ -1,8 +1,12 @@
 //! Writes the audit log: one line of `key=value` fields per event, to the local syslog.
+//!
+//! Logging never waits. A line that syslog cannot take now is kept, and sent with a later one.
 
 use slurm_nsys_protocol::lease::Who;
 use slurm_nsys_protocol::text::clean;
-use std::io::Write;
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
 
@@ -11,8 +15,13 @@ const SOCKET: &str = "/dev/log";
 const PRIORITY: u8 = 10 << 3 | 5;
 /// The longest value of a field, in bytes after escaping.
 const MAX_VALUE: usize = 300;
-/// A log that is stuck must not hold up an undo.
-const TIMEOUT: Duration = Duration::from_millis(200);
+/// Before it exits, the helper tries this often to send what is left, with this pause in between.
+const LAST_TRIES: u32 = 40;
+const PAUSE: Duration = Duration::from_millis(50);
+
+thread_local! {
+    static UNSENT: RefCell<VecDeque<String>> = const { RefCell::new(VecDeque::new()) };
+}
 
 /// Formats one field so that no value can end the field or the line early.
 fn field(key: &str, value: &str) -> String {
@@ -37,13 +46,47 @@ fn send(fields: &[(&str, &str)]) {
         .map(|(key, value)| field(key, value))
         .collect();
     let line = format!("<{PRIORITY}>slurm-nsys[{}]:{fields}\n", std::process::id());
-    let sent = UnixDatagram::unbound().and_then(|socket| {
-        socket.set_write_timeout(Some(TIMEOUT))?;
-        socket.send_to(line.as_bytes(), SOCKET)
-    });
-    // Some syslog daemons listen on a stream socket instead.
-    if sent.is_err_and(|error| error.raw_os_error() == Some(libc::EPROTOTYPE)) {
-        let _ = connect_stream().map(|mut stream| stream.write_all(line.as_bytes()));
+    UNSENT.with_borrow_mut(|unsent| unsent.push_back(line));
+    flush();
+}
+
+/// Sends as many of the kept lines as syslog takes now. Returns whether none is left.
+pub fn flush() -> bool {
+    UNSENT.with_borrow_mut(|unsent| {
+        while let Some(line) = unsent.front() {
+            if deliver(line).is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+                return false;
+            }
+            unsent.pop_front();
+        }
+        true
+    })
+}
+
+/// Gives syslog a moment for the kept lines. Call this once nobody waits for the helper.
+pub fn flush_before_exit() {
+    for _ in 0..LAST_TRIES {
+        if flush() {
+            return;
+        }
+        std::thread::sleep(PAUSE);
+    }
+}
+
+/// Forgets the kept lines in a forked child, because the parent sends them.
+pub fn forget_parents_lines() {
+    UNSENT.take();
+}
+
+fn deliver(line: &str) -> io::Result<()> {
+    let socket = UnixDatagram::unbound()?;
+    socket.set_nonblocking(true)?;
+    match socket.send_to(line.as_bytes(), SOCKET) {
+        // Some syslog daemons listen on a stream socket instead.
+        Err(error) if error.raw_os_error() == Some(libc::EPROTOTYPE) => {
+            connect_stream()?.write_all(line.as_bytes())
+        }
+        sent => sent.map(drop),
     }
 }
 

@@ -1,10 +1,12 @@
-//! Moves the helper out of the job's cgroups, through which it could be frozen or killed.
+//! Moves the helper out of the job's cgroups, through which it could be frozen or killed, and
+//! reads the state of jobs from their cgroups.
 
 use crate::error::{Result, because};
-use slurm_nsys_protocol::step::cgroups;
+use slurm_nsys_protocol::step::{StepCgroup, cgroups};
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 /// Returns the text of `/proc/self/cgroup`.
 pub fn own() -> Result<String> {
@@ -12,14 +14,29 @@ pub fn own() -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into())
 }
 
-/// Returns where a hierarchy is mounted. The empty name stands for cgroup v2.
-fn mount_point(hierarchy: &str) -> PathBuf {
-    let base = Path::new("/sys/fs/cgroup");
-    match hierarchy {
-        "" if base.join("cgroup.controllers").exists() => base.into(),
-        "" => base.join("unified"),
-        name => base.join(name.trim_start_matches("name=")),
-    }
+static MOUNTS: LazyLock<String> = LazyLock::new(|| {
+    String::from_utf8_lossy(&fs::read("/proc/self/mountinfo").unwrap_or_default()).into()
+});
+
+/// Returns where the top of a hierarchy is mounted. The empty name stands for cgroup v2.
+fn mount_point<'a>(mounts: &'a str, hierarchy: &str) -> Option<&'a Path> {
+    mounts.rsplit('\n').find_map(|line| {
+        let (mount, file_system) = line.split_once(" - ")?;
+        let is_it = match file_system.split(' ').collect::<Vec<_>>()[..] {
+            ["cgroup2", ..] => hierarchy.is_empty(),
+            ["cgroup", _, options] => hierarchy
+                .split(',')
+                .all(|name| options.split(',').any(|option| option == name)),
+            _ => false,
+        };
+        let mut paths = mount.split(' ').skip(3);
+        (is_it && paths.next()? == "/").then_some(Path::new(paths.next()?))
+    })
+}
+
+/// Returns the directory of the cgroup at this path.
+fn directory(hierarchy: &str, path: &str) -> Option<PathBuf> {
+    Some(mount_point(&MOUNTS, hierarchy)?.join(path.trim_start_matches('/')))
 }
 
 /// Returns the file that tells whether our current cgroup is frozen.
@@ -31,11 +48,7 @@ pub fn freezer(hierarchy: &str) -> Option<PathBuf> {
     } else {
         "freezer.state"
     };
-    Some(
-        mount_point(hierarchy)
-            .join(path.trim_start_matches('/'))
-            .join(file),
-    )
+    Some(directory(hierarchy, path)?.join(file))
 }
 
 pub fn is_frozen(freezer: &Path) -> bool {
@@ -45,33 +58,84 @@ pub fn is_frozen(freezer: &Path) -> bool {
     })
 }
 
-/// Moves this process to the top of each hierarchy, and checks that it has got there.
-pub fn leave() -> Result {
+/// Moves this process to the top of each hierarchy, and checks that it has got there. `tracking` is
+/// the hierarchy in which Slurm tracks the step.
+pub fn leave(tracking: &str) -> Result {
     // Inside a cgroup v2 namespace the root takes no processes, but the cgroup of its init does.
     let places = ["/", "/init.scope"];
     for (hierarchy, _) in cgroups(&own()?).filter(|(_, path)| !places.contains(path)) {
-        for place in places {
-            let procs = mount_point(hierarchy)
-                .join(&place[1..])
-                .join("cgroup.procs");
-            let moved = File::options()
+        let enter = |place: PathBuf| {
+            File::options()
                 .write(true)
-                .open(procs)
-                .and_then(|mut procs| procs.write_all(b"0"));
-            if moved.is_ok() {
-                break;
-            }
-        }
+                .open(place.join("cgroup.procs"))?
+                .write_all(b"0")
+        };
+        let _ = places
+            .iter()
+            .filter_map(|place| directory(hierarchy, place))
+            .any(|place| enter(place).is_ok());
     }
     // Only cgroup v2 and the v1 freezer can freeze or kill us, so a failure elsewhere is harmless.
     let holds_us = |(hierarchy, path): (&str, &str)| {
-        ["", "freezer"].contains(&hierarchy)
-            && !places.contains(&path)
-            && mount_point(hierarchy).exists()
+        let can_freeze =
+            ["", "freezer"].contains(&hierarchy) && directory(hierarchy, path).is_some();
+        (hierarchy == tracking || can_freeze) && !places.contains(&path)
     };
     if cgroups(&own()?).any(holds_us) {
         Err("the helper cannot leave the job's cgroup".into())
     } else {
         Ok(())
+    }
+}
+
+/// Returns whether any job has a process on this node, other than the job that has this step.
+pub fn has_other_jobs(own: Option<&StepCgroup>) -> bool {
+    let own_job = own.and_then(|step| directory(&step.hierarchy, step.path.rsplit_once('/')?.0));
+    ["", "freezer"]
+        .into_iter()
+        .filter_map(|hierarchy| directory(hierarchy, "/"))
+        .any(|top| has_task(&top, false, own_job.as_deref(), MAX_DEPTH))
+}
+
+/// Slurm's tasks are at most this far down, even if slurmd runs in a container.
+const MAX_DEPTH: u32 = 12;
+
+fn has_task(cgroup: &Path, is_in_step: bool, except: Option<&Path>, depth: u32) -> bool {
+    if depth == 0 || Some(cgroup) == except {
+        return false;
+    }
+    if is_in_step && fs::read(cgroup.join("cgroup.procs")).is_ok_and(|pids| !pids.is_empty()) {
+        return true;
+    }
+    let entries = fs::read_dir(cgroup).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        .any(|entry| {
+            let name = entry.file_name();
+            let is_slurmstepd = is_in_step && name == "slurm";
+            let is_step = name.as_encoded_bytes().starts_with(b"step_");
+            !is_slurmstepd && has_task(&entry.path(), is_in_step || is_step, except, depth - 1)
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hierarchy_is_found_wherever_its_top_is_mounted() {
+        let mounts = "\
+30 1 0:26 / /cg/v2 rw shared:4 - cgroup2 cgroup2 rw,nsdelegate
+31 1 0:27 / /cg/ice rw - cgroup none rw,freezer
+32 1 0:28 / /cg/cpu rw - cgroup cgroup rw,cpu,cpuacct
+33 1 0:27 /slurm /part rw - cgroup none rw,freezer
+34 1 0:29 / /home/u/fake rw - fuse.cgroup2 cgroup2 rw,freezer
+";
+        let found = ["", "freezer", "cpu,cpuacct", "cpuset"]
+            .map(|name| mount_point(mounts, name).and_then(Path::to_str));
+        assert_eq!(
+            found,
+            [Some("/cg/v2"), Some("/cg/ice"), Some("/cg/cpu"), None]
+        );
     }
 }

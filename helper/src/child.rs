@@ -11,6 +11,7 @@ use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, getpid, getppid, setsid};
 use slurm_nsys_policy::trust;
 use slurm_nsys_protocol::text::clean;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
@@ -59,7 +60,7 @@ impl Output {
 pub fn program(
     path: &Path,
     arguments: &[&str],
-    variables: &[(&str, &Path)],
+    variables: &[(&str, &OsStr)],
     timeout: Duration,
 ) -> Result<Output> {
     let checked = trust::check_program(path).map_err(|untrusted| untrusted.to_string())?;

@@ -4,7 +4,7 @@ use slurm_nsys_protocol::gpu;
 use std::ffi::OsString;
 
 pub const USAGE: &str = "\
-usage: helper acquire TASK POSITION [persistence] [dcgm] [GPU-UUID...]
+usage: helper acquire TASK POSITION [CLAIM...] [GPU-UUID...]
                         in a step with --nsys: hold leases until the socket on stdin closes
        helper reap      as root: undo leases whose step is gone or whose time is up
        helper restore   as root: undo all leases
@@ -21,6 +21,14 @@ pub struct Claims {
     pub persistence: bool,
     /// Whether the task wants DCGM paused.
     pub dcgm: bool,
+    /// Whether the task wants the GPUs' counters.
+    pub counters: bool,
+    /// Whether the task lacks the counters so far, so that pausing DCGM helps only along with them.
+    pub closed: bool,
+    /// Whether the task can reach GPUs that other jobs can use.
+    pub shared: bool,
+    /// Whether the task starts no nsys, and so has no use for a broker.
+    pub no_nsys: bool,
     /// The UUIDs of the task's GPUs.
     pub gpus: Vec<String>,
 }
@@ -51,6 +59,10 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Option<Action> {
                 match *word {
                     "persistence" => claims.persistence = true,
                     "dcgm" => claims.dcgm = true,
+                    "counters" => claims.counters = true,
+                    "closed" => claims.closed = true,
+                    "shared" => claims.shared = true,
+                    "no-nsys" => claims.no_nsys = true,
                     uuid if gpu::is_uuid(uuid) && claims.gpus.len() < gpu::MAX_GPUS => {
                         claims.gpus.push(uuid.into())
                     }
@@ -80,7 +92,7 @@ mod tests {
     }
 
     #[test]
-    fn acquire_takes_only_numbers_two_words_and_uuids() {
+    fn acquire_takes_only_numbers_known_words_and_uuids() {
         let claims = Claims {
             task: 3,
             dcgm: true,

@@ -12,6 +12,7 @@
 //! - [`cli`] parses the arguments, and [`step`] finds the record of the caller's step.
 //! - [`process`], [`privilege`] and [`cgroup`] isolate the helper from its caller.
 //! - [`ledger`] decides which changes to make and undo, and [`node`] carries them out.
+//! - [`release`] says who undoes what, and when.
 //! - [`broker`] opens perf events on behalf of a task.
 //! - [`child`] runs anything that might hang, [`lock`] waits for file locks, and [`audit`] logs.
 //! - [`sys`] holds all `unsafe` code.
@@ -28,6 +29,7 @@ mod lock;
 mod node;
 mod privilege;
 mod process;
+mod release;
 mod step;
 mod sys;
 
@@ -44,12 +46,12 @@ fn main() -> ExitCode {
     // processes, such as DCGM's engine.
     let _ = nix::sys::prctl::set_name(c"helper");
     process::take_over_signals();
-    let (status, message) = match cli::parse(std::env::args_os()) {
+    let outcome = cli::parse(std::env::args_os()).map(run);
+    audit::flush_before_exit();
+    let (status, message) = match outcome {
         None => (2, cli::USAGE.into()),
-        Some(action) => match run(action) {
-            Ok(()) => return ExitCode::SUCCESS,
-            Err(error) => (1, format!("slurm-nsys helper: {}\n", clean(&error, 2000))),
-        },
+        Some(Ok(())) => return ExitCode::SUCCESS,
+        Some(Err(error)) => (1, format!("slurm-nsys helper: {}\n", clean(&error, 2000))),
     };
     // No lock is held here, so a caller who does not read stalls only this process.
     let _ = std::io::stderr().write_all(message.as_bytes());
@@ -61,20 +63,18 @@ fn run(action: Action) -> Result {
     let caller = Subject::caller().map_err(because("cannot tell who calls"))?;
     match action {
         Action::Acquire(claims) => acquire::serve(&caller, &claims),
-        Action::Reap => undo(&caller, false),
-        Action::Restore => undo(&caller, true),
+        Action::Reap => become_root_for(&caller).and_then(|()| release::reap()),
+        Action::Restore => become_root_for(&caller).and_then(|()| release::restore()),
     }
 }
 
-/// Runs `helper reap`, or `helper restore` if `everything` is set.
-fn undo(caller: &Subject, everything: bool) -> Result {
-    process::become_root()?;
-    privilege::keep_only(&[privilege::SET_PERSISTENCE])?;
+/// Prepares for a command that only root may give. Anyone else loses all privilege at once.
+fn become_root_for(caller: &Subject) -> Result {
     if caller.uid != 0 {
+        privilege::return_to(caller.uid)?;
         audit::refuse_unknown_caller(caller.uid, "only root may reap or restore");
         return Err("only root may do this".into());
     }
-    step::remove_stale();
-    let mut node = node::lock(node::LOCK_TIMEOUT)?;
-    ledger::undo_unneeded(&mut node, everything)
+    process::become_root()?;
+    privilege::keep_only(&[privilege::SET_PERSISTENCE])
 }

@@ -21,6 +21,10 @@ pub const OPEN_EVENTS: [Capability; 3] = [
     Capability::CAP_SYS_PTRACE,
 ];
 
+/// The broker needs this capability once, to stop being root.
+pub const LEAVE_ROOT: Capability = Capability::CAP_SETUID;
+const NOBODY: u32 = 65534;
+
 /// Fails with the likely cause if the setuid bit has not made this process root.
 pub fn check_installation() -> Result {
     if geteuid().is_root() {
@@ -49,10 +53,10 @@ fn is_setuid_root() -> bool {
         .is_ok_and(|file| file.uid() == 0 && file.mode() & 0o4000 != 0)
 }
 
-/// Fails if the package is being removed or upgraded. Call this under the node's lock.
+/// Fails if the package is being removed or upgraded. Call this after writing a holder's entry.
 ///
-/// A removal clears the setuid bit and then undoes all leases under that lock, so a lease is either
-/// refused here or undone there. dpkg and rpm also clear the bit of a file that they replace.
+/// A removal clears the setuid bit and then ends all holders, so a lease is either refused here or
+/// undone there. dpkg and rpm also clear the bit of a file that they replace.
 pub fn check_still_installed() -> Result {
     is_setuid_root()
         .then_some(())
@@ -81,6 +85,25 @@ pub fn take_root_ids() -> Result {
     } else {
         Err("the kernel did not apply our ids".into())
     }
+}
+
+/// Gives up the setuid bit's privilege for good.
+pub fn return_to(uid: u32) -> Result {
+    let uid = Uid::from_raw(uid);
+    setresuid(uid, uid, uid).map_err(because("cannot give up root"))
+}
+
+/// Acts as nobody from now on, and keeps only these capabilities, switched off.
+///
+/// The saved uid stays 0, because the helper could not kill this process otherwise. The caller must
+/// forbid the system calls that would return to it.
+pub fn become_nobody(kept: &[Capability]) -> Result {
+    set(&[LEAVE_ROOT], &[kept, &[LEAVE_ROOT]].concat())?;
+    let nobody = Uid::from_raw(NOBODY);
+    setresuid(nobody, nobody, Uid::from_raw(0))
+        .and(prctl::set_dumpable(false))
+        .map_err(because("cannot become nobody"))?;
+    keep_only(kept)
 }
 
 /// Keeps only the `wanted` capabilities, and switches on those of them that are in `effective`.

@@ -55,7 +55,7 @@ fn reset() -> Result {
             ));
         }
     }
-    // The caller must not be able to starve a helper that holds the node's lock, or make it the OOM
+    // The caller must not be able to starve a helper that holds a lock, or make it the OOM
     // killer's first choice.
     sys::restore_priority();
     // A large timer slack would stretch all of our time limits, and those of our children.

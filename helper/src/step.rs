@@ -3,12 +3,14 @@
 
 use crate::cgroup;
 use crate::error::{Result, because};
+use crate::lock::lock_file;
+use slurm_nsys_protocol::fields::{Reader, Writer};
 use slurm_nsys_protocol::lease::{is_locked, now};
 use slurm_nsys_protocol::step::{RECORD, STEPS, StepRecord, cgroups};
 use std::fs::{self, File};
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 /// This directory holds a symbolic link for each job, whose target is the time of the job's first
 /// grant.
@@ -29,6 +31,16 @@ fn listing(directory: &str) -> impl Iterator<Item = fs::DirEntry> {
     fs::read_dir(directory).into_iter().flatten().flatten()
 }
 
+/// Lists the steps whose record passes `is_wanted`, and whose slurmstepd is alive.
+pub fn live_steps(is_wanted: impl Fn(&StepRecord) -> bool) -> impl Iterator<Item = Step> {
+    listing(STEPS).filter_map(move |directory| {
+        let path = directory.path().join(RECORD);
+        let record = StepRecord::decode(&fs::read(&path).ok()?)?;
+        let name = directory.file_name().into_string().ok()?;
+        (is_wanted(&record) && is_locked(&path)).then_some(Step { name, record })
+    })
+}
+
 impl Step {
     /// Finds the live step that matches the caller's real uid and the cgroup that we inherited.
     pub fn of_caller(uid: u32) -> Result<Step> {
@@ -40,16 +52,8 @@ impl Step {
                     .into(),
             );
         }
-        let read = |directory: fs::DirEntry| {
-            let path = directory.path().join(RECORD);
-            let record = StepRecord::decode(&fs::read(&path).ok()?)?;
-            let is_ours = record.uid == uid && record.cgroup.holds(&own) && is_locked(&path);
-            is_ours.then_some(Step {
-                name: directory.file_name().into_string().ok()?,
-                record,
-            })
-        };
-        listing(STEPS).find_map(read).ok_or_else(|| {
+        let is_ours = move |record: &StepRecord| record.uid == uid && record.cgroup.holds(&own);
+        live_steps(is_ours).next().ok_or_else(|| {
             "no step of yours with --nsys is recorded for this cgroup (recording needs \
                 ProctrackType=proctrack/cgroup, and room in /run)"
                 .into()
@@ -75,16 +79,68 @@ impl Step {
             })
     }
 
+    /// Runs `work` for the first of the step's tasks that asks. The others wait for it, and get the
+    /// same outcome. `timeout` is the time limit that `work` itself has.
+    pub fn once(
+        &self,
+        name: &str,
+        timeout: Duration,
+        work: impl FnOnce() -> Result<String>,
+    ) -> Result<String> {
+        let file = File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(self.file(name));
+        let mut file = lock_file(
+            file.map_err(because("cannot keep the answer"))?,
+            2 * timeout,
+        )?;
+        let mut kept = Writer::default();
+        file.read_to_end(&mut kept.0)
+            .map_err(because("cannot read the answer"))?;
+        // A partly written answer could name another account or user, so it does not count.
+        if Reader(&kept.0).bytes("end").is_none() {
+            kept = Writer::default();
+            match work() {
+                Ok(answer) => kept.text("answer", answer),
+                Err(error) => kept.text("error", error),
+            }
+            kept.text("end", "");
+            let _ = file.set_len(0).and_then(|()| file.write_all(&kept.0));
+        }
+        let fields = Reader(&kept.0);
+        fields
+            .one("answer")
+            .ok_or_else(|| fields.one("error").unwrap_or_default())
+    }
+
+    fn job_link(&self) -> PathBuf {
+        Path::new(JOBS).join(self.record.job.to_string())
+    }
+
     /// Returns when the job got its first grant on this node, in seconds since boot. The first call
     /// records the current time.
     pub fn first_grant(&self) -> Result<u64> {
-        let link = Path::new(JOBS).join(self.record.job.to_string());
         let _ = fs::create_dir(JOBS);
-        let _ = std::os::unix::fs::symlink(now().to_string(), &link);
-        let text = fs::read_link(&link).map_err(because("cannot note the job's first grant"))?;
+        let _ = std::os::unix::fs::symlink(now().to_string(), self.job_link());
+        let text =
+            fs::read_link(self.job_link()).map_err(because("cannot note the job's first grant"))?;
         text.to_string_lossy()
             .parse()
             .map_err(because("cannot read the job's first grant"))
+    }
+
+    /// Forgets a first grant from before the job was submitted, which was that of an earlier job
+    /// with the same id.
+    pub fn forget_grant_before(&self, submitted: SystemTime) {
+        let noted = self
+            .job_link()
+            .symlink_metadata()
+            .and_then(|link| link.modified());
+        if noted.is_ok_and(|noted| noted < submitted) {
+            let _ = fs::remove_file(self.job_link());
+        }
     }
 }
 

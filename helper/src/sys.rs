@@ -2,6 +2,7 @@
 //! helper never starts a thread.
 #![allow(unsafe_code)]
 
+use nix::NixPath;
 use nix::errno::Errno;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use nix::sys::signal::{SigHandler, Signal, signal};
@@ -10,6 +11,7 @@ use nix::sys::socket::{
 };
 use nix::unistd::{ForkResult, Pid};
 use slurm_nsys_protocol::perf::Allowed;
+use std::ffi::CStr;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::num::NonZeroUsize;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
@@ -86,6 +88,41 @@ pub fn empty_bounding_set() -> Result<(), Errno> {
         };
     }
     Ok(())
+}
+
+const ACL: &CStr = c"system.posix_acl_access";
+/// The kernel's limit on the size of an extended attribute.
+const MAX_ACL: usize = 1 << 16;
+
+/// Reads a file's ACL, without following a link.
+pub fn read_acl(path: &str) -> Result<Vec<u8>, Errno> {
+    let mut bytes = vec![0; MAX_ACL];
+    // SAFETY: both names end in a NUL, and the buffer has the given size.
+    let length = path.with_nix_path(|path| unsafe {
+        libc::lgetxattr(
+            path.as_ptr(),
+            ACL.as_ptr(),
+            bytes.as_mut_ptr().cast(),
+            MAX_ACL,
+        )
+    })?;
+    bytes.truncate(Errno::result(length)? as usize);
+    Ok(bytes)
+}
+
+/// Replaces a file's ACL, without following a link.
+pub fn write_acl(path: &str, bytes: &[u8]) -> Result<(), Errno> {
+    // SAFETY: as above.
+    let result = path.with_nix_path(|path| unsafe {
+        libc::lsetxattr(
+            path.as_ptr(),
+            ACL.as_ptr(),
+            bytes.as_ptr().cast(),
+            bytes.len(),
+            0,
+        )
+    })?;
+    Errno::result(result).map(drop)
 }
 
 /// Opens an event on `pid`. The request's own pid, group and flags never reach the kernel.

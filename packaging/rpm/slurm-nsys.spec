@@ -93,7 +93,7 @@ fi
 if [ "$1" = 0 ]; then
 %include %{SOURCE2}
     [ ! -d /run/systemd/system ] || systemctl stop slurm-nsys-reap.timer || :
-    systemctl --quiet disable slurm-nsys-reap.timer || :
+    systemctl --quiet disable slurm-nsys-reap.timer slurm-nsys-counters.service || :
 fi
 
 %postun helper
@@ -116,6 +116,7 @@ fi
 %files helper
 %license LICENSE-APACHE LICENSE-MIT THIRD-PARTY
 %attr(4755,root,root) %{_prefix}/libexec/slurm-nsys/helper
+%{units}/slurm-nsys-counters.service
 %{units}/slurm-nsys-reap.*
 %{private_lib}/tmpfiles.d/slurm-nsys.conf
 %ghost %dir %attr(0755,root,root) /run/slurm-nsys

@@ -24,6 +24,7 @@ mod capture;
 mod context;
 mod event;
 mod lease;
+mod leases_only;
 mod nsys;
 mod output;
 pub mod prepare;

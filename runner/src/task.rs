@@ -14,12 +14,12 @@ use crate::nsys::{conversion, guard, launch, messages, results, setup};
 use crate::output::rank::{RankOutput, Scope};
 use crate::program::supervisor::{Running, Supervisor};
 use crate::program::{environment, state};
-use crate::sys;
+use crate::{leases_only, sys};
 use nix::sys::prctl;
 use nix::unistd::Pid;
 use slurm_nsys_job::manifest::{Exit, Outcome, Stage};
 use slurm_nsys_job::notice::{Code, Notice};
-use slurm_nsys_job::request::Request;
+use slurm_nsys_job::request::{Capture, Request};
 use slurm_nsys_node::control;
 use slurm_nsys_node::paths::is_executable;
 use slurm_nsys_policy::file::Policy;
@@ -48,6 +48,12 @@ pub fn run(mut task: Task) -> i32 {
             become_program(&task)
         }
     };
+    if request.capture == Capture::Never {
+        if !leases_only::arrange(&mut task, &request) {
+            return 1;
+        }
+        become_program(&task);
+    }
     let policy = task.policy();
     let mut output = task.new_output(&request);
     state::raise_limits_for_nsys();

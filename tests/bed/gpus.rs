@@ -68,6 +68,10 @@ pub fn create(node: &str, model: &str) -> Result<()> {
             "NVRM version: NVIDIA UNIX x86_64 Kernel Module  570.148.08\n",
         ),
     ];
+    if node == "n1" {
+        // The helper calls dcgmi only while root listens on DCGM's port. The nodes share one network.
+        std::mem::forget(std::net::TcpListener::bind(("0.0.0.0", 5555))?);
+    }
     for (name, text) in files {
         fs::write(state.join(name), text)?;
     }

@@ -80,6 +80,7 @@ pub fn run(policy: &Policy, job: &Job) -> Result<ExitCode> {
         Resources {
             persistence: true,
             dcgm: true,
+            counters: true,
             perf: lowest,
             job_perf: None,
         },
@@ -135,6 +136,10 @@ pub fn run(policy: &Policy, job: &Job) -> Result<ExitCode> {
         answer(&decision.no_persistence)
     ))?;
     stdout::line(&format!("dcgm_pause       {}", answer(&decision.no_dcgm)))?;
+    stdout::line(&format!(
+        "gpu_counters     {}",
+        answer(&decision.no_counters)
+    ))?;
     stdout::line(&format!(
         "perf_job_level   {}",
         in_job

@@ -45,6 +45,7 @@ pub fn status(as_json: bool) -> Result<ExitCode> {
         resources,
         is_live,
         seconds_left: left,
+        ..
     } in &leases.holders
     {
         holders.push(with_owner(
@@ -68,6 +69,7 @@ pub fn status(as_json: bool) -> Result<ExitCode> {
         resource,
         what,
         is_undo_due,
+        is_kept,
     } in &leases.changes
     {
         changes.push(with_owner(
@@ -77,7 +79,11 @@ pub fn status(as_json: bool) -> Result<ExitCode> {
         lines.push(format!(
             "change  {what} (for {}){}",
             entry.who,
-            if *is_undo_due { ", undo is due" } else { "" }
+            match (is_undo_due, is_kept) {
+                (true, _) => ", undo is due",
+                (_, true) => ", kept while other jobs run",
+                _ => "",
+            }
         ));
     }
     if as_json {
@@ -128,6 +134,12 @@ pub fn restore() -> Result<ExitCode> {
     if !undone.success() {
         return Ok(ExitCode::FAILURE);
     }
-    stdout::line("The node is restored.")?;
+    let is_kept =
+        Leases::read().is_ok_and(|leases| leases.changes.iter().any(|change| change.is_kept));
+    stdout::line(if is_kept {
+        "The node is restored, except that nvidia-persistenced keeps running while jobs do."
+    } else {
+        "The node is restored."
+    })?;
     Ok(ExitCode::SUCCESS)
 }

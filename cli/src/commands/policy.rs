@@ -4,8 +4,10 @@ use super::explain;
 use crate::policy_check;
 use crate::stdout;
 use anyhow::{Context, Result};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use slurm_nsys_policy::file::{self, Policy};
 use std::fs::File;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -39,7 +41,10 @@ pub fn run(command: Command) -> Result<ExitCode> {
         ))?,
         (_, Some(policy)) => {
             stdout::line(&format!("{}: valid", path.display()))?;
-            for warning in policy_check::warnings(&policy) {
+            for warning in policy_check::warnings(&policy)
+                .into_iter()
+                .chain(policy_check::about_sweeper())
+            {
                 stdout::line(&format!("warning: {warning}"))?;
             }
         }
@@ -51,7 +56,21 @@ fn load(path: &Path) -> Result<Option<Policy>, file::Error> {
     let text = if path == Path::new(file::PATH) {
         file::read_installed()?
     } else {
-        Some(file::read_text(File::open(path)?)?)
+        Some(read_draft(path)?)
     };
     text.as_deref().map(Policy::parse).transpose()
+}
+
+/// Reads a file or a pipe, without waiting for a FIFO to get a writer.
+fn read_draft(path: &Path) -> Result<String, file::Error> {
+    let draft = File::options()
+        .read(true)
+        .custom_flags(OFlag::O_NONBLOCK.bits())
+        .open(path)?;
+    fcntl(&draft, FcntlArg::F_SETFL(OFlag::empty())).map_err(std::io::Error::from)?;
+    let text = file::read_text(&draft)?;
+    if text.is_empty() && draft.metadata()?.file_type().is_fifo() {
+        return Err(file::Error::EmptyFifo);
+    }
+    Ok(text)
 }

@@ -7,7 +7,7 @@ use super::grants::UserGrants;
 use super::probe::Answer;
 use super::report::Report;
 use super::{gpus, installation, metrics, nsys, perf, plugin, policy_file, slurm};
-use slurm_nsys_policy::file::{DcgmPause, Policy};
+use slurm_nsys_policy::file::{Policy, When};
 use slurm_nsys_protocol::sample::Sample;
 use slurm_nsys_protocol::text;
 
@@ -107,11 +107,15 @@ fn job_findings(context: &Context, facts: &Facts, grants: &UserGrants) -> Vec<Fi
         let metrics = metrics::Metrics {
             node,
             restricts_counters: facts.restricts_counters,
+            counters_node: facts
+                .counters_node
+                .as_ref()
+                .filter(|_| context.on_offer.gpu_counters != When::Never),
             engines: &facts.engines,
             listing: nsys.and_then(|nsys| nsys.install()?.metrics.as_ref()),
             grants,
             stop_units: &context.policy.dcgm.stop_units,
-            is_promised: context.on_offer.dcgm_pause != DcgmPause::Never,
+            is_promised: context.on_offer.dcgm_pause != When::Never,
         };
         all.extend(gpus.map_or_else(|| metrics.for_unknown_gpus(), |gpus| metrics.findings(gpus)));
     }

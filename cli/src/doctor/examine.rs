@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{install_paths, policy_check};
 use slurm_nsys_node::slurm_conf;
-use slurm_nsys_protocol::gpu;
 use slurm_nsys_protocol::sample::ParanoidLevel;
+use slurm_nsys_protocol::{counters, gpu};
 
 /// The answers of all probes.
 pub struct Facts {
@@ -26,6 +26,8 @@ pub struct Facts {
     pub survey: Answer<gpus::Survey>,
     pub engines: Answer<engines::Engines>,
     pub restricts_counters: bool,
+    /// The device node that grants the counters, or why it cannot be leased, if the driver has one.
+    pub counters_node: Option<Result<String, String>>,
     pub level: Option<ParanoidLevel>,
     /// The remaining checks depend on no other fact, so their probes return findings.
     pub leases: Answer<Finding>,
@@ -130,6 +132,7 @@ pub fn examine(context: &'static Context) -> Facts {
         survey: flatten(survey.get()),
         engines: engines.get(),
         restricts_counters: gpu::driver_restricts_counters(),
+        counters_node: counters::can_be_granted().then(counters::device),
         level: ParanoidLevel::read(),
         leases: leases.get(),
         scratch: scratch.get(),

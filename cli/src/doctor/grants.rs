@@ -4,7 +4,7 @@ use super::caller::Caller;
 use super::finding::{Check, Finding, State, Who};
 use super::probe::Answer;
 use slurm_nsys_policy::decision::{Decision, JobFacts, Selected, decide, select};
-use slurm_nsys_policy::file::{self, DcgmPause, Policy, Rule};
+use slurm_nsys_policy::file::{self, Policy, Rule, When};
 use slurm_nsys_protocol::resources::Resources;
 use slurm_nsys_protocol::sample::ParanoidLevel;
 
@@ -16,11 +16,16 @@ pub fn on_offer(policy: &Policy, host: &str) -> Rule {
             .iter()
             .filter(|rule| rule.covers(host) && rule.allow != Some(false))
     };
-    let mut pauses = [DcgmPause::Always, DcgmPause::Exclusive].into_iter();
+
     Rule {
         persistenced: rules().any(|rule| rule.persistenced),
-        dcgm_pause: pauses
-            .find(|pause| rules().any(|rule| rule.dcgm_pause == *pause))
+        dcgm_pause: rules()
+            .map(|rule| rule.dcgm_pause)
+            .max()
+            .unwrap_or_default(),
+        gpu_counters: rules()
+            .map(|rule| rule.gpu_counters)
+            .max()
             .unwrap_or_default(),
         perf_job_level: rules()
             .filter_map(|rule| rule.perf_job_level)
@@ -108,6 +113,7 @@ impl UserGrants {
         Decision {
             no_persistence: with_reason(nothing.no_persistence),
             no_dcgm: with_reason(nothing.no_dcgm),
+            no_counters: with_reason(nothing.no_counters),
             no_perf: with_reason(nothing.no_perf),
             ..nothing
         }
@@ -204,10 +210,15 @@ fn describe_job(job: &JobFacts) -> String {
 }
 
 fn describe_rule(rule: &Rule) -> String {
+    let named = |key: &str, when| match when {
+        When::Never => None,
+        When::Exclusive => Some(format!("{key} with --exclusive")),
+        When::Always => Some(key.into()),
+    };
     let grants = [
         rule.persistenced.then(|| "persistenced".into()),
-        (rule.dcgm_pause == DcgmPause::Always).then(|| "dcgm_pause".into()),
-        (rule.dcgm_pause == DcgmPause::Exclusive).then(|| "dcgm_pause with --exclusive".into()),
+        named("dcgm_pause", rule.dcgm_pause),
+        named("gpu_counters", rule.gpu_counters),
         rule.perf_job_level
             .map(|lowest| format!("perf_job_level {}", lowest.level())),
         rule.perf_node_level

@@ -1,27 +1,35 @@
 //! Checks for changes to the node that should have been undone.
 
 use super::finding::{Check, Finding, State, Who};
-use slurm_nsys_node::leases::Leases;
-use slurm_nsys_protocol::lease::{self, DIRECTORY};
+use slurm_nsys_node::leases::{Leases, is_helper_at_work};
+use slurm_nsys_protocol::lease::DIRECTORY;
 use std::io::ErrorKind;
 use std::time::Duration;
 
-/// When the holder of a lease ends, a helper takes the lock for the undo within this time.
+/// An undo counts as overdue only if it is still due after this time.
 const GRACE: Duration = Duration::from_millis(200);
 
 pub fn check() -> Finding {
-    let is_busy = || lease::is_locked(DIRECTORY.as_ref());
     let mut leases = Leases::read();
-    if leases.as_ref().is_ok_and(Leases::is_undo_due) {
+    if let Ok(first) = &mut leases
+        && first.is_undo_due()
+    {
         std::thread::sleep(GRACE);
         // A health check must not fail a node for an undo that is under way.
-        if is_busy() {
+        if is_helper_at_work() {
             return Check::Leases.is(
                 State::Note,
                 "the helper is changing or restoring the node right now",
             );
         }
-        leases = Leases::read();
+        let later = Leases::read()
+            .map(|later| later.changes)
+            .unwrap_or_default();
+        first.changes.retain(|change| {
+            later
+                .iter()
+                .any(|same| same.entry == change.entry && same.is_undo_due)
+        });
     }
     match leases {
         Ok(leases) => judge(&leases),
@@ -69,6 +77,9 @@ fn judge(leases: &Leases) -> Finding {
         .filter(|holder| holder.is_live)
         .count()
     {
+        0 if leases.changes.iter().any(|change| change.is_kept) => {
+            Check::Leases.ok("none, but nvidia-persistenced is kept running for other jobs")
+        }
         0 => Check::Leases.ok("none, and nothing is changed"),
         live => Check::Leases.ok(format!("{live} in use, and none is stale")),
     }

@@ -7,8 +7,8 @@ use super::gpus::{Gpus, count};
 use super::grants::UserGrants;
 use super::probe::Answer;
 use slurm_nsys_job::notice::{Code, Notice};
-use slurm_nsys_node::gpu::notices;
 use slurm_nsys_node::gpu::nvml::Gpu;
+use slurm_nsys_node::gpu::{counters, notices};
 use slurm_nsys_node::nsys::metrics::{self, Refusal};
 use slurm_nsys_policy::file::Unit;
 use slurm_nsys_protocol::gpu::HOPPER;
@@ -17,6 +17,7 @@ use slurm_nsys_protocol::resources::Resources;
 const PAUSE: Resources = Resources {
     dcgm: true,
     persistence: false,
+    counters: false,
     perf: None,
     job_perf: None,
 };
@@ -28,6 +29,9 @@ pub struct Metrics<'a> {
     /// This is true if the driver has `RmProfilingAdminOnly` set. The site may have granted the
     /// counters in another way.
     pub restricts_counters: bool,
+    /// The device node that grants the counters, or why it cannot be leased. This is `None` unless the
+    /// driver has such a node and some rule grants `gpu_counters` here.
+    pub counters_node: Option<&'a Result<String, String>>,
     pub engines: &'a Answer<Engines>,
     /// The GPUs that nsys lists for metrics. This is `None` if nsys was not asked, and `Some(None)`
     /// if it has no metrics at all.
@@ -71,7 +75,8 @@ impl Metrics<'_> {
             refusal.as_deref().map(Refusal::of),
         );
         let why = refusal.map(|words| metrics::explain(&words, &[], self.restricts_counters));
-        let mut findings = vec![match &why {
+        let by_lease = self.counters_by_lease().filter(|_| !is_offered);
+        let mut findings = vec![by_lease.unwrap_or_else(|| match &why {
             Some(why) if kind == Some(Refusal::Privilege) => self.lost(
                 Check::GpuCounters,
                 State::Warning,
@@ -80,7 +85,7 @@ impl Metrics<'_> {
             ),
             None if is_offered => Check::GpuCounters.ok("nsys can read them"),
             _ => self.counters_by_the_driver(),
-        }];
+        })];
         // From Hopper on, DCGM and a profiler share the counters.
         let may_clash = !is_offered && able.iter().any(|gpu| gpu.capability < HOPPER);
         let fits_dcgm = kind.is_some_and(Refusal::may_be_due_to_dcgm);
@@ -134,7 +139,37 @@ impl Metrics<'_> {
                     + " This matters only if the GPUs are older than Hopper.",
                 ..finding
             });
-        doubted.chain([self.counters_by_the_driver()]).collect()
+        let counters = self
+            .counters_by_lease()
+            .unwrap_or_else(|| self.counters_by_the_driver());
+        doubted.chain([counters]).collect()
+    }
+
+    /// Judges whether the caller would be leased the counters, on a node where the policy offers them.
+    fn counters_by_lease(&self) -> Option<Finding> {
+        let device = self.counters_node.filter(|_| self.restricts_counters)?;
+        let wanted = Resources {
+            counters: true,
+            ..Resources::default()
+        };
+        let refusal = |state, reason: &str| {
+            Check::GpuCounters.is(state, notices::without_counters(self.node, reason).cause)
+        };
+        Some(match (device, self.grants.decide(wanted).no_counters) {
+            (Err(why), _) => refusal(State::Warning, why).fix(
+                Who::Operator,
+                "Run: systemctl enable --now slurm-nsys-counters.service",
+            ),
+            (Ok(device), None) => Check::GpuCounters.ok(format!(
+                "{device} is opened to a job's user while it collects GPU metrics"
+            )),
+            (Ok(_), Some(reason)) => match self.grants.decide_if_exclusive(wanted).no_counters {
+                None => refusal(State::Warning, &reason).fix(Who::User, "Pass --exclusive."),
+                Some(_) => {
+                    refusal(State::Warning, &reason).fix(Who::Operator, counters::how_to_open())
+                }
+            },
+        })
     }
 
     /// Judges by the driver's setting alone, for when nsys has not said whether the caller may read
@@ -150,7 +185,7 @@ impl Metrics<'_> {
         );
         Check::GpuCounters
             .is(State::Warning, evidence)
-            .fix(Who::Operator, metrics::OPEN_THE_COUNTERS)
+            .fix(Who::Operator, counters::how_to_open())
     }
 
     fn lost(&self, check: Check, state: State, who: Who, why: Notice) -> Finding {

@@ -1,29 +1,27 @@
 //! Asks the policy what a task may have, and narrows that grant to what the task can use.
 //!
-//! Nothing here changes the node. It all runs inside the job's cgroup, which the broker has to
-//! inherit, and whose device filter decides which GPUs belong to the step.
+//! Nothing here changes the node or the helper's privilege. It all runs inside the job's cgroup,
+//! whose device filter decides which GPUs belong to the step.
 
+use super::facts::LookUps;
 use super::gpus;
 use super::request::Request;
-use super::slurm::Slurm;
 use super::task::Task;
-use crate::broker::{Broker, Owner};
 use crate::cli::Claims;
 use crate::error::Result;
-use crate::ledger;
-use crate::privilege::{self, FIND_ENGINES, SET_PERSISTENCE};
+use crate::ledger::{self, Lane};
+use crate::node;
 use slurm_nsys_policy::decision::{Grant, Selected, decide};
 use slurm_nsys_policy::file::Policy;
+use slurm_nsys_protocol::gpu;
 use slurm_nsys_protocol::lease::{self, Entry};
 use slurm_nsys_protocol::reply::Reply;
 use slurm_nsys_protocol::resources::Resources;
 use slurm_nsys_protocol::sample::ParanoidLevel;
 
-/// A grant that is not empty and has passed every check.
+/// A grant that has passed every check.
 pub struct Authorized {
     pub grant: Grant,
-    /// The broker serves nobody until its socket is handed over, and is killed if this is dropped.
-    pub broker: Option<Broker>,
     /// When the policy's `max_lease` runs out, in seconds since boot.
     pub until: Option<u64>,
     /// The rule that decided, as the audit log names it.
@@ -39,12 +37,14 @@ pub fn authorize(
 ) -> Result<Option<Authorized>> {
     let (entries, node_level) = read_node();
     let wanted = wanted(request, task.claims, &entries, node_level);
-    let decision = decide(policy, task.caller, &Slurm::new(policy, &task.step), wanted);
+    let look_ups = LookUps { policy, task };
+    let decision = decide(policy, task.caller, &look_ups, wanted);
     let rule = rule_name(&decision.selected);
     reply.denied = decision.denied;
     reply.max_ranks = decision.max_ranks;
     reply.no_persistence = decision.no_persistence.filter(|_| task.claims.persistence);
     reply.no_dcgm = decision.no_dcgm.filter(|_| policy.has_dcgm());
+    reply.no_counters = decision.no_counters;
     reply.no_perf = decision.no_perf;
     log_refusals(task, &rule, reply, wanted.perf);
     if reply
@@ -56,33 +56,46 @@ pub fn authorize(
     }
 
     let mut grant = decision.grant;
-    let broker = start_broker(task, node_level, &mut grant, reply);
-    if grant.resources().dcgm {
-        privilege::keep_only(&[SET_PERSISTENCE, FIND_ENGINES])?;
-    } else {
-        privilege::keep_only(&[SET_PERSISTENCE])?;
-    }
+    check_counters(task, &mut grant, reply);
     check_gpus(task, policy, &mut grant, reply);
-    if grant.resources() == Resources::default() {
+    // A broker is of use only if it gives more than the node's level does.
+    let job_perf = grant
+        .resources()
+        .job_perf
+        .filter(|level| Some(*level) < node_level);
+    grant.keep_only(Resources {
+        job_perf,
+        ..grant.resources()
+    });
+    if grant.resources().is_empty() {
         return Ok(None);
     }
 
-    let first_grant = task.step.first_grant()?;
-    let until = grant
-        .max_lease()
-        .map(|most| first_grant + u64::from(most.0));
+    let until = deadline(&look_ups, &grant)?;
     if until.is_some_and(|until| until <= lease::now()) {
         let reason = "this job has used up the policy's max_lease";
         task.log("refusal", "all", reason);
         reply.error = Some(reason.into());
         return Ok(None);
     }
-    Ok(Some(Authorized {
-        grant,
-        broker,
-        until,
-        rule,
-    }))
+    Ok(Some(Authorized { grant, until, rule }))
+}
+
+/// Returns when the job's `max_lease` runs out. If it seems to have done so, Slurm is asked whether
+/// that was an earlier job with the same id.
+fn deadline(look_ups: &LookUps, grant: &Grant) -> Result<Option<u64>> {
+    let step = &look_ups.task.step;
+    let after = |first_grant: u64| {
+        grant
+            .max_lease()
+            .map(|most| first_grant + u64::from(most.0))
+    };
+    if after(step.first_grant()?).is_some_and(|until| until <= lease::now())
+        && let Some(submitted) = look_ups.submit_time()
+    {
+        step.forget_grant_before(submitted);
+    }
+    step.first_grant().map(after)
 }
 
 /// Returns the node's lease entries, and the perf level that the node has without any lease.
@@ -107,78 +120,70 @@ fn wanted(
 ) -> Resources {
     let has_gpus = !claims.gpus.is_empty();
     // The caller may have found persistence mode on only because another step holds a lease on it.
-    let persistence = claims.persistence || entries.iter().any(ledger::is_about_persistence);
+    let persistence = claims.persistence
+        || entries
+            .iter()
+            .any(|entry| Lane::of(&entry.fact) == Some(Lane::Persistence));
+    let samples = !claims.no_nsys || request.names_sample;
     let perf = request
         .sample
         .needs()
-        .filter(|needed| node_level > Some(*needed));
+        .filter(|needed| samples && node_level > Some(*needed));
+    let has_metrics = has_gpus && request.gpu_metrics;
     Resources {
         persistence: has_gpus && persistence,
-        dcgm: has_gpus && claims.dcgm && request.gpu_metrics,
+        dcgm: has_metrics && claims.dcgm,
+        counters: has_metrics && claims.counters && gpu::driver_restricts_counters(),
         perf,
-        job_perf: perf,
+        job_perf: perf.filter(|_| !claims.no_nsys),
     }
 }
 
-/// Starts the broker if it would give the task more than the node's level does. If no broker runs,
-/// job-scoped perf is taken out of the grant.
-fn start_broker(
-    task: &Task,
-    node_level: Option<ParanoidLevel>,
-    grant: &mut Grant,
-    reply: &mut Reply,
-) -> Option<Broker> {
-    let granted = grant.resources();
-    if let Some(level) = granted.job_perf
-        && Some(level) < node_level
-        && let Some(&gid) = task.caller.gids.last()
+/// Takes the counters out of the grant if the node is not ready to lease them. A pause that cannot
+/// help without them goes too, because it would blank the node's monitoring for nothing.
+fn check_counters(task: &Task, grant: &mut Grant, reply: &mut Reply) {
+    let mut kept = grant.resources();
+    if kept.counters
+        && let Err(error) = node::counters(task.caller.uid)
     {
-        let owner = Owner {
-            uid: task.caller.uid,
-            gid,
-            step: task.step.record.cgroup.clone(),
-        };
-        match Broker::start(owner, level) {
-            Ok(broker) => return Some(broker),
-            Err(error) => {
-                task.log("failure", "perf_job_level", &error);
-                reply.no_perf = Some(error);
-            }
-        }
+        task.log("refusal", "gpu_counters", &error);
+        (kept.counters, reply.no_counters) = (false, Some(error));
     }
-    grant.keep_only(Resources {
-        job_perf: None,
-        ..granted
-    });
-    None
+    if task.claims.closed && !kept.counters {
+        (kept.dcgm, reply.no_dcgm) = (false, None);
+    }
+    grant.keep_only(kept);
 }
 
-/// Takes persistence mode and DCGM out of the grant unless every claimed GPU is the step's. DCGM
-/// also goes if the GPUs are new enough to share their counters.
+/// Takes all that concerns GPUs out of the grant unless every claimed GPU is the step's. DCGM also
+/// goes if the GPUs are new enough to share their counters.
 fn check_gpus(task: &Task, policy: &Policy, grant: &mut Grant, reply: &mut Reply) {
     let granted = grant.resources();
-    if !granted.persistence && !granted.dcgm {
+    let for_gpus = Resources {
+        perf: None,
+        job_perf: None,
+        ..granted
+    };
+    if for_gpus.is_empty() {
         return;
     }
     match gpus::check(&task.step, policy, &task.claims.gpus) {
         Ok(dcgm) => grant.keep_only(Resources { dcgm, ..granted }),
         Err(error) => {
-            let refused = Resources {
-                perf: None,
-                job_perf: None,
-                ..granted
-            };
-            task.log("refusal", &refused.names().join(","), &error);
-            if task.claims.persistence {
-                reply.no_persistence.get_or_insert(error.clone());
-            }
-            if granted.dcgm {
-                reply.no_dcgm.get_or_insert(error);
+            task.log("refusal", &for_gpus.names().join(","), &error);
+            for (is_missed, reason) in [
+                (task.claims.persistence, &mut reply.no_persistence),
+                (granted.dcgm, &mut reply.no_dcgm),
+                (granted.counters, &mut reply.no_counters),
+            ] {
+                if is_missed {
+                    reason.get_or_insert(error.clone());
+                }
             }
             grant.keep_only(Resources {
-                persistence: false,
-                dcgm: false,
-                ..granted
+                perf: granted.perf,
+                job_perf: granted.job_perf,
+                ..Resources::default()
             });
         }
     }
@@ -198,6 +203,7 @@ fn log_refusals(task: &Task, rule: &str, reply: &Reply, perf: Option<ParanoidLev
         ("profile", &denial),
         ("persistenced", &reply.no_persistence),
         ("dcgm", &reply.no_dcgm),
+        ("gpu_counters", &reply.no_counters),
         (perf.map_or("", ParanoidLevel::policy_key), &reply.no_perf),
     ];
     for (resource, reason) in refusals {

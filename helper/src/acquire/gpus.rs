@@ -53,7 +53,7 @@ pub fn check(step: &Step, policy: &Policy, uuids: &[String]) -> Result<bool> {
 }
 
 /// Returns whether another task of the step has put these GPUs in persistence mode and still holds
-/// its lease. Call this under the node's lock.
+/// its lease. Call this under the lock for persistence.
 pub fn are_kept_persistent(step: &Step, uuids: &[String]) -> bool {
     let keeps = |entry: &Entry| {
         matches!(&entry.fact, Fact::Holder { record, .. } if *record == step.name)

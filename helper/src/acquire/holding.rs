@@ -5,12 +5,14 @@ use super::gpus;
 use super::task::Task;
 use crate::broker::Broker;
 use crate::error::Result;
-use crate::node::{self, engines};
-use crate::{audit, cgroup, ledger, privilege, sys};
+use crate::ledger::{self, Lane};
+use crate::node::{self, AtWork, LOCK_TIMEOUT, engines, retry};
+use crate::{audit, cgroup, privilege, release, sys};
 use nix::fcntl::Flock;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use slurm_nsys_policy::decision::Grant;
 use slurm_nsys_policy::file::Policy;
 use slurm_nsys_protocol::lease::{Entry, Fact};
 use slurm_nsys_protocol::reply::{self, Reply};
@@ -27,8 +29,8 @@ const CHECK_INTERVAL_MS: u16 = 1000;
 pub struct Holding {
     pub resources: Resources,
     entry: Entry,
-    /// The step's freezer state, which is watched while the node's perf level is lowered. The lease
-    /// ends if the job is suspended, because other jobs may then run on the node.
+    /// The step's freezer state, which is watched if the grant rests on the job having the whole node.
+    /// The leases end if the job is suspended, because other jobs may then run on the node.
     freezer: Option<PathBuf>,
     broker: Option<Broker>,
     _lock: Flock<File>,
@@ -40,18 +42,16 @@ impl Holding {
         task: &Task,
         policy: &Policy,
         authorized: Authorized,
+        broker: Option<Broker>,
         reply: &mut Reply,
     ) -> Result<Holding> {
-        let Authorized {
-            grant,
-            broker,
-            until,
-            rule,
-        } = authorized;
-        let (resources, step, uuids) = (grant.resources(), &task.step, &task.claims.gpus);
-        let freezer = resources
-            .perf
-            .and(cgroup::freezer(&step.record.cgroup.hierarchy));
+        let Authorized { grant, until, rule } = authorized;
+        let (resources, step) = (grant.resources(), &task.step);
+        let hierarchy = &step.record.cgroup.hierarchy;
+        let freezer = grant
+            .rests_on_exclusivity()
+            .then(|| cgroup::freezer(hierarchy))
+            .flatten();
         let entry = Entry {
             who: task.who.clone(),
             fact: Fact::Holder {
@@ -61,11 +61,11 @@ impl Holding {
             },
         };
 
-        // Inside the job's cgroup, the helper could be frozen while it holds the node's lock.
-        cgroup::leave()?;
-        let mut node = node::lock(node::LOCK_TIMEOUT)?;
-        privilege::check_still_installed()?;
-        let lock = node.hold(&entry)?;
+        // Inside the job's cgroup, the helper could be frozen while it holds a lock.
+        cgroup::leave(hierarchy)?;
+        let work = node::start_work(LOCK_TIMEOUT)?;
+        let lock = work.hold(&entry, &step.file(&format!("holder-{}", task.who.task)))?;
+        privilege::check_still_installed().inspect_err(|error| work.end_holder(&entry, error))?;
         reply.leases = resources.names();
         reply.job_perf = resources.job_perf;
         let detail = match &broker {
@@ -74,19 +74,22 @@ impl Holding {
         };
         task.log("grant", &reply.leases.join(","), &detail);
 
-        let unchecked_gpus = if gpus::are_kept_persistent(step, uuids) {
-            &[]
-        } else {
-            &uuids[..]
-        };
-        ledger::take(&mut node, &entry, &grant, policy, unchecked_gpus, reply);
-        if resources.persistence && reply.no_persistence.is_none() {
-            gpus::note_persistent(step, task.who.task, uuids);
+        for lane in Lane::all_for(resources) {
+            if let Err(error) = change(&work, lane, &entry, task, &grant, policy, &mut reply.notes)
+            {
+                task.log("failure", lane.name(), &error);
+                *match lane {
+                    Lane::Persistence => &mut reply.no_persistence,
+                    Lane::Dcgm => &mut reply.no_dcgm,
+                    Lane::Counters => &mut reply.no_counters,
+                    Lane::Perf => &mut reply.no_perf,
+                } = Some(error);
+            }
         }
-        drop(node);
+        drop(work);
 
         if resources.dcgm
-            && let Some(others) = engines::describe_others(&task.who)
+            && let Some(others) = engines::describe_others(step, &task.who)
         {
             reply.no_dcgm = Some(others);
         }
@@ -105,7 +108,16 @@ impl Holding {
     }
 
     /// Blocks until the runner closes `socket`, root sends SIGTERM, or the leases become invalid.
-    pub fn hold(self, socket: &UnixStream) {
+    /// Then it ends the leases.
+    pub fn hold_and_release(mut self, socket: &UnixStream) -> Result {
+        self.hold(socket);
+        if let Some(broker) = self.broker.take() {
+            audit::log("broker", &self.entry.who, "perf_job_level", &broker.stop());
+        }
+        release::own(&self.entry, self.resources)
+    }
+
+    fn hold(&self, socket: &UnixStream) {
         let Ok(stop) = SignalFd::with_flags(&SigSet::from(Signal::SIGTERM), SfdFlags::SFD_CLOEXEC)
         else {
             return;
@@ -113,7 +125,7 @@ impl Holding {
         let mut fds = [socket.as_fd(), stop.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         while self.is_valid() {
             match poll(&mut fds, CHECK_INTERVAL_MS) {
-                Ok(0) | Err(nix::Error::EINTR) => {}
+                Ok(0) | Err(nix::Error::EINTR) => _ = audit::flush(),
                 _ => break,
             }
         }
@@ -121,12 +133,44 @@ impl Holding {
         if !runner_is_done {
             sys::send(socket, reply::EXPIRED, None);
         }
-        if let Some(broker) = self.broker {
-            audit::log("broker", &self.entry.who, "perf_job_level", &broker.stop());
-        }
     }
 
     fn is_valid(&self) -> bool {
         self.entry.is_live_holder() && !self.freezer.as_deref().is_some_and(cgroup::is_frozen)
     }
+}
+
+/// Makes the granted change in one lane, under that lane's lock.
+fn change(
+    work: &AtWork,
+    lane: Lane,
+    holder: &Entry,
+    task: &Task,
+    grant: &Grant,
+    policy: &Policy,
+    notes: &mut Vec<String>,
+) -> Result {
+    let mut node = work.lock(lane, LOCK_TIMEOUT)?;
+    // What an earlier undo has left is now this holder's to undo.
+    retry::forget_failures(lane);
+    let (step, uuids) = (&task.step, &task.claims.gpus[..]);
+    let is_persistence = lane == Lane::Persistence;
+    let unchecked_gpus = if is_persistence && gpus::are_kept_persistent(step, uuids) {
+        &[]
+    } else {
+        uuids
+    };
+    ledger::take(
+        &mut node,
+        lane,
+        holder,
+        grant,
+        policy,
+        unchecked_gpus,
+        notes,
+    )?;
+    if is_persistence {
+        gpus::note_persistent(step, task.who.task, uuids);
+    }
+    Ok(())
 }

@@ -2,26 +2,29 @@
 //! them until the task is done. [`serve`] lists these stages in order.
 
 mod authorize;
+mod facts;
 mod gpus;
 mod holding;
 mod request;
-mod slurm;
+
 mod task;
 
+use crate::broker::{Broker, Owner};
 use crate::cli::Claims;
 use crate::error::{Result, because};
-use crate::privilege::{self, FIND_ENGINES, OPEN_EVENTS, SET_PERSISTENCE};
-use crate::{audit, cgroup, ledger, node, process, sys};
+use crate::privilege::{self, FIND_ENGINES, LEAVE_ROOT, OPEN_EVENTS, SET_PERSISTENCE};
+use crate::{audit, process, release, sys};
 use authorize::authorize;
 use holding::Holding;
 use request::Request;
-use slurm_nsys_policy::decision::Subject;
+use slurm_nsys_policy::decision::{Grant, Subject};
 use slurm_nsys_policy::file::{self, Policy};
 use slurm_nsys_protocol::fields::Writer;
 use slurm_nsys_protocol::reply::{self, Reply};
+use slurm_nsys_protocol::resources::Resources;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
+
 use task::Task;
 
 /// Serves one task. It returns when the task's leases have ended and been undone.
@@ -42,7 +45,7 @@ pub fn serve(caller: &Subject, claims: &Claims) -> Result {
     }
 
     privilege::keep_only(&[SET_PERSISTENCE])?;
-    undo_stale_leases();
+    release::left_by_others(&task.step);
 
     let Some(holding) = holding else {
         return Ok(());
@@ -50,9 +53,8 @@ pub fn serve(caller: &Subject, claims: &Claims) -> Result {
     if !holding.resources.persistence {
         privilege::keep_only(&[])?;
     }
-    holding.hold(&socket);
     // The runner waits for the socket to close, so the node is restored before its step ends.
-    ledger::undo_unneeded(&mut node::lock(node::LOCK_TIMEOUT)?, false)
+    holding.hold_and_release(&socket)
 }
 
 fn socket_on_stdin() -> Result<UnixStream> {
@@ -69,23 +71,64 @@ fn socket_on_stdin() -> Result<UnixStream> {
 /// grant could need.
 fn isolate_from_caller() -> Result {
     process::become_root()?;
-    privilege::keep_only(&[&[SET_PERSISTENCE, FIND_ENGINES], &OPEN_EVENTS[..]].concat())?;
+    privilege::keep_only(
+        &[
+            &[SET_PERSISTENCE, FIND_ENGINES, LEAVE_ROOT],
+            &OPEN_EVENTS[..],
+        ]
+        .concat(),
+    )?;
     process::detach()
 }
 
 /// Decides what the task gets, and makes those changes. There is no holding if it gets nothing.
 fn grant(task: &Task) -> Result<(Reply, Option<Holding>)> {
+    // 1. Decide.
     let request = Request::parse(&task.step.record.options)
         .ok_or("the step's --nsys options are not valid")?;
     // The reason is withheld, because it could quote a file that the caller may not read.
     let policy = read_policy()
         .map_err(|_| "the policy cannot be used (slurm-nsys policy check says why)")?;
     let mut reply = Reply::default();
-    let holding = match authorize(task, &request, &policy, &mut reply)? {
-        Some(authorized) => Some(Holding::take(task, &policy, authorized, &mut reply)?),
-        None => None,
+    let Some(mut authorized) = authorize(task, &request, &policy, &mut reply)? else {
+        return Ok((reply, None));
     };
-    Ok((reply, holding))
+
+    // 2. Hand the privilege for perf events to the broker, and drop what the grant does not need.
+    let broker = start_broker(task, &mut authorized.grant, &mut reply);
+    let granted = authorized.grant.resources();
+    privilege::keep_only(if granted.dcgm {
+        &[SET_PERSISTENCE, FIND_ENGINES]
+    } else {
+        &[SET_PERSISTENCE]
+    })?;
+    if granted.is_empty() {
+        return Ok((reply, None));
+    }
+
+    // 3. Lock and change the node.
+    let holding = Holding::take(task, &policy, authorized, broker, &mut reply)?;
+    Ok((reply, Some(holding)))
+}
+
+/// Starts a broker if the grant has job-scoped perf, or takes that out of the grant if it cannot.
+/// The broker serves nobody until its socket is handed over.
+fn start_broker(task: &Task, grant: &mut Grant, reply: &mut Reply) -> Option<Broker> {
+    let owner = Owner {
+        uid: task.caller.uid,
+        gid: *task.caller.gids.last()?,
+        step: task.step.record.cgroup.clone(),
+    };
+    Broker::start(owner, grant.resources().job_perf?)
+        .map_err(|error| {
+            task.log("failure", "perf_job_level", &error);
+            reply.no_perf = Some(error);
+            grant.keep_only(Resources {
+                job_perf: None,
+                ..grant.resources()
+            });
+        })
+        .ok()
 }
 
 fn read_policy() -> std::result::Result<Policy, file::Error> {
@@ -96,15 +139,4 @@ fn send_reply(socket: &UnixStream, reply: &Reply) {
     let mut out = Writer::default();
     reply.write(&mut out);
     sys::send(socket, &[&out.0, reply::END].concat(), None);
-}
-
-/// Undoes what killed helpers have left behind. This does not wait for the node's lock, because a
-/// helper that holds the lock will do the same before it exits.
-fn undo_stale_leases() {
-    if node::has_stale_leases()
-        && cgroup::leave().is_ok()
-        && let Ok(mut node) = node::lock(Duration::ZERO)
-    {
-        let _ = ledger::undo_unneeded(&mut node, false);
-    }
 }

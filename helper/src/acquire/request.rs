@@ -9,6 +9,8 @@ use slurm_nsys_protocol::sample::Sample;
 #[derive(Debug, PartialEq)]
 pub struct Request {
     pub sample: Sample,
+    /// Whether `--nsys-sample` was given, rather than left to its default.
+    pub names_sample: bool,
     /// Whether `--nsys-gpu-metrics` was given, with any value.
     pub gpu_metrics: bool,
 }
@@ -25,6 +27,7 @@ impl Request {
         };
         Some(Request {
             sample,
+            names_sample: options.has(Opt::Sample),
             gpu_metrics: options.has(Opt::GpuMetrics),
         })
     }
@@ -52,6 +55,7 @@ mod tests {
         ];
         let expected = Some(Request {
             sample: Sample::Kernel,
+            names_sample: true,
             gpu_metrics: false,
         });
         for option in invalid {
@@ -67,6 +71,7 @@ mod tests {
     fn gpu_metrics_count_whatever_their_frequency() {
         let expected = Some(Request {
             sample: Sample::User,
+            names_sample: false,
             gpu_metrics: true,
         });
         assert_eq!(parse(&[(Opt::GpuMetrics, b"")]), expected);

@@ -1,4 +1,5 @@
-//! Confines the broker to two sockets, the fewest capabilities that work, and a few system calls.
+//! Confines the broker to the user nobody, two sockets, the fewest capabilities that work, and a
+//! few system calls.
 
 use crate::error::{Result, because};
 use crate::privilege::{self, OPEN_EVENTS};
@@ -53,6 +54,7 @@ const LIMITED_CALLS: [(i64, u8, i32, u32); 3] = [
 pub fn confine(parent: Pid, keep: [RawFd; 2], level: ParanoidLevel) -> Result<String> {
     let _ = nix::sys::prctl::set_name(c"slurm-nsys-perf");
     sys::close_descriptors_but(&keep).map_err(because("cannot close descriptors"))?;
+    privilege::become_nobody(&OPEN_EVENTS)?;
     let capabilities = least_capabilities(parent, level)?;
     privilege::use_only(capabilities)?;
     child::die_with(parent)?;
@@ -146,13 +148,14 @@ mod tests {
             std::mem::forget(file);
         }
         assert!(!is_killed_for(|| open(OFlag::O_RDONLY | OFlag::O_CLOEXEC)));
-        let forbidden: [fn(); 5] = [
+        let forbidden: [fn(); 6] = [
+            || _ = nix::unistd::seteuid(0.into()),
             || open(OFlag::O_WRONLY),
             || open(OFlag::O_TRUNC),
             || _ = nix::unistd::execv(c"/none", &[c"none"]),
             || _ = std::os::unix::net::UnixDatagram::unbound(),
             || _ = sys::fork(),
         ];
-        assert_eq!(forbidden.map(is_killed_for), [true; 5]);
+        assert_eq!(forbidden.map(is_killed_for), [true; 6]);
     }
 }

@@ -23,7 +23,7 @@ pub struct UnitState {
     pub run: String,
 }
 
-/// A node whose lock is held: its lease entries, and the settings that a lease can change.
+/// A node on which one lane is locked: its lease entries, and the settings that a lease can change.
 pub trait Node {
     fn entries(&mut self) -> Result<Vec<Entry>>;
     fn add(&mut self, entry: &Entry) -> Result;
@@ -40,6 +40,11 @@ pub trait Node {
     /// Returns the GPUs among `gpus` whose persistence mode is off.
     fn modes_off(&mut self, nvml: &str, gpus: &[String]) -> Result<Vec<String>>;
     fn set_mode(&mut self, nvml: &str, gpu: &str, on: bool) -> Result;
+    /// Returns the device node that grants the counters, and whether its ACL or mode lets this user in.
+    fn counters(&mut self, uid: u32) -> Result<(String, bool)>;
+    fn set_counters_open(&mut self, device: &str, uid: u32, open: bool) -> Result;
+    /// Returns whether any job but this one runs on the node.
+    fn has_other_jobs(&mut self, job: u32) -> bool;
 }
 
 /// Logs an event about the change that `entry` records. `note` may be empty.

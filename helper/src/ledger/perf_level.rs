@@ -18,7 +18,7 @@ pub fn earlier_level(entries: &[Entry]) -> Option<ParanoidLevel> {
 }
 
 /// Returns the level to which this entry lowered the node, if it is such an entry.
-pub fn level_of(entry: &Entry) -> Option<ParanoidLevel> {
+fn level_of(entry: &Entry) -> Option<ParanoidLevel> {
     if let Fact::PerfLowered { level, .. } = entry.fact {
         Some(level)
     } else {

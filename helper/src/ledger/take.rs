@@ -1,53 +1,46 @@
 //! Makes the changes that a grant allows.
 
+use super::lane::Lane;
 use super::node::{Dcgm, Node, log_entry};
 use super::perf_level::{earlier_level, move_perf_level, own_perf_entries};
 use crate::error::Result;
 use slurm_nsys_policy::decision::Grant;
 use slurm_nsys_policy::file::Policy;
 use slurm_nsys_protocol::lease::{Entry, Fact};
-use slurm_nsys_protocol::reply::Reply;
-use slurm_nsys_protocol::resources::Resources;
+
 use slurm_nsys_protocol::sample::ParanoidLevel;
 
 /// The longest file name in bytes, and therefore the longest entry.
 const MAX_NAME: usize = 255;
 
-/// Makes the granted changes for `holder`, whose entry must exist already. A failure goes into the
-/// reply, and does not stop the other changes.
-///
-/// The perf level comes last, so that it is not left lowered while a slow command outlasts the job.
+/// Makes the granted change in one lane for `holder`, whose entry must exist already. Problems that
+/// it works around go into `notes`.
 pub fn take(
     node: &mut impl Node,
+    lane: Lane,
     holder: &Entry,
     grant: &Grant,
     policy: &Policy,
     gpus: &[String],
-    reply: &mut Reply,
-) {
-    let Resources {
-        persistence,
-        dcgm,
-        perf,
-        job_perf: _,
-    } = grant.resources();
-    let mut taker = Taker {
-        node,
-        holder,
-        policy,
-    };
-    if persistence {
-        taker.attempt("persistenced", &mut reply.no_persistence, |taker| {
-            taker.persistence(gpus, &mut reply.notes)
-        });
+    notes: &mut Vec<String>,
+) -> Result {
+    if !node.is_live_holder(holder) {
+        return Err("the lease has ended".into());
     }
-    if dcgm {
-        taker.attempt("dcgm", &mut reply.no_dcgm, Taker::dcgm);
-    }
-    if let Some(level) = perf {
-        taker.attempt("perf_node_level", &mut reply.no_perf, |taker| {
-            taker.perf(level)
-        });
+    let (mut taker, granted) = (
+        Taker {
+            node,
+            holder,
+            policy,
+        },
+        grant.resources(),
+    );
+    match (lane, granted.perf) {
+        (Lane::Persistence, _) if granted.persistence => taker.persistence(gpus, notes),
+        (Lane::Dcgm, _) if granted.dcgm => taker.dcgm(),
+        (Lane::Counters, _) if granted.counters => taker.counters(),
+        (Lane::Perf, Some(level)) => taker.perf(level),
+        _ => Ok(()),
     }
 }
 
@@ -58,24 +51,6 @@ struct Taker<'a, N> {
 }
 
 impl<N: Node> Taker<'_, N> {
-    /// Runs `work` if the lease is still valid. A failure is logged and stored in `reason`.
-    fn attempt(
-        &mut self,
-        resource: &str,
-        reason: &mut Option<String>,
-        work: impl FnOnce(&mut Self) -> Result,
-    ) {
-        let outcome = if self.node.is_live_holder(self.holder) {
-            work(self)
-        } else {
-            Err("the lease has ended".into())
-        };
-        if let Err(error) = outcome {
-            self.node.log("failure", &self.holder.who, resource, &error);
-            *reason = Some(error);
-        }
-    }
-
     /// Writes an entry for `fact`, unless one is left from an undo that is still due. Returns the
     /// entry, and whether it is new.
     fn record(&mut self, fact: Fact) -> Result<(Entry, bool)> {
@@ -139,6 +114,22 @@ impl<N: Node> Taker<'_, N> {
                 level,
                 &old,
             )?;
+        }
+        Ok(())
+    }
+
+    /// Lets the holder's user read the counters. If the user can already, that is either the site's
+    /// grant, which gets no entry and so is never undone, or a lease that has its entry.
+    fn counters(&mut self) -> Result {
+        let uid = self.holder.who.uid;
+        let (device, is_open) = self.node.counters(uid)?;
+        if !is_open {
+            let (entry, _) = self.record(Fact::CountersOpened {
+                uid,
+                device: device.clone(),
+            })?;
+            self.node.set_counters_open(&device, uid, true)?;
+            log_entry(self.node, "change", &entry, "");
         }
         Ok(())
     }

@@ -17,6 +17,7 @@ persistenced.unit = 'daemon'
 [[rule]]
 persistenced = true
 dcgm_pause = 'always'
+gpu_counters = 'always'
 perf_node_level = 0";
 
 /// What an operator can see.
@@ -26,12 +27,15 @@ struct State {
     paused: bool,
     running: BTreeSet<String>,
     modes_on: BTreeSet<String>,
+    /// The uids that may read the counters.
+    readers: BTreeSet<String>,
 }
 
 struct Model {
     state: State,
     entries: Vec<Entry>,
     live: Vec<Entry>,
+    has_other_jobs: bool,
     starts: u32,
     pauses: u32,
     random: fastrand::Rng,
@@ -51,7 +55,8 @@ impl Model {
                 .map(|name| name.to_string())
                 .collect()
         };
-        let (running, modes_on) = (
+        let (readers, running, modes_on) = (
+            some_of(&["1"]),
             some_of(&["exporter", "dependent", "daemon"]),
             some_of(&["0", "1"]),
         );
@@ -60,11 +65,13 @@ impl Model {
             paused: false,
             running,
             modes_on,
+            readers,
         };
         Model {
             state,
             entries: Vec::new(),
             live: Vec::new(),
+            has_other_jobs: false,
             starts: 0,
             pauses: 0,
             random,
@@ -100,7 +107,7 @@ impl Model {
             job: 1,
             step: "0".into(),
             task,
-            uid: 1,
+            uid: task % 3,
             user: "u".into(),
         };
         let holder = Entry {
@@ -114,14 +121,19 @@ impl Model {
         let mut reply = Reply::default();
         if self.add(&holder).is_ok() {
             self.live.push(holder.clone());
-            take(
-                self,
-                &holder,
-                &grant,
-                &policy,
-                &[(task % 2).to_string()],
-                &mut reply,
-            );
+            for lane in Lane::all_for(wanted) {
+                let gpus = [(task % 2).to_string()];
+                let taken = take(
+                    self,
+                    lane,
+                    &holder,
+                    &grant,
+                    &policy,
+                    &gpus,
+                    &mut reply.notes,
+                );
+                reply.error = reply.error.or(taken.err());
+            }
             self.live
                 .retain(|live| self.calls_left > 0 || *live != holder);
         }
@@ -137,13 +149,25 @@ impl Model {
             let wanted = Resources {
                 persistence: self.random.bool(),
                 dcgm: self.random.bool(),
+                counters: self.random.bool(),
                 perf,
                 job_perf: None,
             };
             self.acquire(task, wanted);
         } else {
             self.live.swap_remove(self.random.usize(..self.live.len()));
-            let _ = undo_unneeded(self, false);
+            for lane in Lane::ALL {
+                let _ = undo_unneeded(self, lane, None);
+            }
+        }
+    }
+
+    /// Ends all holders, and undoes all that can be undone.
+    fn restore(&mut self) {
+        self.live.clear();
+        self.entries.retain(|entry| Lane::of(&entry.fact).is_some());
+        for lane in Lane::ALL {
+            undo_unneeded(self, lane, None).unwrap();
         }
     }
 }
@@ -224,6 +248,23 @@ impl Node for Model {
     fn set_mode(&mut self, _: &str, gpu: &str, on: bool) -> Result {
         self.call(|model| set(&mut model.state.modes_on, gpu, on))
     }
+
+    fn counters(&mut self, uid: u32) -> Result<(String, bool)> {
+        self.call(|model| {
+            (
+                "device".into(),
+                model.state.readers.contains(&uid.to_string()),
+            )
+        })
+    }
+
+    fn set_counters_open(&mut self, _: &str, uid: u32, open: bool) -> Result {
+        self.call(|model| set(&mut model.state.readers, &uid.to_string(), open))
+    }
+
+    fn has_other_jobs(&mut self, _: u32) -> bool {
+        self.has_other_jobs
+    }
 }
 
 #[test]
@@ -234,10 +275,11 @@ fn whatever_fails_or_is_killed_one_clean_pass_restores_the_node() {
         for task in 0..30 {
             model.failures = [0, 0, 10, 30][model.random.usize(..4)];
             model.calls_left = model.random.u32(..60);
+            model.has_other_jobs = model.random.bool();
             model.random_step(task);
         }
-        (model.failures, model.calls_left) = (0, u32::MAX);
-        undo_unneeded(&mut model, true).unwrap();
+        (model.failures, model.calls_left, model.has_other_jobs) = (0, u32::MAX, false);
+        model.restore();
         assert_eq!(
             (model.state, model.entries),
             (before, Vec::new()),
@@ -261,6 +303,9 @@ fn the_node_always_is_what_its_holders_need_and_no_more() {
                 };
                 expected.level = expected.level.min(resources.perf.unwrap_or(expected.level));
                 expected.paused |= resources.dcgm;
+                expected
+                    .readers
+                    .extend(resources.counters.then(|| holder.who.uid.to_string()));
                 assert!(
                     !resources.persistence
                         || model
@@ -271,8 +316,8 @@ fn the_node_always_is_what_its_holders_need_and_no_more() {
                 );
             }
             assert_eq!(
-                (model.state.level, model.state.paused),
-                (expected.level, expected.paused),
+                (model.state.level, model.state.paused, &model.state.readers),
+                (expected.level, expected.paused, &expected.readers),
                 "seed {seed}"
             );
             assert_eq!(
@@ -281,7 +326,12 @@ fn the_node_always_is_what_its_holders_need_and_no_more() {
                 "seed {seed}"
             );
             assert!(
-                has_nothing_to_undo(&model.entries, |entry| model.live.contains(entry)),
+                Lane::ALL
+                    .iter()
+                    .all(|lane| first_due(&model.entries, *lane, |entry| model
+                        .live
+                        .contains(entry))
+                    .is_none()),
                 "seed {seed}"
             );
             assert!(
@@ -300,6 +350,7 @@ fn what_an_operator_changed_meanwhile_stays() {
         paused: false,
         running: BTreeSet::new(),
         modes_on: BTreeSet::new(),
+        readers: BTreeSet::new(),
     };
     let reply = model.acquire(
         0,
@@ -315,7 +366,7 @@ fn what_an_operator_changed_meanwhile_stays() {
     );
     model.state.level = ParanoidLevel(2);
     model.set_unit_running("daemon", true).unwrap();
-    undo_unneeded(&mut model, true).unwrap();
+    model.restore();
     assert_eq!(
         (
             model.state.level,

@@ -1,88 +1,53 @@
 //! Undoes the changes that no living holder needs.
 
+use super::lane::Lane;
 use super::node::{Dcgm, Node, log_entry};
-use super::perf_level::{earlier_level, level_of, move_perf_level, own_perf_entries};
+use super::perf_level::{earlier_level, move_perf_level, own_perf_entries};
 use crate::error::Result;
 use slurm_nsys_protocol::lease::{Entry, Fact};
-use slurm_nsys_protocol::resources::Resources;
+use slurm_nsys_protocol::sample::ParanoidLevel;
 
-/// Returns what all the holders among these entries need together.
-fn needed(entries: &[Entry]) -> Resources {
+/// Returns an entry of this lane that no living holder needs, if there is one.
+pub fn first_due(
+    entries: &[Entry],
+    lane: Lane,
+    is_live: impl Fn(&Entry) -> bool,
+) -> Option<&Entry> {
+    let is_needed = |change: &Entry| {
+        entries
+            .iter()
+            .any(|holder| holder.needs(&change.fact) && is_live(holder))
+    };
     entries
         .iter()
-        .fold(Resources::default(), |all, entry| match entry.fact {
-            Fact::Holder { resources: one, .. } => Resources {
-                persistence: all.persistence || one.persistence,
-                dcgm: all.dcgm || one.dcgm,
-                perf: all.perf.into_iter().chain(one.perf).min(),
-                job_perf: None,
-            },
-            _ => all,
-        })
+        .find(|entry| Lane::of(&entry.fact) == Some(lane) && !is_needed(entry))
 }
 
-/// Returns whether the entry records a change, or an attempt, made for persistence mode.
-pub fn is_about_persistence(entry: &Entry) -> bool {
-    matches!(
-        entry.fact,
-        Fact::UnitStarted { .. } | Fact::ModeSet { .. } | Fact::PersistencedTried { .. }
-    )
-}
-
-/// Returns whether the entry's change goes beyond what is `needed`, and so must be undone.
-fn is_due(entry: &Entry, needed: Resources) -> bool {
-    match entry.fact {
-        Fact::Holder { .. } => false,
-        Fact::PerfLowered { level, .. } => needed.perf.is_none_or(|needed| needed > level),
-        _ if is_about_persistence(entry) => !needed.persistence,
-        _ => !needed.dcgm,
-    }
-}
-
-/// Returns whether [`undo_unneeded`] would have nothing to do.
-pub fn has_nothing_to_undo(entries: &[Entry], is_live: impl Fn(&Entry) -> bool) -> bool {
-    let needed = needed(entries);
-    entries.iter().all(|entry| {
-        if let Fact::Holder { .. } = entry.fact {
-            is_live(entry)
-        } else {
-            !is_due(entry, needed)
-        }
-    })
-}
-
-/// Removes the holders that have ended, and undoes the changes that no remaining holder needs. If
-/// `everything` is set, living holders lose their leases too. An undo that fails keeps its entry,
-/// so that it is tried again.
-pub fn undo_unneeded(node: &mut impl Node, everything: bool) -> Result {
-    for entry in node.entries()? {
-        if let Fact::Holder { resources, .. } = entry.fact
-            && (everything || !node.is_live_holder(&entry))
-        {
-            node.remove(&entry)?;
-            node.log(
-                "release",
-                &entry.who,
-                &resources.names().join(","),
-                if everything { "restore" } else { "ended" },
-            );
-        }
-    }
+/// Undoes the changes in one lane that no living holder needs. An undo that fails keeps its entry,
+/// so that it is tried again. `job` is the job whose task asks for this, if a task does.
+pub fn undo_unneeded(node: &mut impl Node, lane: Lane, job: Option<u32>) -> Result {
     let mut entries = node.entries()?;
-    let needed = needed(&entries);
-    entries.retain(|entry| is_due(entry, needed));
+    // Each holder is looked at once, so that one which ends meanwhile cannot keep half a change.
+    let mut holders = entries.clone();
+    holders.retain(|entry| node.is_live_holder(entry));
+    entries.retain(|entry| {
+        Lane::of(&entry.fact) == Some(lane)
+            && !holders.iter().any(|holder| holder.needs(&entry.fact))
+    });
     // The stored outcomes are removed first, so that no later holder trusts a half-undone change.
     // The changes are then undone in the reverse order of `take`.
     entries.sort_by_key(|entry| match entry.fact {
-        Fact::DcgmTried { .. } | Fact::PersistencedTried { .. } | Fact::Holder { .. } => 0,
-        Fact::PerfLowered { .. } => 1,
-        Fact::DcgmPaused { .. } | Fact::ModeSet { .. } => 2,
-        Fact::UnitStopped { .. } | Fact::UnitStarted { .. } => 3,
+        Fact::DcgmTried { .. } | Fact::PersistencedTried { .. } => 0,
+        Fact::UnitStopped { .. } | Fact::UnitStarted { .. } => 2,
+        _ => 1,
     });
+    if lane == Lane::Persistence {
+        keep_daemon_for_other_jobs(node, &mut entries, job);
+    }
     let mut failures = Vec::new();
     for entry in &entries {
-        let undone = if level_of(entry).is_some() {
-            raise_perf_level(node, needed)
+        let undone = if lane == Lane::Perf {
+            raise_perf_level(node, lowest_level(&holders))
         } else {
             undo(node, entry)
         };
@@ -94,20 +59,45 @@ pub fn undo_unneeded(node: &mut impl Node, everything: bool) -> Result {
     if failures.is_empty() {
         Ok(())
     } else {
-        Err(format!("kept for another try: {}", failures.join("; ")))
+        Err(failures.join("; "))
     }
 }
 
+/// Takes nvidia-persistenced off the list of what is `due` while another job runs. When it stops,
+/// it turns persistence mode off on all GPUs, and on Grace nodes takes their memory offline.
+fn keep_daemon_for_other_jobs(node: &mut impl Node, due: &mut Vec<Entry>, job: Option<u32>) {
+    let is_start = |entry: &Entry| matches!(entry.fact, Fact::UnitStarted { .. });
+    let is_mark = |entry: &Entry| entry.fact == Fact::PersistencedKept;
+    if let Some(start) = due.iter().find(|entry| is_start(entry))
+        && node.has_other_jobs(job.unwrap_or(start.who.job))
+    {
+        if !due.iter().any(is_mark) {
+            log_entry(node, "undo-deferred", start, "other jobs run on the node");
+            // The mark only tells `status` and `doctor` that nothing is overdue.
+            let _ = node.add(&Entry {
+                who: start.who.clone(),
+                fact: Fact::PersistencedKept,
+            });
+        }
+        due.retain(|entry| !is_start(entry) && !is_mark(entry));
+    }
+}
+
+fn lowest_level(holders: &[Entry]) -> Option<ParanoidLevel> {
+    let level = |holder: &Entry| match holder.fact {
+        Fact::Holder { resources, .. } => resources.perf,
+        _ => None,
+    };
+    holders.iter().filter_map(level).min()
+}
+
 /// Raises the level as far as the remaining holders allow, but never above its earlier value.
-fn raise_perf_level(node: &mut impl Node, needed: Resources) -> Result {
+fn raise_perf_level(node: &mut impl Node, needed: Option<ParanoidLevel>) -> Result {
     let (now, old) = own_perf_entries(node)?;
     let Some(earlier) = earlier_level(&old) else {
         return Ok(());
     };
-    let level = needed
-        .perf
-        .unwrap_or(earlier)
-        .clamp(now.min(earlier), earlier);
+    let level = needed.unwrap_or(earlier).clamp(now.min(earlier), earlier);
     move_perf_level(node, &old[0].who, earlier, level, &old)
 }
 
@@ -137,7 +127,9 @@ fn undo(node: &mut impl Node, entry: &Entry) -> Result {
                 node.set_mode(nvml, gpu, false)?;
             }
         }
+        Fact::CountersOpened { uid, device } => node.set_counters_open(device, *uid, false)?,
         Fact::Holder { .. }
+        | Fact::PersistencedKept
         | Fact::PerfLowered { .. }
         | Fact::DcgmTried { .. }
         | Fact::PersistencedTried { .. } => {}

@@ -1,6 +1,6 @@
 //! Runs `dcgmi` and `systemctl`, and interprets their results.
 
-use super::engines;
+use super::listener;
 use crate::child::{self, Output};
 use crate::error::Result;
 use crate::ledger::{Dcgm, UnitState};
@@ -8,7 +8,7 @@ use slurm_nsys_policy::trust;
 use std::path::Path;
 use std::time::Duration;
 
-/// When no engine runs, dcgmi keeps trying for 5 s.
+/// When it cannot connect, dcgmi keeps trying for 5 s.
 const DCGMI_TIMEOUT: Duration = Duration::from_secs(10);
 const SYSTEMCTL: &str = "/usr/bin/systemctl";
 /// Starting nvidia-persistenced is slow, because it first opens every GPU.
@@ -17,17 +17,28 @@ const SYSTEMCTL_TIMEOUT: Duration = Duration::from_secs(30);
 /// Pauses or resumes DCGM's profiling metrics.
 pub fn dcgmi(path: &Path, host: &str, pause: bool) -> Dcgm {
     let action = if pause { "--pause" } else { "--resume" };
+    let (host, socket) = (&listener::pinned(host), host.strip_prefix("unix://"));
     // A socket in a directory that others can write, or in a job's private /tmp, could be the
     // user's.
-    if let Some(Err(untrusted)) = host
-        .strip_prefix("unix://")
+    if let Some(Err(untrusted)) = socket
         .and_then(|path| Path::new(path).parent())
         .map(trust::check_directory)
     {
         return Dcgm::Failed(untrusted.to_string());
     }
+    if socket.is_none() && !listener::is_roots(host) {
+        return Dcgm::NothingToDo;
+    }
+    // A pause ends when its engine exits, so a resume has failed only if the engine still runs.
+    let unreachable = |failure| {
+        if !pause && socket.map_or_else(|| listener::is_roots(host), listener::is_bound) {
+            Dcgm::Failed(failure)
+        } else {
+            Dcgm::NothingToDo
+        }
+    };
     if !path.exists() {
-        return unreachable("dcgmi is missing".into(), pause);
+        return unreachable("dcgmi is missing".into());
     }
     let output = match child::program(
         path,
@@ -44,20 +55,10 @@ pub fn dcgmi(path: &Path, host: &str, pause: bool) -> Dcgm {
         // DCGM has no profiling module. DCGM 2 reports that as 223, and later releases as 250.
         Some(223 | 250) => Dcgm::NothingToDo,
         // dcgmi could not connect to the engine.
-        Some(235) => unreachable(failure, pause),
+        Some(235) => unreachable(failure),
         // The engine's reply timed out (245), or dcgmi caught a signal.
         None | Some(245 | 129..=143) => Dcgm::Unknown(failure),
         Some(_) => Dcgm::Failed(failure),
-    }
-}
-
-/// Judges a call that did not reach the engine. A pause ends when its engine exits, so a resume has
-/// failed only if the engine still runs.
-fn unreachable(failure: String, pause: bool) -> Dcgm {
-    if !pause && engines::host_engine_runs() {
-        Dcgm::Failed(failure)
-    } else {
-        Dcgm::NothingToDo
     }
 }
 

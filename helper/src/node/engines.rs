@@ -2,6 +2,7 @@
 //! to the user, and never touches them.
 
 use crate::privilege::FIND_ENGINES;
+use crate::step::Step;
 use crate::{audit, child};
 use slurm_nsys_protocol::lease::Who;
 use slurm_nsys_protocol::text::clean;
@@ -48,10 +49,6 @@ fn processes_of_root() -> impl Iterator<Item = Process> {
         })
 }
 
-pub fn host_engine_runs() -> bool {
-    processes_of_root().any(|process| process.name == HOST_ENGINE)
-}
-
 fn scan() -> String {
     let others = processes_of_root()
         .filter(|process| process.name != HOST_ENGINE || process.is_in_a_container);
@@ -64,8 +61,10 @@ fn scan() -> String {
 }
 
 /// Returns a clause that names the embedded engines, if there are any, and logs it.
-pub fn describe_others(who: &Who) -> Option<String> {
-    let names = child::function("the search", &[FIND_ENGINES], TIMEOUT, || Ok(scan()))
+pub fn describe_others(step: &Step, who: &Who) -> Option<String> {
+    let search = || child::function("the search", &[FIND_ENGINES], TIMEOUT, || Ok(scan()));
+    let names = step
+        .once("once-engines", TIMEOUT, search)
         .ok()
         .filter(|names| !names.is_empty())?;
     let clause = format!("{names} has a DCGM engine of its own, which may hold the counters");

@@ -1,85 +1,82 @@
-//! Implements the ledger's [`Node`] on the real machine. It is reached only through [`lock`].
+//! Implements the ledger's [`Node`] on the real machine. It is reached only through [`start_work`].
 
+mod acl;
 mod commands;
 pub mod engines;
+mod listener;
+mod locks;
 pub mod nvml;
+pub mod retry;
 
-use crate::audit;
+pub use locks::{AtWork, LOCK_TIMEOUT, lock_path, start_work};
+
 use crate::error::{Result, because};
-use crate::ledger::{self, Dcgm, Node, UnitState};
+use crate::ledger::{Dcgm, Node, UnitState};
 use crate::lock::lock_file;
+use crate::{audit, cgroup, step};
+use locks::LockedNode;
 use nix::fcntl::Flock;
-use slurm_nsys_protocol::lease::{self, DIRECTORY, Entry, Who};
+use slurm_nsys_policy::trust;
+use slurm_nsys_protocol::counters;
+use slurm_nsys_protocol::lease::{self, DIRECTORY, Entry, Fact, Who};
 use slurm_nsys_protocol::sample::ParanoidLevel;
-use slurm_nsys_protocol::step::RUN;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-/// How long to wait for the node's lock. This is longer than any one command may take under it.
-pub const LOCK_TIMEOUT: Duration = Duration::from_secs(45);
-
-/// Proof that this process holds the node's lock. The lock is on the lease directory itself, which
-/// only root can open.
-pub struct LockedNode {
-    _lock: Flock<File>,
+pub fn entries() -> Result<Vec<Entry>> {
+    Ok(lease::read().map_err(because(DIRECTORY))?.0)
 }
 
-pub fn lock(timeout: Duration) -> Result<LockedNode> {
-    let _ = (fs::create_dir(RUN), fs::create_dir(DIRECTORY));
-    let directory = File::options()
-        .read(true)
-        .custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW)
-        .open(DIRECTORY);
-    let directory = directory.map_err(because(DIRECTORY))?;
-    if !directory
-        .metadata()
-        .is_ok_and(|directory| directory.uid() == 0 && directory.mode() & 0o077 == 0)
-    {
-        return Err(format!("{DIRECTORY} must belong to root, with mode 700"));
-    }
-    Ok(LockedNode {
-        _lock: lock_file(directory, timeout)?,
-    })
-}
-
-/// Returns whether anything is due to be undone. It takes no lock, so the answer is only a hint.
-pub fn has_stale_leases() -> bool {
-    lease::read()
-        .is_ok_and(|(entries, _)| !ledger::has_nothing_to_undo(&entries, Entry::is_live_holder))
+/// Returns the device node that grants the counters, and whether it lets this user in. It fails if
+/// a lease on that node would not work.
+pub fn counters(uid: u32) -> Result<(String, bool)> {
+    let device = counters::device()?;
+    trust::check_directory(counters::DIRECTORY.as_ref()).map_err(|flaw| flaw.to_string())?;
+    acl::admits(&device, uid).map(|is_open| (device, is_open))
 }
 
 fn path(entry: &Entry) -> PathBuf {
     Path::new(DIRECTORY).join(entry.name())
 }
 
-fn create(entry: &Entry) -> Result<File> {
+fn create(path: &Path) -> Result<File> {
     let file = File::options()
         .append(true)
         .create(true)
         .custom_flags(libc::O_NOFOLLOW)
-        .open(path(entry));
+        .open(path);
     file.map_err(because("cannot write the lease down"))
 }
 
-impl LockedNode {
-    /// Writes and locks a holder's entry. The entry is valid until the returned lock is dropped, or
-    /// this process dies.
-    pub fn hold(&mut self, entry: &Entry) -> Result<Flock<File>> {
-        // Other processes take this lock for a moment, to see whether it is held.
-        lock_file(create(entry)?, Duration::from_secs(1))
+impl AtWork {
+    /// Writes a holder's entry, which is valid until the returned lock is dropped or this process
+    /// dies. It is locked as `draft` first, because an unlocked entry counts as ended.
+    pub fn hold(&self, entry: &Entry, draft: &Path) -> Result<Flock<File>> {
+        let lock = lock_file(create(draft)?, Duration::ZERO)?;
+        fs::rename(draft, path(entry)).map_err(because("cannot write the lease down"))?;
+        Ok(lock)
+    }
+
+    /// Removes a holder's entry. Of the helpers that do so at once, only one logs it.
+    pub fn end_holder(&self, entry: &Entry, why: &str) {
+        if let Fact::Holder { resources, .. } = entry.fact
+            && fs::remove_file(path(entry)).is_ok()
+        {
+            audit::log("release", &entry.who, &resources.names().join(","), why);
+        }
     }
 }
 
-impl Node for LockedNode {
+impl Node for LockedNode<'_> {
     fn entries(&mut self) -> Result<Vec<Entry>> {
-        Ok(lease::read().map_err(because(DIRECTORY))?.0)
+        entries()
     }
 
     fn add(&mut self, entry: &Entry) -> Result {
-        create(entry).map(drop)
+        create(&path(entry)).map(drop)
     }
 
     fn remove(&mut self, entry: &Entry) -> Result {
@@ -135,5 +132,22 @@ impl Node for LockedNode {
 
     fn set_mode(&mut self, library: &str, gpu: &str, on: bool) -> Result {
         nvml::set_persistence(library.as_ref(), gpu, on)
+    }
+
+    fn counters(&mut self, uid: u32) -> Result<(String, bool)> {
+        counters(uid)
+    }
+
+    fn set_counters_open(&mut self, device: &str, uid: u32, open: bool) -> Result {
+        if open {
+            acl::add_reader(device, uid)
+        } else {
+            acl::remove_reader(device, uid)
+        }
+    }
+
+    fn has_other_jobs(&mut self, job: u32) -> bool {
+        let own = step::live_steps(|record| record.job == job).next();
+        cgroup::has_other_jobs(own.as_ref().map(|step| &step.record.cgroup))
     }
 }

@@ -1,11 +1,15 @@
 //! The node's leases, as `status` and `doctor` see them.
 
+use nix::fcntl::{Flock, FlockArg};
 use slurm_nsys_protocol::lease::{self, Entry, Fact};
+use std::fs::File;
 
 pub struct Holder {
     pub entry: Entry,
     pub resources: Vec<String>,
     pub is_live: bool,
+    /// The lease has ended, and its helper is about to undo its changes.
+    pub is_ending: bool,
     pub seconds_left: Option<u64>,
 }
 
@@ -13,8 +17,10 @@ pub struct Change {
     pub entry: Entry,
     pub resource: &'static str,
     pub what: String,
-    /// No live holder needs the change any more.
+    /// No holder needs the change any more, and nothing explains why it is still there.
     pub is_undo_due: bool,
+    /// This is nvidia-persistenced, which no holder needs, but which is not stopped under other jobs.
+    pub is_kept: bool,
 }
 
 pub struct Leases {
@@ -36,25 +42,31 @@ impl Leases {
             else {
                 return None;
             };
+            let is_live = entry.is_live_holder();
             Some(Holder {
                 entry: entry.clone(),
                 resources: resources.names(),
-                is_live: entry.is_live_holder(),
+                is_live,
+                is_ending: !is_live && entry.has_helper(),
                 seconds_left: until.map(|until| until.saturating_sub(lease::now())),
             })
         };
         let holders: Vec<Holder> = entries.iter().filter_map(holder).collect();
+        let has_mark = entries
+            .iter()
+            .any(|entry| entry.fact == Fact::PersistencedKept);
         let change = |entry: Entry| {
             let (resource, what) = entry.fact.change()?;
-            let mut held = holders
-                .iter()
-                .filter(|holder| holder.is_live)
-                .flat_map(|holder| &holder.resources);
+            let is_needed = holders.iter().any(|holder| {
+                (holder.is_live || holder.is_ending) && holder.entry.needs(&entry.fact)
+            });
+            let is_kept = !is_needed && has_mark && matches!(entry.fact, Fact::UnitStarted { .. });
             Some(Change {
                 entry,
                 resource,
                 what,
-                is_undo_due: !held.any(|name| name.starts_with(resource)),
+                is_undo_due: !is_needed && !is_kept,
+                is_kept,
             })
         };
         Ok(Leases {
@@ -65,7 +77,16 @@ impl Leases {
     }
 
     pub fn is_undo_due(&self) -> bool {
-        self.holders.iter().any(|holder| !holder.is_live)
+        self.holders
+            .iter()
+            .any(|holder| !holder.is_live && !holder.is_ending)
             || self.changes.iter().any(|change| change.is_undo_due)
     }
+}
+
+/// Returns whether a helper is changing or restoring the node right now.
+pub fn is_helper_at_work() -> bool {
+    let probe = File::open(lease::DIRECTORY)
+        .map(|directory| Flock::lock(directory, FlockArg::LockExclusiveNonblock));
+    matches!(probe, Ok(Err((_, nix::Error::EWOULDBLOCK))))
 }

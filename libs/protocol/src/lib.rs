@@ -13,12 +13,13 @@
 //!
 //! [`api`], [`capture`], [`duration`], [`gpu`] and [`sample`] hold values that both options and the
 //! policy use.
-//! [`text`] makes untrusted text safe to print.
+//! [`counters`] finds the device node that grants the GPUs' counters, and [`text`] makes untrusted text safe to print.
 
 #![forbid(unsafe_code)]
 
 pub mod api;
 pub mod capture;
+pub mod counters;
 pub mod duration;
 pub mod fields;
 pub mod gpu;

@@ -24,6 +24,7 @@ pub struct Reply {
     pub job_perf: Option<ParanoidLevel>,
     pub no_persistence: Option<String>,
     pub no_dcgm: Option<String>,
+    pub no_counters: Option<String>,
     pub no_perf: Option<String>,
     /// Problems that the helper worked around, so that the task lost nothing.
     pub notes: Vec<String>,
@@ -45,6 +46,7 @@ impl Reply {
         out.each("job-perf", self.job_perf);
         out.each("no-persistence", &self.no_persistence);
         out.each("no-dcgm", &self.no_dcgm);
+        out.each("no-counters", &self.no_counters);
         out.each("no-perf", &self.no_perf);
         out.each("aside", &self.notes);
     }
@@ -58,6 +60,7 @@ impl Reply {
             job_perf: fields.one("job-perf").map(ParanoidLevel),
             no_persistence: fields.one("no-persistence"),
             no_dcgm: fields.one("no-dcgm"),
+            no_counters: fields.one("no-counters"),
             no_perf: fields.one("no-perf"),
             notes: fields.all("aside"),
         }

@@ -7,7 +7,7 @@ mod tests;
 
 pub use select::{Facts, JobFacts, Selected, Subject, select};
 
-use crate::file::{DcgmPause, Policy, Rule};
+use crate::file::{Policy, Rule, When};
 use slurm_nsys_protocol::duration::Seconds;
 use slurm_nsys_protocol::resources::Resources;
 use slurm_nsys_protocol::sample::ParanoidLevel;
@@ -16,6 +16,8 @@ use slurm_nsys_protocol::sample::ParanoidLevel;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Grant {
     resources: Resources,
+    /// The resources that only an exclusive job gets.
+    if_exclusive: Resources,
     max_lease: Option<Seconds>,
 }
 
@@ -28,15 +30,14 @@ impl Grant {
         self.max_lease
     }
 
+    /// Returns whether any of it was granted only because the job has the whole node.
+    pub fn rests_on_exclusivity(&self) -> bool {
+        !self.resources.within(self.if_exclusive).is_empty()
+    }
+
     /// Gives up the resources that are not `needed`. A grant can only shrink.
     pub fn keep_only(&mut self, needed: Resources) {
-        let own = self.resources;
-        self.resources = Resources {
-            persistence: own.persistence && needed.persistence,
-            dcgm: own.dcgm && needed.dcgm,
-            perf: needed.perf.and(own.perf),
-            job_perf: needed.job_perf.and(own.job_perf),
-        };
+        self.resources = self.resources.within(needed);
     }
 }
 
@@ -51,6 +52,7 @@ pub struct Decision {
     pub grant: Grant,
     pub no_persistence: Option<String>,
     pub no_dcgm: Option<String>,
+    pub no_counters: Option<String>,
     /// This is also set if a level is granted, but a higher one than the task wanted.
     pub no_perf: Option<String>,
 }
@@ -92,11 +94,22 @@ pub fn decide(
         true => Ok(()),
         false => Err(refusal("switch it on")),
     });
-    let dcgm = wanted.dcgm.then(|| match granting.dcgm_pause {
-        DcgmPause::Always => Ok(()),
-        DcgmPause::Exclusive => exclusive("pause DCGM"),
-        DcgmPause::Never => Err(refusal("pause DCGM")),
-    });
+    let allows = |when, what| match when {
+        When::Always => Ok(()),
+        When::Exclusive => exclusive(what),
+        When::Never => Err(refusal(what)),
+    };
+    let dcgm = wanted
+        .dcgm
+        .then(|| allows(granting.dcgm_pause, "pause DCGM"));
+    let (for_counters, what) = match granting.gpu_counters {
+        When::Always if facts.shares_gpus() => (
+            When::Exclusive,
+            "read the counters of GPUs that other jobs can use",
+        ),
+        when => (when, "read the counters"),
+    };
+    let counters = wanted.counters.then(|| allows(for_counters, what));
     let job_perf = wanted
         .job_perf
         .zip(granting.perf_job_level)
@@ -120,22 +133,31 @@ pub fn decide(
             (Some(best), _) => Some(format!("the policy lets you lower it only to {best}")),
             (None, _) => Some(refusal("lower it")),
         });
-    let (may_persist, may_pause) = (persistence == Some(Ok(())), dcgm == Some(Ok(())));
+
     let resources = Resources {
-        persistence: may_persist,
-        dcgm: may_pause,
+        persistence: persistence == Some(Ok(())),
+        dcgm: dcgm == Some(Ok(())),
+        counters: counters == Some(Ok(())),
         perf,
         job_perf: job_perf.filter(|_| perf.is_none()),
+    };
+    let if_exclusive = Resources {
+        dcgm: granting.dcgm_pause == When::Exclusive,
+        counters: for_counters == When::Exclusive,
+        perf,
+        ..Resources::default()
     };
     Decision {
         denied,
         max_ranks: rule.max_ranks,
         grant: Grant {
             resources,
+            if_exclusive: if_exclusive.within(resources),
             max_lease: granting.max_lease,
         },
         no_persistence: persistence.and_then(Result::err),
         no_dcgm: dcgm.and_then(Result::err),
+        no_counters: counters.and_then(Result::err),
         no_perf,
         selected,
     }

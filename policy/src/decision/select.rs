@@ -41,6 +41,11 @@ pub struct JobFacts {
 pub trait Facts {
     fn job(&self) -> Result<JobFacts, String>;
 
+    /// Returns whether the task can reach GPUs that are not its job's alone.
+    fn shares_gpus(&self) -> bool {
+        false
+    }
+
     fn uid_of(&self, name: &str) -> Option<u32> {
         Some(User::from_name(name).ok()??.uid.as_raw())
     }

@@ -30,6 +30,7 @@ impl Facts for Site {
 const ALL: Resources = Resources {
     persistence: true,
     dcgm: true,
+    counters: false,
     perf: Some(ParanoidLevel(0)),
     job_perf: Some(ParanoidLevel(0)),
 };
@@ -210,5 +211,30 @@ fn the_nodes_level_is_lowered_only_for_what_job_scope_cannot_give() {
                 .unwrap_or_default()
                 .ends_with(reason.unwrap_or_default())
         );
+    }
+}
+
+#[test]
+fn only_what_needs_the_whole_node_rests_on_exclusivity() {
+    let wanted = Resources {
+        counters: true,
+        ..ALL
+    };
+    for (rule, rests) in [
+        (
+            "dcgm_pause = 'always'; gpu_counters = 'always'; persistenced = true; perf_job_level = 1",
+            false,
+        ),
+        ("dcgm_pause = 'exclusive'; persistenced = true", true),
+        ("gpu_counters = 'exclusive'; persistenced = true", true),
+        ("perf_node_level = 2; persistenced = true", true),
+    ] {
+        let mut grant = decision(&[rule], &site(true), wanted).grant;
+        assert_eq!(grant.rests_on_exclusivity(), rests, "{rule}");
+        grant.keep_only(Resources {
+            persistence: true,
+            ..Resources::default()
+        });
+        assert!(!grant.rests_on_exclusivity(), "{rule}");
     }
 }

@@ -9,6 +9,8 @@ pub enum Error {
     Untrusted(#[from] Untrusted),
     #[error("it cannot be read: {0}")]
     Io(#[from] std::io::Error),
+    #[error("it is a FIFO that nothing writes to. Name a regular file.")]
+    EmptyFifo,
     #[error("it is larger than the limit of 1 MiB")]
     TooLarge,
     #[error("it is saved as UTF-16 or UTF-32. Save it as UTF-8.")]
@@ -79,6 +81,21 @@ fn explain(message: &str) -> String {
              [[nsys]]."
                 .into()
         }
-        _ => clean(message, 600),
+        _ => clean(&in_plain_words(message), 600),
     }
+}
+
+/// Replaces the name of a Rust type at the end of serde's message.
+fn in_plain_words(message: &str) -> String {
+    let Some((start, kind)) = message.rsplit_once(", expected ") else {
+        return message.into();
+    };
+    let kind = match kind {
+        "u32" => "a whole number from 0 to 4294967295, without quotes",
+        "i32" | "i64" => "a small whole number, without quotes",
+        "a sequence" => "a list in square brackets",
+        _ if kind.starts_with("struct ") => "a table",
+        _ => kind,
+    };
+    format!("{start}, expected {kind}")
 }

@@ -8,7 +8,7 @@ mod values;
 pub use error::Error;
 pub use nodes::NodePattern;
 pub use schema::{Dcgm, Defaults, Install, Nvml, Persistenced, Policy, Rule, Slurm};
-pub use values::{AbsolutePath, DcgmHost, DcgmPause, Level, Unit};
+pub use values::{AbsolutePath, DcgmHost, Level, Unit, When};
 
 use crate::trust::{self, Flaw, Untrusted};
 use std::io::Read;
@@ -99,6 +99,12 @@ mod tests {
                 b"version = 1\n[[rule]]\nnodes = ['n[1-']",
                 "not a node list",
             ),
+            (
+                b"version = 1\n[[rule]]\nmax_ranks = -1",
+                "expected a whole number from 0",
+            ),
+            (b"version = '1'", "expected a small whole number"),
+            (b"version = 1\ndcgm = 1", "expected a table"),
             (b"Version = 1", "Did you mean 'version'?"),
             (b"", "version = 1"),
             (b"version = 2", "knows only version 1"),

@@ -1,7 +1,7 @@
 //! Declares the keys of the policy file, which docs/policy.md explains. No default grants anything.
 
 use super::nodes::NodePattern;
-use super::values::{AbsolutePath, DcgmHost, DcgmPause, Level, Unit, Version};
+use super::values::{AbsolutePath, DcgmHost, Level, Unit, Version, When};
 use serde::Deserialize;
 use slurm_nsys_protocol::api::Trace;
 use slurm_nsys_protocol::capture::{Convert, MaxSize};
@@ -88,7 +88,8 @@ pub struct Rule {
     pub allow: Option<bool>,
     pub max_ranks: Option<u32>,
     pub persistenced: bool,
-    pub dcgm_pause: DcgmPause,
+    pub dcgm_pause: When,
+    pub gpu_counters: When,
     pub perf_job_level: Option<Level<1>>,
     pub perf_node_level: Option<Level<0>>,
     pub max_lease: Option<Seconds>,

@@ -92,23 +92,24 @@ impl TryFrom<String> for DcgmHost {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+/// Which jobs get something that affects the whole node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
-pub enum DcgmPause {
+pub enum When {
     #[default]
     Never,
     Exclusive,
     Always,
 }
 
-impl TryFrom<String> for DcgmPause {
+impl TryFrom<String> for When {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
         match text.trim().to_ascii_lowercase().as_str() {
-            "never" => Ok(DcgmPause::Never),
-            "exclusive" => Ok(DcgmPause::Exclusive),
-            "always" => Ok(DcgmPause::Always),
+            "never" => Ok(When::Never),
+            "exclusive" => Ok(When::Exclusive),
+            "always" => Ok(When::Always),
             _ => Err(unknown("value", &text, &["never", "exclusive", "always"])),
         }
     }

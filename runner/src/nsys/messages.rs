@@ -198,7 +198,7 @@ pub fn never_opened(request: &Request, manifest: &Manifest, end: CaptureEnd) -> 
         }
     };
     let (cause, fix) = match &request.capture {
-        Capture::All => return None,
+        Capture::All | Capture::Never => return None,
         Capture::Time { from, .. } => {
             end.ran_for
                 .filter(|ran_for| ran_for.as_secs() <= from.0.into())?;

@@ -5,7 +5,7 @@ use crate::context::Task;
 use slurm_nsys_job::manifest::Manifest;
 use slurm_nsys_job::notice::{Code, Notice};
 use slurm_nsys_job::request::{GpuMetrics, flag_of};
-use slurm_nsys_node::gpu::notices::without_dcgm_pause;
+use slurm_nsys_node::gpu::notices::{without_counters, without_dcgm_pause};
 use slurm_nsys_node::gpu::nvml::devices_in_reach;
 use slurm_nsys_node::lock::try_lock;
 use slurm_nsys_node::nsys::help::Help;
@@ -71,6 +71,7 @@ fn offered_gpus<'a>(
         devices_in_reach(),
         std::env::var_os("CUDA_VISIBLE_DEVICES"),
         is_paused(&reply.leases),
+        reply.no_counters.is_some(),
     );
     let listing = match session.ask_cached(&["profile", &format!("{flag}=help")], view, task) {
         Ok(listing) => listing,
@@ -99,6 +100,10 @@ fn offered_gpus<'a>(
         };
         let why = obstacle(words, is_paused(&reply.leases));
         unmet.push(why.with_consequence(&format!("no GPU metrics{which} on {node}")));
+        let may_be_privilege =
+            matches!(Refusal::of(words), Refusal::Privilege | Refusal::Unspecific);
+        let reason = reply.no_counters.iter().filter(|_| may_be_privilege);
+        unmet.extend(reason.map(|reason| without_counters(node, reason)));
     }
     // DCGM does not matter to a user who may not read the counters at all.
     if words.as_deref().map(Refusal::of) != Some(Refusal::Privilege) {

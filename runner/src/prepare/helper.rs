@@ -3,7 +3,7 @@
 use slurm_nsys_job::handoff::TaskSpec;
 use slurm_nsys_protocol::fields::Reader;
 use slurm_nsys_protocol::reply::{END, Reply};
-use slurm_nsys_protocol::resources::Resources;
+
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -23,15 +23,16 @@ pub struct Failure {
     pub max_ranks: Option<u32>,
 }
 
-/// Asks for the leases. `gpus` are the UUIDs of the task's GPUs.
+/// Asks for the leases. `gpus` are the UUIDs of the task's GPUs, and `claims` the words that say
+/// what it needs.
 pub fn acquire(
     spec: &TaskSpec,
     gpus: &[String],
-    wanted: Resources,
+    claims: &[&str],
     helpers_end: OwnedFd,
     lease: &UnixStream,
 ) -> Result<Reply, Failure> {
-    let reason = match call(spec, gpus, wanted, helpers_end, lease) {
+    let reason = match call(spec, gpus, claims, helpers_end, lease) {
         Ok(Reply {
             error: Some(error),
             denied,
@@ -61,24 +62,18 @@ pub fn acquire(
 fn call(
     spec: &TaskSpec,
     gpus: &[String],
-    wanted: Resources,
+    claims: &[&str],
     helpers_end: OwnedFd,
     mut lease: &UnixStream,
 ) -> io::Result<Reply> {
     lease.set_read_timeout(Some(TIMEOUT))?;
-    let claims = [(wanted.persistence, "persistence"), (wanted.dcgm, "dcgm")];
     let mut first_process = Command::new(std::env::current_exe()?.with_file_name("helper"))
         .args([
             "acquire",
             &spec.local_task.to_string(),
             &spec.position.to_string(),
         ])
-        .args(
-            claims
-                .iter()
-                .filter(|(is_wanted, _)| *is_wanted)
-                .map(|(_, word)| word),
-        )
+        .args(claims)
         .args(gpus)
         .stdin(helpers_end)
         .spawn()?;

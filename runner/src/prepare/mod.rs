@@ -11,13 +11,15 @@ use crate::sys;
 use anyhow::{Context, Result};
 use slurm_nsys_job::handoff::{EarlyNotices, Handoff, Prepared, TaskSpec};
 use slurm_nsys_job::notice::{Code, Notice};
-use slurm_nsys_job::request::Request;
+use slurm_nsys_job::request::{Capture, Request};
 use slurm_nsys_node::gpu::counters;
 use slurm_nsys_node::gpu::notices::without_persistence;
 use slurm_nsys_node::probe_cache::ProbeCache;
 use slurm_nsys_policy::decision::{Subject, decide};
-use slurm_nsys_policy::file::Policy;
+use slurm_nsys_policy::file::{Policy, When};
+use slurm_nsys_protocol::counters::can_be_granted;
 use slurm_nsys_protocol::gpu::HOPPER;
+use slurm_nsys_protocol::options::Opt;
 use slurm_nsys_protocol::reply::Reply;
 use slurm_nsys_protocol::resources::Resources;
 use std::io::{Read, Write};
@@ -76,19 +78,46 @@ fn prepare(
     let survey = survey::run(&policy, &request, cache, spec, notices);
     let may_clash_with_dcgm =
         !survey.metrics_gpus.is_empty() && survey.gpus.iter().any(|gpu| gpu.capability < HOPPER);
+    let has_nsys = request.capture != Capture::Never;
+    let perf = request
+        .sample
+        .needs()
+        .filter(|_| has_nsys || spec.options.has(Opt::Sample));
+    // The counters may be open now only for another step's lease, so they are asked for anyway.
+    let wants_counters = !survey.metrics_gpus.is_empty()
+        && policy
+            .rules
+            .iter()
+            .any(|rule| rule.gpu_counters != When::Never)
+        && counters::need_a_grant()
+        && can_be_granted();
+    let are_closed = may_clash_with_dcgm && counters::are_closed();
     let wanted = Resources {
         persistence: survey.gpus.iter().any(|gpu| !gpu.persistent)
             && survey::grants_persistence(&policy),
-        dcgm: may_clash_with_dcgm && !counters::are_closed(),
-        perf: request.sample.needs(),
-        job_perf: request.sample.needs(),
+        dcgm: may_clash_with_dcgm && (wants_counters || !are_closed),
+        counters: wants_counters,
+        perf,
+        job_perf: perf.filter(|_| has_nsys),
     };
+    let claims = [
+        (wanted.persistence, "persistence"),
+        (wanted.dcgm, "dcgm"),
+        (wanted.counters, "counters"),
+        (are_closed, "closed"),
+        (survey.shares_gpus, "shared"),
+        (!has_nsys, "no-nsys"),
+    ];
+    let claims: Vec<&str> = claims
+        .into_iter()
+        .filter_map(|(is_made, word)| is_made.then_some(word))
+        .collect();
     let gpus: Vec<String> = survey.gpus.into_iter().map(|gpu| gpu.uuid).collect();
 
     let reply = if policy.rules.is_empty() {
         decide_alone(&policy, wanted, None)?
     } else {
-        match helper::acquire(spec, &gpus, wanted, helpers_end, lease) {
+        match helper::acquire(spec, &gpus, &claims, helpers_end, lease) {
             Ok(reply) => reply,
             Err(failure) => {
                 let own = decide_alone(&policy, wanted, Some(failure.reason))?;
@@ -128,6 +157,7 @@ fn decide_alone(
         max_ranks: decision.max_ranks,
         no_persistence: reason(decision.no_persistence).filter(|_| wanted.persistence),
         no_dcgm: reason(decision.no_dcgm).filter(|_| wanted.dcgm && policy.has_dcgm()),
+        no_counters: reason(decision.no_counters).filter(|_| wanted.counters),
         no_perf: reason(decision.no_perf),
         ..Reply::default()
     })

@@ -41,6 +41,8 @@ pub struct Survey {
     pub gpus: Vec<Gpu>,
     /// The PCI addresses of the GPUs whose metrics the task may collect.
     pub metrics_gpus: Vec<String>,
+    /// Whether a task that collects metrics can open a GPU that other jobs can use too.
+    pub shares_gpus: bool,
     /// The compute capability of the oldest GPU that the task can open.
     pub oldest: Option<ComputeCapability>,
     pub driver_cuda: Option<u32>,
@@ -76,9 +78,10 @@ pub fn run(
     }
     let mut own = visible::select(&all, devices.as_deref());
 
-    let mut metrics_gpus = Vec::new();
+    let (mut metrics_gpus, mut shares_gpus) = (Vec::new(), false);
     if request.gpu_metrics.is_some() {
         let of_step = allocation::of_this_step(&all);
+        shares_gpus = allocation::reaches_shared_gpu(&all, of_step.as_deref());
         // The node's first profiled rank also collects for the GPUs of the ranks that are not
         // profiled.
         if spec.unprofiled_here > 0 && spec.rank == spec.first_rank_on_node {
@@ -90,8 +93,14 @@ pub fn run(
                 .unmet
                 .push(obstacle.with_consequence(&format!("no GPU metrics on {node}"))),
             None => {
-                metrics_gpus =
-                    choose_for_metrics(&own, of_step.as_deref(), node, &mut notices.unmet)
+                let uses_nsys = request.capture != Capture::Never;
+                metrics_gpus = choose_for_metrics(
+                    &own,
+                    of_step.as_deref(),
+                    uses_nsys,
+                    node,
+                    &mut notices.unmet,
+                )
             }
         }
     }
@@ -99,6 +108,7 @@ pub fn run(
     Survey {
         gpus: own,
         metrics_gpus,
+        shares_gpus,
         oldest: all.iter().map(|gpu| gpu.capability).min(),
         driver_cuda: cuda,
     }
@@ -109,12 +119,16 @@ pub fn run(
 fn choose_for_metrics(
     own: &[Gpu],
     of_step: Option<&[Gpu]>,
+    uses_nsys: bool,
     node: &str,
     unmet: &mut Vec<Notice>,
 ) -> Vec<String> {
     let (mut chosen, mut obstacles) = (Vec::new(), BTreeSet::new());
     for gpu in own {
-        match too_old_for_metrics(gpu).or_else(|| not_the_steps_alone(gpu, of_step)) {
+        match too_old_for_metrics(gpu)
+            .filter(|_| uses_nsys)
+            .or_else(|| not_the_steps_alone(gpu, of_step))
+        {
             Some(obstacle) => drop(obstacles.insert(obstacle)),
             None => chosen.push(gpu.pci.clone()),
         }

@@ -8,6 +8,7 @@ use super::shared::{PINS, RECOVERY_RECORDS, SWEEP_REQUEST};
 use crate::child::wait_or_kill;
 use crate::paths::libexec;
 use crate::sys::{Item, Spank};
+use slurm_nsys_policy::trust;
 use std::io::{Seek, SeekFrom};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
@@ -45,7 +46,8 @@ pub fn run(spank: Spank) -> Option<()> {
     let ids = [spank.number(Item::JobUid)?, spank.number(Item::JobGid)?]
         .into_iter()
         .chain(spank.groups());
-    let mut sweeper = Command::new(libexec().join("sweeper"));
+    // The sweeper starts as root.
+    let mut sweeper = Command::new(trust::check_program(&libexec().join("sweeper")).ok()?);
     let pins = PINS
         .get()
         .and_then(|pins| pins.sweepers_end.try_clone().ok());

@@ -20,6 +20,8 @@ pub enum Capture {
     Time { from: Seconds, to: Option<Seconds> },
     /// Collect from `slurm-nsys start` to `slurm-nsys stop`.
     Manual,
+    /// Start no nsys, and only hold the leases, for another tool.
+    Never,
 }
 
 impl Capture {
@@ -43,6 +45,7 @@ impl std::fmt::Display for Capture {
             Capture::Time { from, to: Some(to) } => write!(f, "time:{}-{}", from.0, to.0),
             Capture::Time { from, to: None } => write!(f, "time:{}-", from.0),
             Capture::Manual => write!(f, "manual"),
+            Capture::Never => write!(f, "none"),
         }
     }
 }
@@ -58,6 +61,7 @@ impl FromStr for Capture {
             ("all", None) => return Ok(Capture::All),
             ("cuda-api" | "cudaprofilerapi", None) => return Ok(Capture::CudaApi),
             ("manual", None) => return Ok(Capture::Manual),
+            ("none", None) => return Ok(Capture::Never),
             ("nvtx", None | Some("")) => {
                 return Err("the range has no name. Write nvtx:NAME, such as nvtx:epoch.".into());
             }
@@ -73,8 +77,8 @@ impl FromStr for Capture {
         };
         let (from, to) = window.ok_or_else(|| {
             format!(
-                "{} is not a capture. Write all, cuda-api, nvtx:NAME, manual, or time:FROM-[TO] \
-                 such as time:30-2m.",
+                "{} is not a capture. Write all, cuda-api, nvtx:NAME, manual, none, or \
+                 time:FROM-[TO] such as time:30-2m.",
                 quote(text)
             )
         })?;

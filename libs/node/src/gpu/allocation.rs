@@ -56,6 +56,17 @@ pub fn sign_of_sharing(gpu: &Gpu) -> Option<String> {
         .then(|| "another job's process runs on it".into())
 }
 
+/// Returns whether this process can open a GPU that other jobs can use too. `all` are the GPUs that
+/// it can open, and `of_step` those that Slurm has given to its step.
+pub fn reaches_shared_gpu(all: &[Gpu], of_step: Option<&[Gpu]>) -> bool {
+    let is_own = |gpu: &Gpu| {
+        of_step.is_some_and(|own| own.contains(gpu))
+            && gpu.instances.is_empty()
+            && sign_of_sharing(gpu).is_none()
+    };
+    !all.iter().all(is_own)
+}
+
 /// Picks the GPUs of the step in which this process runs, by Slurm's variables.
 pub fn of_this_step(all: &[Gpu]) -> Option<Vec<Gpu>> {
     of_step(all, VARIABLES.into_iter().find_map(variable).as_deref())

@@ -6,30 +6,35 @@
 use crate::procfs;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
-use slurm_nsys_protocol::gpu;
+use slurm_nsys_protocol::{counters, gpu};
 use std::fs;
 
-/// From R610 on, the driver describes here the device node through which a site can grant the
-/// counters.
-const PROFILER_DEVICE: &str = "/proc/driver/nvidia/capabilities/profiler-device";
 /// `CAP_SYS_ADMIN` and `CAP_PERFMON`, either of which the driver accepts.
 const CAPABILITIES: u64 = 1 << 21 | 1 << 38;
 
-fn field(file: &str, name: &str) -> Option<String> {
-    let text = fs::read_to_string(file).ok()?;
-    procfs::field(&text, name).map(Into::into)
+/// Returns whether this process has the counters only if it can read the driver's device node.
+pub fn need_a_grant() -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let own =
+        procfs::field(&status, "CapEff:").and_then(|digits| u64::from_str_radix(digits, 16).ok());
+    gpu::driver_restricts_counters() && own.is_none_or(|own| own & CAPABILITIES == 0)
 }
 
 pub fn are_closed() -> bool {
-    let own = field("/proc/self/status", "CapEff:")
-        .and_then(|digits| u64::from_str_radix(&digits, 16).ok());
-    let has_capability = own.is_some_and(|own| own & CAPABILITIES != 0);
     // A node that is missing is made on demand, with a mode that the site can choose.
-    let may_have_node = field(PROFILER_DEVICE, "DeviceFileMinor:").is_some_and(|minor| {
-        access(
-            format!("/dev/nvidia-caps/nvidia-cap{minor}").as_str(),
-            AccessFlags::R_OK,
-        ) != Err(Errno::EACCES)
-    });
-    gpu::driver_restricts_counters() && !has_capability && !may_have_node
+    let may_have_node = counters::path()
+        .is_some_and(|path| access(&*path, AccessFlags::R_OK) != Err(Errno::EACCES));
+    need_a_grant() && !may_have_node
+}
+
+/// Names the ways in which a site can open the counters with this node's driver.
+pub fn how_to_open() -> &'static str {
+    if counters::can_be_granted() {
+        "Ask your operators about the policy's gpu_counters, or to load the driver with \
+         NVreg_RestrictProfilingToAdminUsers=0, which opens the counters to all users."
+    } else {
+        "Ask your operators to load the driver with NVreg_RestrictProfilingToAdminUsers=0, for all \
+         users or in a prolog for exclusive jobs. Only from driver R610 on can the policy's \
+         gpu_counters grant them to one user."
+    }
 }

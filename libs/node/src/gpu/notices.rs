@@ -62,3 +62,11 @@ pub fn without_dcgm_pause(node: &str, reason: &str) -> Notice {
         "Ask your operators about dcgm_pause.",
     )
 }
+
+pub fn without_counters(node: &str, reason: &str) -> Notice {
+    Notice::new(
+        Code::NoGpuMetrics,
+        format!("the GPU counters on {node} were not opened to you: {reason}."),
+        "Ask your operators about gpu_counters.",
+    )
+}

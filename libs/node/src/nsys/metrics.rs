@@ -3,6 +3,7 @@
 //! nsys's numbers for GPUs need not be NVML's or CUDA's, so they are matched by PCI address.
 
 use super::help::Help;
+use crate::gpu::counters;
 use slurm_nsys_job::notice::{Code, Notice};
 use slurm_nsys_protocol::gpu;
 use slurm_nsys_protocol::text::clean;
@@ -87,10 +88,6 @@ pub const EXPORTER: &str = "dcgm-exporter";
 pub const HOST_ENGINE: &str = "nv-hostengine";
 pub const NO_KNOWN_FIX: &str = "Tell your operators.";
 
-pub const OPEN_THE_COUNTERS: &str = "Ask your operators to load the driver with NVreg_RestrictProfilingToAdminUsers=0 (which \
-     clears RmProfilingAdminOnly), or from driver R610 on to let you read its profiler-device \
-     node.";
-
 pub fn none_in_this_nsys() -> Notice {
     Notice::new(
         Code::NoGpuMetrics,
@@ -171,11 +168,11 @@ pub fn obstacle(words: &str, dcgm_is_paused: bool) -> Notice {
 /// `is_restricted` tells whether the driver keeps the counters from users by default.
 pub fn explain(words: &str, monitors: &[String], is_restricted: bool) -> Notice {
     let guess = match Refusal::of(words) {
-        Refusal::Privilege => Notice::new(Code::NoGpuMetrics, "", OPEN_THE_COUNTERS),
+        Refusal::Privilege => Notice::new(Code::NoGpuMetrics, "", counters::how_to_open()),
         Refusal::Unspecific if is_restricted => Notice::new(
             Code::NoGpuMetrics,
             "The driver may be keeping the counters from you.",
-            OPEN_THE_COUNTERS,
+            counters::how_to_open(),
         ),
         refusal if refusal.may_be_due_to_dcgm() && !monitors.is_empty() => held_by(monitors),
         Refusal::Busy => Notice::new(

@@ -132,7 +132,7 @@ pub fn decide(
             from: Seconds(from @ 1..),
             ..
         } => _ = add("--delay", &from.to_string()),
-        Capture::All | Capture::Time { .. } => {}
+        Capture::All | Capture::Never | Capture::Time { .. } => {}
         Capture::Manual => _ = add("--start-later", "true") || add("--delay", NEVER),
         Capture::CudaApi => _ = add("--capture-range", "cudaProfilerApi"),
         Capture::Nvtx(name) => {

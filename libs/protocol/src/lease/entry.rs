@@ -43,6 +43,10 @@ pub enum Fact {
     UnitStarted { unit: String, run: String },
     /// A GPU's persistence mode was switched on through the NVML library at `nvml`.
     ModeSet { gpu: String, nvml: String },
+    /// This user was added to the ACL of the device node that grants the GPUs' counters.
+    CountersOpened { uid: u32, device: String },
+    /// No holder needs nvidia-persistenced any more, but it is not stopped while other jobs run.
+    PersistencedKept,
     /// The first holder has tried to pause DCGM, so later ones report its failure instead of trying
     /// again. `failure` is empty if it succeeded.
     DcgmTried { failure: String },
@@ -54,6 +58,27 @@ pub enum Fact {
 pub struct Entry {
     pub who: Who,
     pub fact: Fact,
+}
+
+impl Entry {
+    /// Returns whether this is a holder that relies on what `fact` records.
+    pub fn needs(&self, fact: &Fact) -> bool {
+        let Fact::Holder { resources, .. } = self.fact else {
+            return false;
+        };
+        match *fact {
+            Fact::Holder { .. } => false,
+            Fact::PerfLowered { level, .. } => resources.perf.is_some_and(|own| own <= level),
+            Fact::CountersOpened { uid, .. } => resources.counters && self.who.uid == uid,
+            Fact::DcgmPaused { .. } | Fact::UnitStopped { .. } | Fact::DcgmTried { .. } => {
+                resources.dcgm
+            }
+            Fact::UnitStarted { .. }
+            | Fact::ModeSet { .. }
+            | Fact::PersistencedTried { .. }
+            | Fact::PersistencedKept => resources.persistence,
+        }
+    }
 }
 
 impl Fact {
@@ -69,7 +94,13 @@ impl Fact {
             Fact::UnitStopped { unit } => ("dcgm", format!("{unit} stopped")),
             Fact::UnitStarted { unit, .. } => ("persistenced", format!("{unit} started")),
             Fact::ModeSet { gpu, .. } => ("persistenced", format!("persistence mode on for {gpu}")),
-            Fact::Holder { .. } | Fact::DcgmTried { .. } | Fact::PersistencedTried { .. } => {
+            Fact::CountersOpened { uid, device } => {
+                ("gpu_counters", format!("uid {uid} may read {device}"))
+            }
+            Fact::Holder { .. }
+            | Fact::DcgmTried { .. }
+            | Fact::PersistencedTried { .. }
+            | Fact::PersistencedKept => {
                 return None;
             }
         })

@@ -36,30 +36,23 @@ impl Entry {
     pub fn name(&self) -> String {
         let (kind, details) = match self.fact.clone() {
             Fact::Holder {
-                resources:
-                    Resources {
-                        persistence,
-                        dcgm,
-                        perf,
-                        job_perf,
-                    },
+                resources,
                 record,
                 until,
             } => {
-                let parts = [
-                    persistence.to_string(),
-                    dcgm.to_string(),
-                    optional(perf),
+                let mut parts = vec![
+                    resources.persistence.to_string(),
+                    resources.dcgm.to_string(),
+                    optional(resources.perf),
                     record,
                     optional(until),
                 ];
-                (
-                    "holder",
-                    parts
-                        .into_iter()
-                        .chain(job_perf.map(|level| level.to_string()))
-                        .collect(),
-                )
+                // The last two parts are left out where they say nothing, so that earlier releases know the name.
+                if resources.job_perf.is_some() || resources.counters {
+                    parts.push(optional(resources.job_perf));
+                }
+                parts.extend(resources.counters.then(|| "counters".into()));
+                ("holder", parts)
             }
             Fact::PerfLowered { earlier, level } => {
                 ("perf", vec![earlier.to_string(), level.to_string()])
@@ -68,6 +61,8 @@ impl Entry {
             Fact::UnitStopped { unit } => ("stopped", vec![unit]),
             Fact::UnitStarted { unit, run } => ("started", vec![unit, run]),
             Fact::ModeSet { gpu, nvml } => ("mode", vec![gpu, nvml]),
+            Fact::CountersOpened { uid, device } => ("acl", vec![uid.to_string(), device]),
+            Fact::PersistencedKept => ("kept-persistenced", vec![]),
             Fact::DcgmTried { failure } => ("tried-dcgm", vec![failure]),
             Fact::PersistencedTried { failure } => ("tried-persistenced", vec![failure]),
         };
@@ -102,12 +97,13 @@ impl Entry {
         };
         let level = |text: &String| text.parse().ok().map(ParanoidLevel);
         let fact = match (kind.as_str(), details) {
-            ("holder", [persistence, dcgm, perf, record, until, job_perf @ ..]) => Fact::Holder {
+            ("holder", [persistence, dcgm, perf, record, until, rest @ ..]) => Fact::Holder {
                 resources: Resources {
                     persistence: persistence.parse().ok()?,
                     dcgm: dcgm.parse().ok()?,
                     perf: parse_optional(perf)?.map(ParanoidLevel),
-                    job_perf: job_perf.first().and_then(level),
+                    job_perf: rest.first().and_then(level),
+                    counters: rest.len() > 1,
                 },
                 record: record.clone(),
                 until: parse_optional(until)?,
@@ -129,6 +125,11 @@ impl Entry {
                 gpu: gpu.clone(),
                 nvml: nvml.clone(),
             },
+            ("acl", [uid, device]) => Fact::CountersOpened {
+                uid: uid.parse().ok()?,
+                device: device.clone(),
+            },
+            ("kept-persistenced", []) => Fact::PersistencedKept,
             ("tried-dcgm", [failure]) => Fact::DcgmTried {
                 failure: failure.clone(),
             },
@@ -164,6 +165,9 @@ mod tests {
             "holder,7,0,3,2001,ann,true,false,1,7.0.412,9000",
             "holder,7,batch,0,2001,ann,false,true,,7.batch.412,",
             "holder,7,0,3,2001,ann,false,false,,7.0.412,,2",
+            "holder,7,0,3,2001,ann,false,false,,7.0.412,,,counters",
+            "acl,7,0,3,2001,ann,2001,%2Fdev%2Fnvidia-caps%2Fnvidia-cap4324",
+            "kept-persistenced,7,0,3,2001,ann",
             "perf,7,0,3,2001,ann,3,1",
             "paused,7,0,3,2001,ann,%2Fusr%2Fbin%2Fdcgmi,localhost:5555",
             "stopped,7,0,3,2001,ann,exporter.service",

@@ -22,13 +22,18 @@ pub fn is_locked(path: &Path) -> bool {
 }
 
 impl Entry {
+    /// Returns whether this is a holder whose helper is alive, and so will undo its changes.
+    pub fn has_helper(&self) -> bool {
+        is_locked(&Path::new(DIRECTORY).join(self.name()))
+    }
+
     /// Returns whether this is a holder whose helper and step are alive, and whose time is not up.
     pub fn is_live_holder(&self) -> bool {
         let Fact::Holder { record, until, .. } = &self.fact else {
             return false;
         };
         until.is_none_or(|until| now() < until)
-            && is_locked(&Path::new(DIRECTORY).join(self.name()))
+            && self.has_helper()
             && is_locked(&Path::new(STEPS).join(record).join(RECORD))
     }
 }

@@ -5,6 +5,7 @@
 //! answer is an `errno` of four bytes. If that is 0, the event's descriptor comes with it.
 
 mod allowed;
+mod header;
 #[cfg(test)]
 mod tests;
 

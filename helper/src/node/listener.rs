@@ -1,0 +1,118 @@
+//! Tells whether it is root who listens where `dcgmi` would connect.
+//!
+//! Any user can take DCGM's port while its engine is down. The kernel's socket tables name each
+//! listener's owner, and unlike the list of processes they are whole in a job's pid namespace too.
+
+use std::fs;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+const DEFAULT_PORT: u16 = 5555;
+const TCP_LISTEN: &str = "0A";
+
+fn table(name: &str) -> String {
+    String::from_utf8_lossy(&fs::read(format!("/proc/net/{name}")).unwrap_or_default()).into()
+}
+
+/// Replaces the name localhost by one address, so that a user cannot listen on its other one.
+pub fn pinned(host: &str) -> String {
+    match host.strip_prefix("localhost") {
+        Some(port) if port.is_empty() || port.starts_with(':') => format!("127.0.0.1{port}"),
+        _ => host.into(),
+    }
+}
+
+/// Returns whether a socket with this path is open. The caller checks who can have made it.
+pub fn is_bound(path: &str) -> bool {
+    table("unix")
+        .lines()
+        .any(|line| line.split(' ').next_back() == Some(path))
+}
+
+/// Returns whether root would get a TCP connection to `host`, which may end in `:PORT`.
+pub fn is_roots(host: &str) -> bool {
+    reaches_root(host, &(table("tcp") + &table("tcp6")))
+}
+
+fn reaches_root(host: &str, tables: &str) -> bool {
+    let with_port = host
+        .rsplit_once(':')
+        .and_then(|(name, port)| Some((name, port.parse().ok()?)));
+    let (name, port) = with_port.unwrap_or((host, DEFAULT_PORT));
+    let target: Option<IpAddr> = name.trim_matches(['[', ']']).parse().ok();
+    // The kernel prefers the exact address to a wildcard, and IPv4's wildcard to IPv6's. A host name
+    // could stand for any address, so all listeners on the port rank alike.
+    let rank = |address: IpAddr| match target {
+        None => Some(0),
+        Some(target) if address == target => Some(0),
+        Some(IpAddr::V4(_)) if address == Ipv4Addr::UNSPECIFIED => Some(1),
+        Some(_) => (address == Ipv6Addr::UNSPECIFIED).then_some(2),
+    };
+    let listeners = tables
+        .lines()
+        .filter_map(listener)
+        .filter(|(_, own_port, _)| *own_port == port);
+    let ranked = listeners.filter_map(|(address, _, is_root)| Some((rank(address)?, is_root)));
+    ranked.min().is_some_and(|(_, is_root)| is_root)
+}
+
+/// Reads a listener's address and port from a line of a table, and whether it is root's.
+fn listener(line: &str) -> Option<(IpAddr, u16, bool)> {
+    let [_, local, _, TCP_LISTEN, _, _, _, uid, ..] =
+        line.split_whitespace().collect::<Vec<_>>()[..]
+    else {
+        return None;
+    };
+    let (digits, port) = local.split_once(':')?;
+    // The address is printed as words of 32 bits in the machine's byte order.
+    let word = |index: usize| {
+        Some(
+            u32::from_str_radix(digits.get(8 * index..8 * index + 8)?, 16)
+                .ok()?
+                .to_ne_bytes(),
+        )
+    };
+    let address = match (0..4).map_while(word).collect::<Vec<_>>().concat()[..] {
+        [a, b, c, d] => IpAddr::from([a, b, c, d]),
+        ref bytes => IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?).to_canonical(),
+    };
+    Some((address, u16::from_str_radix(port, 16).ok()?, uid == "0"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_listener_that_the_kernel_would_choose_decides() {
+        let (any, loopback, other) = ("00000000", "0100007F", "0200007F");
+        let (any6, loopback6) = (&*"0".repeat(32), &*format!("{:0>32}", "01000000"));
+        let mapped = &*format!("{:0>32}", "FFFF00000100007F");
+        for (host, listeners, expected) in [
+            ("localhost", vec![], false),
+            ("localhost", vec![(loopback, 0)], true),
+            ("localhost", vec![(loopback, 7)], false),
+            ("localhost:5556", vec![(loopback, 0)], false),
+            ("localhost:5555", vec![(any6, 0)], true),
+            (
+                "localhost",
+                vec![(loopback, 0), (other, 7), (loopback6, 7), (any6, 7)],
+                true,
+            ),
+            ("localhost", vec![(any6, 0), (any, 7)], false),
+            ("localhost", vec![(any6, 0), (mapped, 7)], false),
+            ("[::1]:5555", vec![(loopback6, 0), (any, 7)], true),
+            ("gpu01", vec![(any, 0)], true),
+            ("gpu01", vec![(loopback, 0), (other, 7)], false),
+        ] {
+            let line = |(address, uid): &(&str, u32)| {
+                format!(" 0: {address}:15B3 {any}:0000 0A 0:0 0:0 0 {uid} 0 1\n")
+            };
+            let tables: String = listeners.iter().map(line).collect();
+            assert_eq!(
+                reaches_root(&pinned(host), &tables),
+                expected,
+                "{host} {listeners:?}"
+            );
+        }
+    }
+}
