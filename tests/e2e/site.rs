@@ -115,3 +115,13 @@ fn a_missing_runner_does_not_stop_the_job() {
         .prints("ran\n")
         .says("reinstall slurm-nsys");
 }
+
+#[test]
+fn policy_check_reads_a_pipe_and_does_not_wait_for_a_fifo() {
+    let user = User::new();
+    user.sh("slurm-nsys policy check <(sleep 0.3; echo version = 1)")
+        .exits(0);
+    user.sh("mkfifo fifo; slurm-nsys policy check fifo")
+        .exits(1)
+        .complains("a FIFO that nothing writes to");
+}

@@ -214,8 +214,10 @@ fn named_conf(caller: &Caller, policy: &Policy) -> Option<PathBuf> {
     let own = env::var_os("SLURM_CONF")
         .filter(|path| !path.is_empty())
         .and_then(|path| std::path::absolute(path).ok());
-    own.and_then(|path| caller.may_use(&path).ok())
-        .or_else(|| Some(policy.slurm.conf.as_ref()?.path().into()))
+    let sites = policy.slurm.conf.as_ref().map(|conf| conf.path().into());
+    own.into_iter()
+        .chain(sites)
+        .find_map(|path| caller.may_use(&path).ok())
 }
 
 #[cfg(test)]

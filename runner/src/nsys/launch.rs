@@ -138,7 +138,7 @@ fn start_nsys_with_retries(
     let rejected = rejected
         .into_iter()
         .map(|notice| notice.with_consequence("dropping a flag"));
-    output.warn_each(Scope::Node, rejected.chain(lost_metrics));
+    output.warn_each(Scope::Any, rejected.chain(lost_metrics));
     Ok(started)
 }
 

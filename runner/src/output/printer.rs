@@ -7,7 +7,7 @@
 
 use super::directory::ReportDirectory;
 use slurm_nsys_job::manifest::{Manifest, Outcome};
-use slurm_nsys_job::notice::{Code, Notice};
+use slurm_nsys_job::notice::Notice;
 use slurm_nsys_node::lock::{NodeLock, try_lock};
 use slurm_nsys_protocol::text::say;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -152,35 +152,39 @@ impl Printer {
         }
     }
 
-    /// Prints the line, unless any rank of the step has printed a notice with this code. Without a
+    /// Prints the line, unless any rank of the step has printed one with this key. Without a
     /// directory that takes the claim, that holds only among the ranks of this node.
     pub fn print_once_in_step(
         &mut self,
         own: &Manifest,
         directory: Option<&ReportDirectory>,
-        code: Code,
+        key: impl Hash,
         line: &str,
     ) {
         if own.tasks == 1 {
             return say(line);
         }
-        match directory.map(|directory| directory.claim_line(own, &format!("{code:?}"))) {
+        match directory.map(|directory| directory.claim_line(own, &digest(&key))) {
             Some(Ok(true)) => say(line),
             Some(Ok(false)) => {}
-            _ => self.print_once_on_node(own, code, line),
+            _ => self.print_once_on_node(own, key, line),
         }
     }
 
     /// Prints the line, unless a rank of this node that still runs has printed one with this key.
     pub fn print_once_on_node(&mut self, own: &Manifest, key: impl Hash, line: &str) {
-        let mut hash = DefaultHasher::new();
-        key.hash(&mut hash);
         let step = format!("{}.{}", own.job, own.step);
-        if let Some(lock) = try_lock(&own.node, &step, &format!("{:x}", hash.finish())) {
+        if let Some(lock) = try_lock(&own.node, &step, &digest(&key)) {
             self.locks.push(lock);
             say(line);
         }
     }
+}
+
+fn digest(key: &impl Hash) -> String {
+    let mut hash = DefaultHasher::new();
+    key.hash(&mut hash);
+    format!("{:x}", hash.finish())
 }
 
 /// The whole lines are compared, because the other rank may run a release that stores no codes.
@@ -193,6 +197,7 @@ fn has_notice(other: &Manifest, notice: &Notice, own: &Manifest) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use slurm_nsys_job::notice::Code;
 
     #[test]
     fn a_notice_is_recognised_on_another_node_that_runs_an_earlier_release() {

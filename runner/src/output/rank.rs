@@ -25,6 +25,9 @@ pub enum Scope {
     Rank,
     /// The notice is printed later, unless the first rank of the node or of the step has it too.
     Node,
+    /// The notice comes too late for the first ranks to be compared with. It is printed at once, unless
+    /// another rank has printed the same.
+    Any,
     /// The notice is certain to concern all ranks, so only the step's first rank prints it.
     Step,
 }
@@ -265,6 +268,15 @@ impl RankOutput {
                     self.directory.as_ref(),
                     notice.code,
                     &line,
+                );
+            }
+            Scope::Any => {
+                let kind = notice.moved(&self.manifest.node, "any node");
+                self.printer.print_once_in_step(
+                    &self.manifest,
+                    self.directory.as_ref(),
+                    kind.to_string(),
+                    &notice.to_string(),
                 );
             }
             Scope::Step if !self.printer.is_first_of_step() => {}

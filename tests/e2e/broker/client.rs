@@ -157,6 +157,9 @@ fn forbidden_fields_and_noise_get_no_descriptor_and_do_no_harm() {
         "{0} {capability} {capability} {0} 1 2\n",
         "0".repeat(16)
     ));
+    node.site
+        .sh(&format!("grep ^Uid /proc/{broker}/status"))
+        .prints("Uid:\t65534\t65534\t0\t65534\n");
     client.end();
 }
 

@@ -1,12 +1,13 @@
 //! SIGKILL of the helper, at every point and at random.
 
-use crate::support::{ACQUIRE, GRANT_ALL, GpuNode, HELPER, Step, gpu};
+use crate::support::{ACQUIRE, GRANT_ALL, GpuNode, HELPER, NewDriver, Step, gpu};
 use nix::sys::signal::Signal;
 use std::time::Duration;
 
 #[test]
 fn kill_at_each_step_then_restore() {
-    let node = GpuNode::new(GRANT_ALL);
+    let node = GpuNode::new(&format!("{GRANT_ALL}gpu_counters = 'exclusive'"));
+    let driver = NewDriver::on(&node);
     let step = Step::new(&node);
     // So that the mode is set by NVML as well.
     node.set("no-persistence-mode", "");
@@ -14,7 +15,14 @@ fn kill_at_each_step_then_restore() {
     // Between them, these precede and follow every entry and every change. strace counts for
     // each process, and lets go of those that execute a program.
     for call in [
-        "openat", "unlink", "write", "clone", "waitid", "sendto", "flock",
+        "openat",
+        "unlink",
+        "write",
+        "clone",
+        "waitid",
+        "sendto",
+        "flock",
+        "lsetxattr",
     ] {
         for nth in 1.. {
             step.forget(0);
@@ -22,15 +30,15 @@ fn kill_at_each_step_then_restore() {
                 "strace -f -b execve -qq -o /var/tmp/trace -e trace={call} -e inject={call}:signal=KILL:when={nth}"
             );
             let script = ACQUIRE.replace("exec ", &format!("exec {strace} -u user1 "));
-            let mut victim = step.call_through("", 0, &script);
+            let mut victim = step.call_through("", 0, &format!("{script} counters"));
             victim.let_go();
             victim.reply();
             victim.end();
             left_changed += usize::from(!node.changes().is_empty());
             node.as_operator(&format!("{HELPER} reap")).exits(0);
             assert_eq!(
-                (node.changes(), node.entries()),
-                (vec![], vec![]),
+                (node.changes(), node.entries(), driver.readers()),
+                (vec![], vec![], String::new()),
                 "killed at {call} number {nth}"
             );
             if !std::fs::read_to_string("/var/tmp/trace")

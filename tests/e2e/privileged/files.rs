@@ -1,6 +1,6 @@
 //! The files that the helper reads, runs and writes.
 
-use crate::support::{ACQUIRE, GRANT_ALL, GpuNode, HELPER, POLICY, Step};
+use crate::support::{ACQUIRE, GRANT_ALL, GpuNode, HELPER, PATIENCE, POLICY, Step};
 use std::fs;
 use std::os::unix::net::{UnixDatagram, UnixListener};
 
@@ -254,13 +254,20 @@ fn a_log_that_is_absent_full_or_a_stream_stops_nothing() {
     let _put_back = MovedAside;
     step.assert_grants(&node);
 
-    let (_unread, sender) = (
+    let (unread, sender) = (
         UnixDatagram::bind("/dev/log").unwrap(),
         UnixDatagram::unbound().unwrap(),
     );
     sender.set_nonblocking(true).unwrap();
     while sender.send_to(b"filler", "/dev/log").is_ok() {}
-    step.assert_grants(&node);
+    // The lines wait in the helper until the log is read again.
+    let call = step.call(0, ACQUIRE).granted(&node);
+    let mut line = [0; 4096];
+    unread.set_read_timeout(Some(PATIENCE)).unwrap();
+    while !String::from_utf8_lossy(&line).contains("event=grant") {
+        unread.recv(&mut line).unwrap();
+    }
+    call.release(&node);
 
     fs::remove_file("/dev/log").unwrap();
     let stream = UnixListener::bind("/dev/log").unwrap();

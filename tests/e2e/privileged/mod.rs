@@ -4,12 +4,15 @@
 mod benchmark;
 mod broker_life;
 mod callers;
+mod counters;
 mod crashes;
 mod doctor;
 mod files;
 mod gpus;
 mod inheritance;
 mod leases;
+mod leases_only;
+mod neighbours;
 mod probes;
 mod rules;
 mod undo;

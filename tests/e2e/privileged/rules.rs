@@ -178,7 +178,7 @@ fn explain_and_check_tell_what_a_policy_does() {
         "{GRANT_ALL}nodes = ['gpu*']\nmax_lease = '2h'\n[[rule]]\nusers = ['gone']"
     ));
     let expected = "Rule 1 matches.\nprofiling        yes\nmax_ranks        no limit\npersistenced     yes\n\
-        dcgm_pause       yes\nperf_job_level   no\nperf_node_level  down to 0\nmax_lease        7200 s\n";
+        dcgm_pause       yes\ngpu_counters     no: the policy does not let you read the counters\nperf_job_level   no\nperf_node_level  down to 0\nmax_lease        7200 s\n";
     node.user
         .sh("slurm-nsys policy explain --user user1 --node gpu7 --exclusive")
         .exits(0)

@@ -158,13 +158,13 @@ fn an_undo_that_fails_is_kept_and_tried_again() {
 
 #[test]
 fn a_pause_is_forgotten_only_when_its_engine_is_gone() {
-    let (node, _, step) = holding("");
-    let engine =
-        node.site.sh("cp /bin/sleep /var/tmp/nv-hostengine; /var/tmp/nv-hostengine 100 &>/dev/null & echo $!").stdout;
+    let node = GpuNode::new(&GRANT_ALL.replace("[dcgm]", "[dcgm]\nhost = 'localhost:5557'"));
+    let engine = std::net::TcpListener::bind("127.0.0.1:5557").unwrap();
+    let (_, step) = node.start("job", EVERYTHING);
     node.set("faults/dcgmi-resume", "235");
     node.finish("job", step).exits(0);
     let kept = node.entries();
-    node.site.sh(&format!("kill {engine}")).exits(0);
+    drop(engine);
     assert!(
         matches!(&kept[..], [entry] if entry.starts_with("paused")),
         "{kept:?}"

@@ -9,6 +9,7 @@ mod nodes;
 mod plan;
 mod play;
 mod processes;
+mod stuck;
 mod verdict;
 
 use crate::support::{GpuNode, User};
@@ -40,6 +41,11 @@ perf_node_level = 2
 #[test]
 fn short() {
     soak(number_in("SOAK_SEED").unwrap_or(1), plan::ROUND);
+}
+
+#[test]
+fn short_with_each_command_stuck() {
+    stuck::each_command();
 }
 
 #[test]
@@ -90,7 +96,7 @@ fn soak(seed: u64, steps: usize) {
     ) = run_all(&node, seed, &plans);
     println!("{counts:#?}\nchanges seen on the nodes: {changes:?}");
 
-    failures.extend(nodes.leftovers(&node.site));
+    failures.extend(nodes.leftovers(&node));
     if only.is_none() {
         let seen = |wanted: &&str| {
             changes
@@ -163,10 +169,20 @@ fn run_all(node: &GpuNode, seed: u64, plans: &[Plan]) -> (Tally, BTreeSet<String
     };
     thread::scope(|scope| {
         let workers = [(); AT_A_TIME].map(|()| scope.spawn(work));
+        let mut random = fastrand::Rng::with_seed(seed);
         while !workers.iter().all(|worker| worker.is_finished()) {
             changes.extend(nodes::changes());
+            // One command or another is slow all the time, for about a second.
+            if random.u32(..10) == 0 {
+                node.clear_faults();
+                node.set(
+                    &format!("faults/{}", random.choice(stuck::CASES).unwrap().0),
+                    "hold",
+                );
+            }
             thread::sleep(Duration::from_millis(100));
         }
+        node.clear_faults();
     });
     (tally.into_inner().unwrap(), changes)
 }

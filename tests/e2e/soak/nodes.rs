@@ -1,7 +1,8 @@
-//! Compares the nodes with how they were before the run. Nothing is reaped or restored first.
+//! Compares the nodes with how they were before the run. Nothing is reaped or restored first,
+//! except for a nvidia-persistenced that was kept for other jobs.
 
 use super::processes;
-use crate::support::{Site, changes_on, names_in};
+use crate::support::{GpuNode, HELPER, changes_on, names_in};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
@@ -42,10 +43,27 @@ impl Nodes {
         }
     }
 
-    pub fn leftovers(&self, site: &Site) -> Vec<String> {
+    pub fn leftovers(&self, node: &GpuNode) -> Vec<String> {
         let deadline = Instant::now() + GRACE;
         loop {
-            let drained = site.sh("sinfo --noheader --list-reasons").exits(0).stdout;
+            for name in NODES {
+                let entries = names_in(&format!("/nodes/{name}/run/leases-1"));
+                let is_kept = |entry: &String| {
+                    entry.starts_with("kept-persistenced") || entry.starts_with("started")
+                };
+                if entries.len() > 1 && entries.iter().all(is_kept) {
+                    node.site
+                        .sh(&format!(
+                            "nsenter -m -t $(cat /run/slurmd-{name}.pid) {HELPER} reap"
+                        ))
+                        .exits(0);
+                }
+            }
+            let drained = node
+                .site
+                .sh("sinfo --noheader --list-reasons")
+                .exits(0)
+                .stdout;
             let mut left: Vec<String> = inventory().difference(&self.before).cloned().collect();
             left.extend(
                 changes()

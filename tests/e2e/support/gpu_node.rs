@@ -239,6 +239,17 @@ impl GpuNode {
         )
     }
 
+    /// Starts a step of user2 like [`GpuNode::start`]. It ends when the returned user makes the file
+    /// `done`.
+    pub fn start_as_user2(&self, prefix: &str, options: &str) -> (User, Background) {
+        let user = User::named(&self.site, "user2");
+        let step = user.start(&format!(
+            "{prefix} srun -w n1 {options} sh -c 'echo >up; until [ -e done ]; do sleep 0.1; done'"
+        ));
+        user.await_line("up");
+        (user, step)
+    }
+
     pub fn runner_pid(&self, name: &str) -> String {
         self.user.await_line(name).split(' ').nth(1).unwrap().into()
     }

@@ -85,9 +85,13 @@ impl Step {
 
     /// Lets the task have another answer, for which the helper asks NVML anew.
     pub fn forget(&self, task: u32) {
-        for name in [format!("task-{task}"), format!("persistent-{task}")]
-            .into_iter()
-            .chain((0..8).map(gpu))
+        for name in [
+            format!("task-{task}"),
+            format!("persistent-{task}"),
+            "once-name".into(),
+        ]
+        .into_iter()
+        .chain((0..8).map(gpu))
         {
             let _ = fs::remove_file(format!("{}/{name}", self.folder));
         }

@@ -1,5 +1,6 @@
 //! What the tests share.
 
+mod driver;
 mod evidence;
 mod gpu_node;
 mod helper;
@@ -10,6 +11,7 @@ mod site;
 mod terminal;
 mod user;
 
+pub use driver::{DEVICE, NewDriver};
 pub use gpu_node::{GRANT_ALL, GpuNode, LEASES, changes_on, gpu, names_in};
 pub use helper::{ACQUIRE, Client, HELPER, Step};
 pub use output::Output;
