@@ -88,20 +88,22 @@ pub fn leave(tracking: &str) -> Result {
     }
 }
 
-/// Returns whether any job has a process on this node, other than the job that has this step.
-pub fn has_other_jobs(own: Option<&StepCgroup>) -> bool {
-    let own_job = own.and_then(|step| directory(&step.hierarchy, step.path.rsplit_once('/')?.0));
+/// Returns whether any job but this one has a process on the node. From Slurm 26.05 on, a job's
+/// cgroup is not named after its id, and is known only by the cgroup of one of its steps.
+pub fn has_other_jobs(job: u32, step: Option<&StepCgroup>) -> bool {
+    let by_step = step.and_then(|step| directory(&step.hierarchy, step.path.rsplit_once('/')?.0));
+    let own = by_step.unwrap_or_else(|| format!("job_{job}").into());
     ["", "freezer"]
         .into_iter()
         .filter_map(|hierarchy| directory(hierarchy, "/"))
-        .any(|top| has_task(&top, false, own_job.as_deref(), MAX_DEPTH))
+        .any(|top| has_task(&top, false, &own, MAX_DEPTH))
 }
 
 /// Slurm's tasks are at most this far down, even if slurmd runs in a container.
 const MAX_DEPTH: u32 = 12;
 
-fn has_task(cgroup: &Path, is_in_step: bool, except: Option<&Path>, depth: u32) -> bool {
-    if depth == 0 || Some(cgroup) == except {
+fn has_task(cgroup: &Path, is_in_step: bool, except: &Path, depth: u32) -> bool {
+    if depth == 0 || cgroup.ends_with(except) {
         return false;
     }
     if is_in_step && fs::read(cgroup.join("cgroup.procs")).is_ok_and(|pids| !pids.is_empty()) {

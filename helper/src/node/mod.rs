@@ -148,6 +148,6 @@ impl Node for LockedNode<'_> {
 
     fn has_other_jobs(&mut self, job: u32) -> bool {
         let own = step::live_steps(|record| record.job == job).next();
-        cgroup::has_other_jobs(own.as_ref().map(|step| &step.record.cgroup))
+        cgroup::has_other_jobs(job, own.as_ref().map(|step| &step.record.cgroup))
     }
 }

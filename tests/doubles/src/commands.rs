@@ -64,14 +64,13 @@ fn systemctl(words: &[&str]) -> i32 {
     let text = read(&file);
     let (now, run) = text.split_once(' ').unwrap_or((&text, ""));
     // Killing the real systemctl does not stop systemd half way, so a stop can always finish a start.
+    let draft = path(&format!("draft-{unit}"));
     let set = |state: &str| {
-        let _ = std::fs::write(path("draft"), state);
+        let _ = std::fs::write(&draft, state);
         // As with systemd, every user can ask for a unit's state, whatever the caller's umask.
-        let _ = std::fs::set_permissions(
-            path("draft"),
-            std::os::unix::fs::PermissionsExt::from_mode(0o644),
-        );
-        let _ = std::fs::rename(path("draft"), path(&file));
+        let _ =
+            std::fs::set_permissions(&draft, std::os::unix::fs::PermissionsExt::from_mode(0o644));
+        let _ = std::fs::rename(&draft, path(&file));
     };
     // The daemon holds every GPU while it runs, unless it is set up as on Ubuntu.
     let hold_gpus = |on: bool| {

@@ -148,7 +148,7 @@ fn a_policy_that_is_swapped_midway_is_not_used() {
     node.clear_faults();
     // The undo, too, uses what the change used.
     call.granted(&node).release(&node);
-    assert_eq!(node.calls("--host localhost"), 2);
+    assert_eq!(node.calls("--host 127.0.0.1"), 2);
 }
 
 #[test]
