@@ -84,25 +84,10 @@ fn deliver(line: &str) -> io::Result<()> {
     match socket.send_to(line.as_bytes(), SOCKET) {
         // Some syslog daemons listen on a stream socket instead.
         Err(error) if error.raw_os_error() == Some(libc::EPROTOTYPE) => {
-            connect_stream()?.write_all(line.as_bytes())
+            crate::sys::connect(SOCKET)?.write_all(line.as_bytes())
         }
         sent => sent.map(drop),
     }
-}
-
-fn connect_stream() -> nix::Result<std::fs::File> {
-    use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
-    let socket = socket(
-        AddressFamily::Unix,
-        SockType::Stream,
-        SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK,
-        None,
-    )?;
-    connect(
-        std::os::fd::AsRawFd::as_raw_fd(&socket),
-        &UnixAddr::new(SOCKET)?,
-    )?;
-    Ok(socket.into())
 }
 
 /// Logs an event that concerns one task. A log that cannot be written is ignored.

@@ -2,9 +2,11 @@
 //! reads the state of jobs from their cgroups.
 
 use crate::error::{Result, because};
+use slurm_nsys_policy::trust;
 use slurm_nsys_protocol::step::{StepCgroup, cgroups};
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -18,9 +20,9 @@ static MOUNTS: LazyLock<String> = LazyLock::new(|| {
     String::from_utf8_lossy(&fs::read("/proc/self/mountinfo").unwrap_or_default()).into()
 });
 
-/// Returns where the top of a hierarchy is mounted. The empty name stands for cgroup v2.
-fn mount_point<'a>(mounts: &'a str, hierarchy: &str) -> Option<&'a Path> {
-    mounts.rsplit('\n').find_map(|line| {
+/// Lists where the top of a hierarchy is mounted for writing. The empty name stands for cgroup v2.
+fn mount_points<'a>(mounts: &'a str, hierarchy: &str) -> impl Iterator<Item = &'a Path> {
+    mounts.split('\n').filter_map(move |line| {
         let (mount, file_system) = line.split_once(" - ")?;
         let is_it = match file_system.split(' ').collect::<Vec<_>>()[..] {
             ["cgroup2", ..] => hierarchy.is_empty(),
@@ -29,33 +31,32 @@ fn mount_point<'a>(mounts: &'a str, hierarchy: &str) -> Option<&'a Path> {
                 .all(|name| options.split(',').any(|option| option == name)),
             _ => false,
         };
-        let mut paths = mount.split(' ').skip(3);
-        (is_it && paths.next()? == "/").then_some(Path::new(paths.next()?))
+        let [_, _, _, "/", place, options, ..] = mount.split(' ').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        (is_it && options.starts_with("rw")).then_some(Path::new(place))
     })
 }
 
 /// Returns the directory of the cgroup at this path.
 fn directory(hierarchy: &str, path: &str) -> Option<PathBuf> {
-    Some(mount_point(&MOUNTS, hierarchy)?.join(path.trim_start_matches('/')))
+    let is_usable =
+        |top: &&Path| trust::check_directory(top).is_ok() && top.join("cgroup.procs").exists();
+    Some(
+        mount_points(&MOUNTS, hierarchy)
+            .find(is_usable)?
+            .join(path.trim_start_matches('/')),
+    )
 }
 
-/// Returns the file that tells whether our current cgroup is frozen.
-pub fn freezer(hierarchy: &str) -> Option<PathBuf> {
-    let own = own().ok()?;
-    let (_, path) = cgroups(&own).find(|(name, _)| *name == hierarchy)?;
-    let file = if hierarchy.is_empty() {
-        "cgroup.events"
-    } else {
-        "freezer.state"
-    };
-    Some(directory(hierarchy, path)?.join(file))
-}
-
-pub fn is_frozen(freezer: &Path) -> bool {
-    fs::read_to_string(freezer).is_ok_and(|text| {
-        text.lines()
-            .any(|line| ["FROZEN", "FREEZING", "frozen 1"].contains(&line))
-    })
+/// Returns the directory of our current cgroup.
+pub fn own_directory(hierarchy: &str) -> Option<PathBuf> {
+    directory(
+        hierarchy,
+        cgroups(&own().ok()?)
+            .find(|(name, _)| *name == hierarchy)?
+            .1,
+    )
 }
 
 /// Moves this process to the top of each hierarchy, and checks that it has got there. `tracking` is
@@ -109,6 +110,10 @@ fn has_task(cgroup: &Path, is_in_step: bool, except: &Path, depth: u32) -> bool 
     if is_in_step && fs::read(cgroup.join("cgroup.procs")).is_ok_and(|pids| !pids.is_empty()) {
         return true;
     }
+    // In a cgroup of their own, users can give any name to the cgroups below.
+    if !is_in_step && !cgroup.metadata().is_ok_and(|cgroup| cgroup.uid() == 0) {
+        return false;
+    }
     let entries = fs::read_dir(cgroup).into_iter().flatten().flatten();
     entries
         .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
@@ -131,10 +136,11 @@ mod tests {
 31 1 0:27 / /cg/ice rw - cgroup none rw,freezer
 32 1 0:28 / /cg/cpu rw - cgroup cgroup rw,cpu,cpuacct
 33 1 0:27 /slurm /part rw - cgroup none rw,freezer
+35 1 0:26 / /view ro - cgroup2 cgroup2 rw
 34 1 0:29 / /home/u/fake rw - fuse.cgroup2 cgroup2 rw,freezer
 ";
         let found = ["", "freezer", "cpu,cpuacct", "cpuset"]
-            .map(|name| mount_point(mounts, name).and_then(Path::to_str));
+            .map(|name| mount_points(mounts, name).last().and_then(Path::to_str));
         assert_eq!(
             found,
             [Some("/cg/v2"), Some("/cg/ice"), Some("/cg/cpu"), None]

@@ -146,12 +146,16 @@ fn undo_lane(work: &AtWork, lane: Lane, undoer: Undoer) -> Result {
     } else {
         None
     };
+    // A retry counts as failed from its start, in case systemd kills it. An operator's retry does not
+    // put off the timer's.
+    let is_retry = retry::next_try(lane).is_some();
+    if is_retry && undoer == Undoer::Timer {
+        retry::note_failure(lane);
+    }
     let undone = ledger::undo_unneeded(&mut node, lane, job);
-    // An operator's retry does not put off the timer's.
-    let is_extra = undoer == Undoer::Operator && retry::next_try(lane).is_some();
     match undone {
         Ok(()) => retry::forget_failures(lane),
-        Err(_) if lane.can_hang() && !is_extra => retry::note_failure(lane),
+        Err(_) if lane.can_hang() && !is_retry => retry::note_failure(lane),
         Err(_) => {}
     }
     undone

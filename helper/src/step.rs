@@ -31,13 +31,14 @@ fn listing(directory: &str) -> impl Iterator<Item = fs::DirEntry> {
     fs::read_dir(directory).into_iter().flatten().flatten()
 }
 
-/// Lists the steps whose record passes `is_wanted`, and whose slurmstepd is alive.
-pub fn live_steps(is_wanted: impl Fn(&StepRecord) -> bool) -> impl Iterator<Item = Step> {
-    listing(STEPS).filter_map(move |directory| {
-        let path = directory.path().join(RECORD);
-        let record = StepRecord::decode(&fs::read(&path).ok()?)?;
-        let name = directory.file_name().into_string().ok()?;
-        (is_wanted(&record) && is_locked(&path)).then_some(Step { name, record })
+/// Lists the steps that have a record. Their slurmstepd may have been killed.
+pub fn recorded() -> impl Iterator<Item = Step> {
+    listing(STEPS).filter_map(|directory| {
+        let record = StepRecord::decode(&fs::read(directory.path().join(RECORD)).ok()?)?;
+        Some(Step {
+            name: directory.file_name().into_string().ok()?,
+            record,
+        })
     })
 }
 
@@ -52,8 +53,12 @@ impl Step {
                     .into(),
             );
         }
-        let is_ours = move |record: &StepRecord| record.uid == uid && record.cgroup.holds(&own);
-        live_steps(is_ours).next().ok_or_else(|| {
+        let is_ours = |step: &Step| {
+            step.record.uid == uid
+                && step.record.cgroup.holds(&own)
+                && is_locked(&step.file(RECORD))
+        };
+        recorded().find(is_ours).ok_or_else(|| {
             "no step of yours with --nsys is recorded for this cgroup (recording needs \
                 ProctrackType=proctrack/cgroup, and room in /run)"
                 .into()
@@ -131,15 +136,17 @@ impl Step {
             .map_err(because("cannot read the job's first grant"))
     }
 
-    /// Forgets a first grant from before the job was submitted, which was that of an earlier job
-    /// with the same id.
-    pub fn forget_grant_before(&self, submitted: SystemTime) {
+    /// Replaces a first grant from before the job was submitted, which was that of an earlier job
+    /// with the same id. The step's other tasks may be reading it.
+    pub fn renew_grant_from_before(&self, submitted: SystemTime) {
         let noted = self
             .job_link()
             .symlink_metadata()
             .and_then(|link| link.modified());
         if noted.is_ok_and(|noted| noted < submitted) {
-            let _ = fs::remove_file(self.job_link());
+            let draft = self.file("first-grant");
+            let _ = std::os::unix::fs::symlink(now().to_string(), &draft)
+                .and_then(|()| fs::rename(draft, self.job_link()));
         }
     }
 }

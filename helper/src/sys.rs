@@ -171,6 +171,15 @@ impl Drop for Page {
     }
 }
 
+/// Connects to a Unix stream socket, without waiting.
+pub fn connect(path: &str) -> Result<std::fs::File, Errno> {
+    use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
+    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+    let socket = socket(AddressFamily::Unix, SockType::Stream, flags, None)?;
+    connect(socket.as_raw_fd(), &UnixAddr::new(path)?)?;
+    Ok(socket.into())
+}
+
 pub struct Packet {
     pub bytes: Vec<u8>,
     pub sender: Option<UnixCredentials>,

@@ -1,37 +1,17 @@
 //! Checks for changes to the node that should have been undone.
 
 use super::finding::{Check, Finding, State, Who};
-use slurm_nsys_node::leases::{Leases, is_helper_at_work};
+use slurm_nsys_node::leases::Leases;
 use slurm_nsys_protocol::lease::DIRECTORY;
 use std::io::ErrorKind;
-use std::time::Duration;
-
-/// An undo counts as overdue only if it is still due after this time.
-const GRACE: Duration = Duration::from_millis(200);
 
 pub fn check() -> Finding {
-    let mut leases = Leases::read();
-    if let Ok(first) = &mut leases
-        && first.is_undo_due()
-    {
-        std::thread::sleep(GRACE);
+    match Leases::read() {
         // A health check must not fail a node for an undo that is under way.
-        if is_helper_at_work() {
-            return Check::Leases.is(
-                State::Note,
-                "the helper is changing or restoring the node right now",
-            );
-        }
-        let later = Leases::read()
-            .map(|later| later.changes)
-            .unwrap_or_default();
-        first.changes.retain(|change| {
-            later
-                .iter()
-                .any(|same| same.entry == change.entry && same.is_undo_due)
-        });
-    }
-    match leases {
+        Ok(leases) if leases.is_busy => Check::Leases.is(
+            State::Note,
+            "the helper is changing or restoring the node right now",
+        ),
         Ok(leases) => judge(&leases),
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
             Check::Leases.is(State::Note, "only root can see them")

@@ -9,12 +9,11 @@ use super::request::Request;
 use super::task::Task;
 use crate::cli::Claims;
 use crate::error::Result;
-use crate::ledger::{self, Lane};
-use crate::node;
+use crate::{ledger, node};
 use slurm_nsys_policy::decision::{Grant, Selected, decide};
 use slurm_nsys_policy::file::Policy;
 use slurm_nsys_protocol::gpu;
-use slurm_nsys_protocol::lease::{self, Entry};
+use slurm_nsys_protocol::lease::{self, Entry, Fact};
 use slurm_nsys_protocol::reply::Reply;
 use slurm_nsys_protocol::resources::Resources;
 use slurm_nsys_protocol::sample::ParanoidLevel;
@@ -93,7 +92,7 @@ fn deadline(look_ups: &LookUps, grant: &Grant) -> Result<Option<u64>> {
     if after(step.first_grant()?).is_some_and(|until| until <= lease::now())
         && let Some(submitted) = look_ups.submit_time()
     {
-        step.forget_grant_before(submitted);
+        step.renew_grant_from_before(submitted);
     }
     step.first_grant().map(after)
 }
@@ -120,10 +119,12 @@ fn wanted(
 ) -> Resources {
     let has_gpus = !claims.gpus.is_empty();
     // The caller may have found persistence mode on only because another step holds a lease on it.
-    let persistence = claims.persistence
-        || entries
-            .iter()
-            .any(|entry| Lane::of(&entry.fact) == Some(Lane::Persistence));
+    let covers_gpus = |entry: &Entry| match &entry.fact {
+        Fact::UnitStarted { .. } => true,
+        Fact::ModeSet { gpu, .. } => claims.gpus.contains(gpu),
+        _ => false,
+    };
+    let persistence = claims.persistence || entries.iter().any(covers_gpus);
     let samples = !claims.no_nsys || request.names_sample;
     let perf = request
         .sample

@@ -4,7 +4,7 @@ use super::authorize::Authorized;
 use super::gpus;
 use super::task::Task;
 use crate::broker::Broker;
-use crate::error::Result;
+use crate::error::{Result, because};
 use crate::ledger::{self, Lane};
 use crate::node::{self, AtWork, LOCK_TIMEOUT, engines, retry};
 use crate::{audit, cgroup, privilege, release, sys};
@@ -14,13 +14,13 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use slurm_nsys_policy::decision::Grant;
 use slurm_nsys_policy::file::Policy;
-use slurm_nsys_protocol::lease::{Entry, Fact};
+use slurm_nsys_protocol::lease::{self, Entry, Fact};
 use slurm_nsys_protocol::reply::{self, Reply};
 use slurm_nsys_protocol::resources::Resources;
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 
 /// How often a holder checks that its step is alive and its time is not up.
 const CHECK_INTERVAL_MS: u16 = 1000;
@@ -29,9 +29,6 @@ const CHECK_INTERVAL_MS: u16 = 1000;
 pub struct Holding {
     pub resources: Resources,
     entry: Entry,
-    /// The step's freezer state, which is watched if the grant rests on the job having the whole node.
-    /// The leases end if the job is suspended, because other jobs may then run on the node.
-    freezer: Option<PathBuf>,
     broker: Option<Broker>,
     _lock: Flock<File>,
 }
@@ -48,10 +45,6 @@ impl Holding {
         let Authorized { grant, until, rule } = authorized;
         let (resources, step) = (grant.resources(), &task.step);
         let hierarchy = &step.record.cgroup.hierarchy;
-        let freezer = grant
-            .rests_on_exclusivity()
-            .then(|| cgroup::freezer(hierarchy))
-            .flatten();
         let entry = Entry {
             who: task.who.clone(),
             fact: Fact::Holder {
@@ -61,6 +54,13 @@ impl Holding {
             },
         };
 
+        // Other jobs may run on the node while this one is suspended.
+        if grant.rests_on_exclusivity() {
+            let cgroup = cgroup::own_directory(hierarchy)
+                .ok_or("the helper cannot find the job's cgroup")?;
+            symlink(cgroup, lease::suspension_link(&step.name, task.who.task))
+                .map_err(because("cannot note the job's cgroup"))?;
+        }
         // Inside the job's cgroup, the helper could be frozen while it holds a lock.
         cgroup::leave(hierarchy)?;
         let work = node::start_work(LOCK_TIMEOUT)?;
@@ -96,7 +96,6 @@ impl Holding {
         Ok(Holding {
             resources,
             entry,
-            freezer,
             broker,
             _lock: lock,
         })
@@ -123,7 +122,7 @@ impl Holding {
             return;
         };
         let mut fds = [socket.as_fd(), stop.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        while self.is_valid() {
+        while self.entry.is_live_holder() {
             match poll(&mut fds, CHECK_INTERVAL_MS) {
                 Ok(0) | Err(nix::Error::EINTR) => _ = audit::flush(),
                 _ => break,
@@ -133,10 +132,6 @@ impl Holding {
         if !runner_is_done {
             sys::send(socket, reply::EXPIRED, None);
         }
-    }
-
-    fn is_valid(&self) -> bool {
-        self.entry.is_live_holder() && !self.freezer.as_deref().is_some_and(cgroup::is_frozen)
     }
 }
 
@@ -151,8 +146,7 @@ fn change(
     notes: &mut Vec<String>,
 ) -> Result {
     let mut node = work.lock(lane, LOCK_TIMEOUT)?;
-    // What an earlier undo has left is now this holder's to undo.
-    retry::forget_failures(lane);
+
     let (step, uuids) = (&task.step, &task.claims.gpus[..]);
     let is_persistence = lane == Lane::Persistence;
     let unchecked_gpus = if is_persistence && gpus::are_kept_persistent(step, uuids) {
@@ -171,6 +165,9 @@ fn change(
     )?;
     if is_persistence {
         gpus::note_persistent(step, task.who.task, uuids);
+    } else {
+        // The change has just worked, so its undo is worth a try, even if an earlier one has failed.
+        retry::forget_failures(lane);
     }
     Ok(())
 }

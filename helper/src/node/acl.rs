@@ -64,6 +64,13 @@ impl Acl {
         self.0.get(&(tag, NO_ID)).copied().unwrap_or_default()
     }
 
+    /// Returns whether any entry that the mask limits has the permission to read.
+    fn has_reader_under_mask(&self) -> bool {
+        self.0.iter().any(|((tag, _), permissions)| {
+            [USER, GROUP_OBJ, GROUP].contains(tag) && permissions & READ != 0
+        })
+    }
+
     /// Removes a mask that limits only the owning group, and gives that group what it could do. The
     /// kernel keeps such an ACL as a plain mode.
     fn drop_needless_mask(&mut self) {
@@ -86,7 +93,9 @@ pub fn admits(path: &str, uid: u32) -> Result<bool> {
         .is_some_and(|mask| mask & READ == 0);
     match acl.0.get(&(USER, uid)) {
         None if acl.get(OTHER) & READ != 0 => Ok(true),
-        _ if is_masked => Err(format!("the mask in the ACL of {path} forbids reading")),
+        _ if is_masked && acl.has_reader_under_mask() => {
+            Err(format!("the mask in the ACL of {path} forbids reading"))
+        }
         Some(permissions) if permissions & READ == 0 => {
             Err(format!("the ACL of {path} excludes you"))
         }
@@ -98,8 +107,8 @@ pub fn admits(path: &str, uid: u32) -> Result<bool> {
 pub fn add_reader(path: &str, uid: u32) -> Result {
     let mut acl = Acl::read(path)?.ok_or(format!("{path} is gone"))?;
     acl.drop_needless_mask();
-    let mask = acl.get(GROUP_OBJ) | READ;
-    acl.0.entry((MASK, NO_ID)).or_insert(mask);
+    let group = acl.get(GROUP_OBJ);
+    *acl.0.entry((MASK, NO_ID)).or_insert(group) |= READ;
     acl.0.entry((USER, uid)).or_insert(READ);
     acl.write(path)
 }
@@ -109,6 +118,9 @@ pub fn remove_reader(path: &str, uid: u32) -> Result {
     match Acl::read(path)? {
         Some(mut acl) if acl.0.get(&(USER, uid)) == Some(&READ) => {
             acl.0.remove(&(USER, uid));
+            if !acl.has_reader_under_mask() {
+                acl.0.entry((MASK, NO_ID)).and_modify(|mask| *mask &= !READ);
+            }
             acl.drop_needless_mask();
             acl.write(path)
         }

@@ -1,6 +1,6 @@
 //! Runs `dcgmi` and `systemctl`, and interprets their results.
 
-use super::listener;
+use super::listener::{self, Listener};
 use crate::child::{self, Output};
 use crate::error::Result;
 use crate::ledger::{Dcgm, UnitState};
@@ -26,15 +26,21 @@ pub fn dcgmi(path: &Path, host: &str, pause: bool) -> Dcgm {
     {
         return Dcgm::Failed(untrusted.to_string());
     }
-    if socket.is_none() && !listener::is_roots(host) {
-        return Dcgm::NothingToDo;
-    }
     // A pause ends when its engine exits, so a resume has failed only if the engine still runs.
+    match listener::at(host) {
+        Listener::Root => {}
+        Listener::NoEngine => return Dcgm::NothingToDo,
+        Listener::Contested => {
+            return Dcgm::Failed(
+                "it is not certain that root's engine would answer at DCGM's host".into(),
+            );
+        }
+    }
     let unreachable = |failure| {
-        if !pause && socket.map_or_else(|| listener::is_roots(host), listener::is_bound) {
-            Dcgm::Failed(failure)
-        } else {
+        if pause {
             Dcgm::NothingToDo
+        } else {
+            Dcgm::Failed(failure)
         }
     };
     if !path.exists() {

@@ -3,14 +3,22 @@
 //! Any user can take DCGM's port while its engine is down. The kernel's socket tables name each
 //! listener's owner, and unlike the list of processes they are whole in a job's pid namespace too.
 
+use crate::sys;
+use nix::errno::Errno;
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 const DEFAULT_PORT: u16 = 5555;
 const TCP_LISTEN: &str = "0A";
 
-fn table(name: &str) -> String {
-    String::from_utf8_lossy(&fs::read(format!("/proc/net/{name}")).unwrap_or_default()).into()
+/// Who would get a connection.
+#[derive(Debug, PartialEq)]
+pub enum Listener {
+    Root,
+    /// Root listens on the port, but someone else or nobody might get the connection.
+    Contested,
+    /// No process of root's listens on the port.
+    NoEngine,
 }
 
 /// Replaces the name localhost by one address, so that a user cannot listen on its other one.
@@ -21,19 +29,22 @@ pub fn pinned(host: &str) -> String {
     }
 }
 
-/// Returns whether a socket with this path is open. The caller checks who can have made it.
-pub fn is_bound(path: &str) -> bool {
-    table("unix")
-        .lines()
-        .any(|line| line.split(' ').next_back() == Some(path))
+/// Judges a TCP host, which may end in `:PORT`, or a socket whose directory is root's alone.
+pub fn at(host: &str) -> Listener {
+    if let Some(path) = host.strip_prefix("unix://") {
+        return match sys::connect(path) {
+            Err(Errno::ENOENT | Errno::ECONNREFUSED) => Listener::NoEngine,
+            _ => Listener::Root,
+        };
+    }
+    // A kernel without IPv6 has no table for it.
+    let table = |name| fs::read_to_string(format!("/proc/net/{name}"));
+    table("tcp").map_or(Listener::Contested, |ipv4| {
+        judge(host, &(ipv4 + &table("tcp6").unwrap_or_default()))
+    })
 }
 
-/// Returns whether root would get a TCP connection to `host`, which may end in `:PORT`.
-pub fn is_roots(host: &str) -> bool {
-    reaches_root(host, &(table("tcp") + &table("tcp6")))
-}
-
-fn reaches_root(host: &str, tables: &str) -> bool {
+fn judge(host: &str, tables: &str) -> Listener {
     let with_port = host
         .rsplit_once(':')
         .and_then(|(name, port)| Some((name, port.parse().ok()?)));
@@ -51,8 +62,13 @@ fn reaches_root(host: &str, tables: &str) -> bool {
         .lines()
         .filter_map(listener)
         .filter(|(_, own_port, _)| *own_port == port);
+    let has_root = listeners.clone().any(|(.., is_root)| is_root);
     let ranked = listeners.filter_map(|(address, _, is_root)| Some((rank(address)?, is_root)));
-    ranked.min().is_some_and(|(_, is_root)| is_root)
+    match ranked.min() {
+        Some((_, true)) => Listener::Root,
+        _ if has_root => Listener::Contested,
+        _ => Listener::NoEngine,
+    }
 }
 
 /// Reads a listener's address and port from a line of a table, and whether it is root's.
@@ -80,6 +96,7 @@ fn listener(line: &str) -> Option<(IpAddr, u16, bool)> {
 
 #[cfg(test)]
 mod tests {
+    use super::Listener::*;
     use super::*;
 
     #[test]
@@ -88,28 +105,28 @@ mod tests {
         let (any6, loopback6) = (&*"0".repeat(32), &*format!("{:0>32}", "01000000"));
         let mapped = &*format!("{:0>32}", "FFFF00000100007F");
         for (host, listeners, expected) in [
-            ("localhost", vec![], false),
-            ("localhost", vec![(loopback, 0)], true),
-            ("localhost", vec![(loopback, 7)], false),
-            ("localhost:5556", vec![(loopback, 0)], false),
-            ("localhost:5555", vec![(any6, 0)], true),
+            ("localhost", vec![], NoEngine),
+            ("localhost", vec![(loopback, 0)], Root),
+            ("localhost", vec![(loopback, 7)], NoEngine),
+            ("localhost:5556", vec![(loopback, 0)], NoEngine),
+            ("localhost:5555", vec![(any6, 0)], Root),
             (
                 "localhost",
                 vec![(loopback, 0), (other, 7), (loopback6, 7), (any6, 7)],
-                true,
+                Root,
             ),
-            ("localhost", vec![(any6, 0), (any, 7)], false),
-            ("localhost", vec![(any6, 0), (mapped, 7)], false),
-            ("[::1]:5555", vec![(loopback6, 0), (any, 7)], true),
-            ("gpu01", vec![(any, 0)], true),
-            ("gpu01", vec![(loopback, 0), (other, 7)], false),
+            ("localhost", vec![(any6, 0), (any, 7)], Contested),
+            ("localhost", vec![(any6, 0), (mapped, 7)], Contested),
+            ("[::1]:5555", vec![(loopback6, 0), (any, 7)], Root),
+            ("gpu01", vec![(any, 0)], Root),
+            ("gpu01", vec![(loopback, 0), (other, 7)], Contested),
         ] {
             let line = |(address, uid): &(&str, u32)| {
                 format!(" 0: {address}:15B3 {any}:0000 0A 0:0 0:0 0 {uid} 0 1\n")
             };
             let tables: String = listeners.iter().map(line).collect();
             assert_eq!(
-                reaches_root(&pinned(host), &tables),
+                judge(&pinned(host), &tables),
                 expected,
                 "{host} {listeners:?}"
             );

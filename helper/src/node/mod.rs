@@ -147,7 +147,7 @@ impl Node for LockedNode<'_> {
     }
 
     fn has_other_jobs(&mut self, job: u32) -> bool {
-        let own = step::live_steps(|record| record.job == job).next();
+        let own = step::recorded().find(|step| step.record.job == job);
         cgroup::has_other_jobs(job, own.as_ref().map(|step| &step.record.cgroup))
     }
 }

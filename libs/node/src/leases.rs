@@ -28,11 +28,17 @@ pub struct Leases {
     pub changes: Vec<Change>,
     /// The names that this release does not understand.
     pub unknown: Vec<String>,
+    /// A helper is changing or restoring the node right now, so no undo counts as due.
+    pub is_busy: bool,
 }
 
 impl Leases {
     /// Only root can read the lease state.
     pub fn read() -> std::io::Result<Leases> {
+        // While we have this lock, no helper starts to work.
+        let lock = File::open(lease::DIRECTORY)
+            .map(|directory| Flock::lock(directory, FlockArg::LockExclusiveNonblock));
+        let is_busy = matches!(lock, Ok(Err((_, nix::Error::EWOULDBLOCK))));
         let (mut entries, unknown) = lease::read()?;
         entries.sort_by(|a, b| a.who.cmp(&b.who));
         let holder = |entry: &Entry| {
@@ -47,7 +53,7 @@ impl Leases {
                 entry: entry.clone(),
                 resources: resources.names(),
                 is_live,
-                is_ending: !is_live && entry.has_helper(),
+                is_ending: !is_live && (is_busy || entry.has_helper()),
                 seconds_left: until.map(|until| until.saturating_sub(lease::now())),
             })
         };
@@ -65,7 +71,7 @@ impl Leases {
                 entry,
                 resource,
                 what,
-                is_undo_due: !is_needed && !is_kept,
+                is_undo_due: !is_needed && !is_kept && !is_busy,
                 is_kept,
             })
         };
@@ -73,6 +79,7 @@ impl Leases {
             changes: entries.into_iter().filter_map(change).collect(),
             holders,
             unknown,
+            is_busy,
         })
     }
 
@@ -82,11 +89,4 @@ impl Leases {
             .any(|holder| !holder.is_live && !holder.is_ending)
             || self.changes.iter().any(|change| change.is_undo_due)
     }
-}
-
-/// Returns whether a helper is changing or restoring the node right now.
-pub fn is_helper_at_work() -> bool {
-    let probe = File::open(lease::DIRECTORY)
-        .map(|directory| Flock::lock(directory, FlockArg::LockExclusiveNonblock));
-    matches!(probe, Ok(Err((_, nix::Error::EWOULDBLOCK))))
 }

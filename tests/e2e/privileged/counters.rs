@@ -136,6 +136,7 @@ fn the_sites_own_entries_survive_and_are_never_overruled() {
     for (uid, permissions, mask, refusal) in [
         (2002, 6, 6, None),
         (2001, 4, 4, None),
+        (2002, 0, 0, None),
         (2001, 0, 4, Some("excludes you")),
         (2002, 4, 0, Some("forbids reading")),
     ] {

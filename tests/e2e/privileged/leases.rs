@@ -78,7 +78,10 @@ fn services_are_left_to_the_manager_and_no_descendant_stays() {
         "/usr/bin/forking",
         "#!/bin/sh\nsleep 4321 &\nexec dcgmi \"$@\"\n",
     );
-    node.site.sh("chmod 755 /usr/bin/forking").exits(0);
+    node.site
+        .sh("chmod 755 /usr/bin/forking; rm -f /run/e")
+        .exits(0);
+    let _engine = std::os::unix::net::UnixListener::bind("/run/e").unwrap();
     node.user.sh(&format!("{METRICS} true")).exits(0);
     let expected = [
         "systemctl --no-ask-password start -- nvidia-persistenced.service",

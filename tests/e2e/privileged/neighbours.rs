@@ -107,6 +107,29 @@ fn a_suspension_ends_just_the_grants_that_rest_on_exclusivity() {
 }
 
 #[test]
+fn a_rank_that_is_stuck_keeps_no_lease_for_a_suspended_job() {
+    let node = GpuNode::new(GRANT_ALL);
+    let step = Step::new(&node);
+    let mut quick = step.call(0, "exec $HELPER acquire $TASK 0");
+    assert!(quick.reply().contains("lease=perf"));
+    let lock = Flock::lock(
+        File::open("/nodes/n1/run/dcgm.lock").unwrap(),
+        FlockArg::LockExclusive,
+    )
+    .unwrap();
+    let mut stuck = step.call(1, ACQUIRE);
+    wait_until("both are holders", || node.holders() == 2);
+    let job = step.id.split('.').next().unwrap();
+    node.site.sh(&format!("scontrol suspend {job}")).exits(0);
+    wait_until("the level is back", || node.level() == 3);
+    drop(lock);
+    assert!(stuck.reply().contains("no-dcgm=the lease has ended"));
+    node.site.sh(&format!("scontrol resume {job}")).exits(0);
+    quick.end();
+    stuck.release(&node);
+}
+
+#[test]
 fn dcgmi_is_not_called_unless_root_listens_on_its_port() {
     let node =
         GpuNode::new("version = 1\ndcgm.host = 'localhost:5556'\n[[rule]]\ndcgm_pause = 'always'");

@@ -88,6 +88,7 @@ impl Step {
         for name in [
             format!("task-{task}"),
             format!("persistent-{task}"),
+            format!("cgroup-{task}"),
             "once-name".into(),
         ]
         .into_iter()

@@ -8,4 +8,4 @@ mod name;
 mod state;
 
 pub use entry::{Entry, Fact, Who};
-pub use state::{DIRECTORY, is_locked, now, read};
+pub use state::{DIRECTORY, is_locked, now, read, suspension_link};

@@ -3,7 +3,7 @@
 use super::entry::{Entry, Fact};
 use crate::step::{RECORD, STEPS};
 use nix::fcntl::{Flock, FlockArg};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The directory that holds the entries. The digit is the version of their format.
 pub const DIRECTORY: &str = "/run/slurm-nsys/leases-1";
@@ -21,13 +21,30 @@ pub fn is_locked(path: &Path) -> bool {
     matches!(probe, Ok(Err((_, nix::Error::EWOULDBLOCK))))
 }
 
+/// Returns the path of a link to the task's cgroup. It exists if a suspension ends the task's leases.
+pub fn suspension_link(record: &str, task: u32) -> PathBuf {
+    Path::new(STEPS).join(record).join(format!("cgroup-{task}"))
+}
+
+/// This goes by what was ordered, since a process that waits for a disk keeps a freeze from finishing.
+fn is_frozen(cgroup: &Path) -> bool {
+    let says = |file: PathBuf, words: &[&str]| {
+        std::fs::read_to_string(file).is_ok_and(|text| words.contains(&text.trim()))
+    };
+    says(cgroup.join("freezer.state"), &["FROZEN", "FREEZING"])
+        || cgroup
+            .ancestors()
+            .any(|above| says(above.join("cgroup.freeze"), &["1"]))
+}
+
 impl Entry {
     /// Returns whether this is a holder whose helper is alive, and so will undo its changes.
     pub fn has_helper(&self) -> bool {
         is_locked(&Path::new(DIRECTORY).join(self.name()))
     }
 
-    /// Returns whether this is a holder whose helper and step are alive, and whose time is not up.
+    /// Returns whether this is a holder whose helper and step are alive, whose time is not up, and
+    /// whose job is not suspended, if that matters.
     pub fn is_live_holder(&self) -> bool {
         let Fact::Holder { record, until, .. } = &self.fact else {
             return false;
@@ -35,6 +52,8 @@ impl Entry {
         until.is_none_or(|until| now() < until)
             && self.has_helper()
             && is_locked(&Path::new(STEPS).join(record).join(RECORD))
+            && !std::fs::read_link(suspension_link(record, self.who.task))
+                .is_ok_and(|cgroup| is_frozen(&cgroup))
     }
 }
 
