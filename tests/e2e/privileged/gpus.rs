@@ -283,12 +283,12 @@ fn the_users_own_metrics_flags_go_only_to_an_nsys_that_collects_metrics() {
 
     node.user
         .sh(&format!("{srun} --nsys-args=--gpu-metrics-set=ga10x true"))
-        .says("would not start with them");
+        .says("does not start with '--gpu-metrics-set=ga10x'");
     assert_eq!(node.user.reported(), [0, 1, 0]);
     let run = node.user.sh(&format!(
         "{srun} --nsys-gpu-metrics --nsys-args=--no-such-flag=1 true"
     ));
-    run.says("running unprofiled")
+    run.says("does not start with '--no-such-flag=1'")
         .never_says("would not start with them");
 }
 

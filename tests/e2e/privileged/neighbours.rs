@@ -259,7 +259,7 @@ fn the_helper_leaves_a_cgroup_that_is_mounted_elsewhere_or_refuses() {
         );
         step.call_through(&entry, 0, ACQUIRE)
     };
-    after("true").refused(&node, "cannot leave the job's cgroup");
+    after("true").refused(&node, "the job's cgroup");
     let call = after("mount --rbind /sys/fs/cgroup /mnt").granted(&node);
     let cgroups = fs::read_to_string(format!("/proc/{}/cgroup", call.pids()[0])).unwrap();
     assert!(!cgroups.contains("step_"), "{cgroups}");

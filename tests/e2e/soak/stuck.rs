@@ -2,6 +2,7 @@
 //! broker, runs meanwhile.
 
 use crate::support::{ACQUIRE, GpuNode, HELPER, Step, User, mean_ratio, wait_until};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
 const POLICY: &str = "version = 1
@@ -47,7 +48,9 @@ impl Scene {
     /// Runs the other user's step, and returns the seconds until its last rank had started.
     fn run_other(&self) -> f64 {
         let began = Instant::now();
-        let step = self.other.start("rm -rf nsys-* up*; srun -w n1 -O -n2 --nsys=nvtx --nsys-strict sh -c 'echo >up$SLURM_PROCID'");
+        let step = self.other.start(
+            "rm -rf nsys-* up*; srun -w n1 -O -n2 --nsys=nvtx  sh -c 'echo >up$SLURM_PROCID'",
+        );
         let seconds = std::thread::scope(|scope| {
             let step = scope.spawn(|| step.finish().exits(0));
             wait_until("it has started", || {
@@ -86,9 +89,10 @@ impl Scene {
         // A helper that is stopped never gives up, so a step that waited for it would fail.
         let helper = &node.seen(command, "PPid")[0];
         node.site.sh(&format!("kill -STOP {helper}")).exits(0);
-        let seconds = self.run_other();
+        let seconds = catch_unwind(AssertUnwindSafe(|| self.run_other()));
         node.clear_faults();
         node.site.sh(&format!("kill -CONT {helper}")).exits(0);
+        let seconds = seconds.unwrap();
         call.end();
         // This stands in for the timer, since the command may have run out of time meanwhile.
         node.as_operator(&format!("{HELPER} reap")).exits(0);

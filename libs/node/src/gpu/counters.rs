@@ -33,8 +33,8 @@ pub fn how_to_open() -> &'static str {
         "Ask your operators about the policy's gpu_counters, or to load the driver with \
          NVreg_RestrictProfilingToAdminUsers=0, which opens the counters to all users."
     } else {
-        "Ask your operators to load the driver with NVreg_RestrictProfilingToAdminUsers=0, for all \
-         users or in a prolog for exclusive jobs. Only from driver R610 on can the policy's \
-         gpu_counters grant them to one user."
+        "Ask your operators to load the driver with NVreg_RestrictProfilingToAdminUsers=0 (which \
+         clears RmProfilingAdminOnly), for all users or in a prolog for exclusive jobs. Only from \
+         driver R610 on can the policy's gpu_counters grant them to one user."
     }
 }
