@@ -11,8 +11,9 @@ const TICK: Duration = Duration::from_secs(1);
 const IDLE_TICKS: u32 = 15;
 /// An nsys that runs, or waits for a disk, has hung after this many ticks without progress.
 const BUSY_TICKS: u32 = 60;
-/// A reading that finds nsys busy serves for this many ticks, which spares a crowded node.
-const BUSY_STRIDE: u32 = 4;
+/// A reading that finds nsys busy serves for 8 ticks, and each further one in a row for 16. On a
+/// crowded node nsys is busy for long, and the readings of all ranks would slow it down further.
+const BUSY_STRIDES: [u32; 2] = [8, 16];
 /// However much progress it makes, nsys must have started the program within this many ticks.
 const START_TICKS: u32 = 120;
 /// The same limit for writing a report.
@@ -35,6 +36,8 @@ pub struct Activity {
 pub struct Watchdog {
     next_tick: Instant,
     ticks_left: u32,
+    /// How many more ticks the latest reading serves for.
+    ticks_to_skip: u32,
     latest: Activity,
     at_last_progress: Activity,
     /// The ticks without progress, where an idle tick weighs more than a busy one.
@@ -47,6 +50,7 @@ impl Watchdog {
         Watchdog {
             next_tick: now + TICK,
             ticks_left: ticks,
+            ticks_to_skip: 0,
             latest: Activity::default(),
             at_last_progress: Activity::default(),
             stalled: 0,
@@ -83,12 +87,14 @@ impl Watchdog {
             return false;
         }
         self.next_tick = now + TICK;
-        if !self.latest.busy
-            || self.files_grow_anyway
-            || self.ticks_left.is_multiple_of(BUSY_STRIDE)
-        {
-            self.latest = read();
+        if self.ticks_to_skip == 0 {
+            let was_busy = std::mem::replace(&mut self.latest, read()).busy;
             self.next_tick += self.latest.took;
+            if self.latest.busy && !self.files_grow_anyway {
+                self.ticks_to_skip = BUSY_STRIDES[usize::from(was_busy)] - 1;
+            }
+        } else {
+            self.ticks_to_skip -= 1;
         }
         self.tick(self.latest)
     }

@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 /// No more than this is read of the file.
 const MAX_BYTES: u64 = 16 << 20;
+/// A task that waits looks again after this long, or after a tenth of the time that it has waited.
 const POLL: Duration = Duration::from_millis(4);
 
 pub struct ProbeCache(Option<File>);
@@ -37,12 +38,12 @@ impl ProbeCache {
         let Some(file) = &self.0 else { return ask() };
         let mut hasher = DefaultHasher::new();
         question.hash(&mut hasher);
-        let (line, deadline) = (
+        let (line, start) = (
             Line {
                 file,
                 key: hasher.finish(),
             },
-            Instant::now() + timeout,
+            Instant::now(),
         );
         let mut seen = 0;
         loop {
@@ -51,13 +52,13 @@ impl ProbeCache {
                 line.lock(libc::F_UNLCK);
                 return known.map_or_else(ask, Ok);
             }
-            if is_ours || Instant::now() > deadline {
+            if is_ours || start.elapsed() > timeout {
                 let answer = ask();
                 line.write(answer.as_ref().ok());
                 line.lock(libc::F_UNLCK);
                 return answer;
             }
-            std::thread::sleep(POLL);
+            std::thread::sleep(POLL.max(start.elapsed() / 10));
         }
     }
 }
