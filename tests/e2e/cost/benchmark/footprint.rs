@@ -2,6 +2,8 @@
 
 use super::{interleaved, node};
 use crate::support::{GpuNode, mean_ratio};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -72,7 +74,20 @@ fn runner_and_shim_while_they_wait() {
     node.finish("waiting", step).exits(0);
 }
 
+fn status_of(process: &Path, field: &str) -> Option<String> {
+    let text = fs::read_to_string(process.join("status")).ok()?;
+    Some(
+        text.lines()
+            .find_map(|line| line.strip_prefix(field))?
+            .trim()
+            .into(),
+    )
+}
+
 /// For each rank, in milliseconds. A thread's time counts up to the last look that finds it.
+///
+/// A runner does much of its work just before it exits, and a look would catch more of that on a
+/// crowded node. So slurmstepd is stopped, and the runners stay as zombies with their whole time.
 fn own_work(node: &GpuNode, ranks: u32) -> f64 {
     let (mut seen, names) = (
         BTreeMap::new(),
@@ -82,10 +97,32 @@ fn own_work(node: &GpuNode, ranks: u32) -> f64 {
         let script = format!("rm -rf nsys-*; srun -w n1 -O -n{ranks} --nsys=nvtx,osrt ./many 1");
         let step = node.user.start(&script);
         let step = scope.spawn(|| step.finish().exits(0));
-        while !step.is_finished() {
+        let mut watch_until = |is_done: &dyn Fn(Vec<PathBuf>) -> bool| loop {
+            let is_last = step.is_finished() || is_done(processes(&RUNNER_AND_SHIM[..1]));
             seen.extend(cpu_times(&names));
+            if is_last {
+                break;
+            }
             std::thread::sleep(Duration::from_millis(20));
-        }
+        };
+        watch_until(&|runners| runners.len() >= ranks as usize);
+        // A runner's child has its name too, between fork and exec.
+        let parents = processes(&RUNNER_AND_SHIM[..1])
+            .into_iter()
+            .filter_map(|runner| status_of(&runner, "PPid:"));
+        let is_stepd = |pid: &String| {
+            status_of(&Path::new("/proc").join(pid), "Name:")
+                .is_some_and(|name| name == "slurmstepd")
+        };
+        let stepd = Pid::from_raw(parents.into_iter().find(is_stepd).unwrap().parse().unwrap());
+        kill(stepd, Signal::SIGSTOP).unwrap();
+        watch_until(&|runners| {
+            runners.iter().all(|runner| {
+                status_of(runner, "State:").is_none_or(|state| state.starts_with('Z'))
+            })
+        });
+        kill(stepd, Signal::SIGCONT).unwrap();
+        watch_until(&|_| false);
     });
     seen.values().sum::<f64>() / f64::from(ranks)
 }
