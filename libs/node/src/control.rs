@@ -129,6 +129,14 @@ pub fn runners(
         .filter_map(|(_, name)| connect(&name).ok().filter(is_own_user))
 }
 
+/// Connects anew to the runner at the other end of `earlier`. That spares a search of all sockets.
+pub fn reconnect(earlier: &UnixStream) -> Option<UnixStream> {
+    let address = earlier.peer_addr().ok()?;
+    connect(str::from_utf8(address.as_abstract_name()?).ok()?)
+        .ok()
+        .filter(is_own_user)
+}
+
 /// Connects without waiting, since another user's socket of such a name may never accept.
 fn connect(name: &str) -> io::Result<UnixStream> {
     let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;

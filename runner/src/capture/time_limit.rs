@@ -9,9 +9,10 @@ use crate::event::Event;
 use slurm_nsys_job::handoff::TaskSpec;
 use slurm_nsys_node::control::{self, Limit, Question};
 use slurm_nsys_policy::file::Policy;
+use std::os::unix::net::UnixStream;
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
-use std::{env, io, thread};
+use std::{env, io, iter, thread};
 
 /// Collection stops this long before the limit, unless the policy says otherwise.
 const DEFAULT_MARGIN: u64 = 60;
@@ -61,6 +62,7 @@ pub fn spawn(spec: &TaskSpec, policy: &Policy, events: Sender<Event>) -> io::Res
         node: spec.node.clone(),
         job: spec.job,
         step: spec.step.to_string(),
+        last: None,
     };
     let watch = move || {
         let (limit, end) = await_time_to_stop(&limits, &mut slurm);
@@ -116,6 +118,8 @@ struct ThroughLowestRank {
     node: String,
     job: u32,
     step: String,
+    /// The connection over which the last answer came.
+    last: Option<UnixStream>,
 }
 
 impl Slurm for ThroughLowestRank {
@@ -128,14 +132,17 @@ impl Slurm for ThroughLowestRank {
     }
 
     fn ask(&mut self, limit: Limit) -> Option<End> {
+        let known = self.last.take().and_then(|last| control::reconnect(&last));
         // The second lowest rank serves if the lowest has just ended.
-        control::runners(&self.node, self.job, Some(&self.step))
-            .take(2)
-            .find_map(|runner| {
-                runner.set_read_timeout(Some(squeue::TIMEOUT * 2)).ok()?;
-                control::send(&runner, &Question::End { limit, fresh: true }).ok()?;
-                control::receive(&runner).ok()
-            })
+        let search =
+            iter::once_with(|| control::runners(&self.node, self.job, Some(&self.step))).flatten();
+        let (runner, end) = known.into_iter().chain(search).take(2).find_map(|runner| {
+            runner.set_read_timeout(Some(squeue::TIMEOUT * 2)).ok()?;
+            control::send(&runner, &Question::End { limit, fresh: true }).ok()?;
+            control::receive(&runner).ok().map(|end| (runner, end))
+        })?;
+        self.last = Some(runner);
+        Some(end)
     }
 }
 
