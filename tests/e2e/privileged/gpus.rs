@@ -289,7 +289,7 @@ fn the_users_own_metrics_flags_go_only_to_an_nsys_that_collects_metrics() {
         "{srun} --nsys-gpu-metrics --nsys-args=--no-such-flag=1 true"
     ));
     run.says("does not start with '--no-such-flag=1'")
-        .never_says("would not start with them");
+        .says("No such GPU");
 }
 
 #[test]
