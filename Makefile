@@ -1,6 +1,7 @@
 # make [SLURM_VERSION=24.11]          build, for the installed Slurm's header or for that release
 # make install [DESTDIR=] [PREFIX=]   install
 # make deb | rpm | dist               packages and a source tarball, in dist/
+# make [deb | rpm] ARCH=aarch64       the same for Arm, on an x86-64 machine
 # make gpu-kit | gpu-judge RESULTS=   see docs/gpu-kit.md
 # make demo | test | test-all | lint  see docs/testing.md
 
@@ -13,12 +14,28 @@ CARGO_FLAGS ?=
 DIST ?= dist
 export CARGO SLURM_VERSION SLURM_HEADER
 
-OUT := target/release
-RELEASE := --release --locked --target-dir target $(CARGO_FLAGS)
+# Only the command line sets ARCH, because many sites have a variable of that name in the environment.
+MACHINE := $(shell uname -m)
+ARCH := $(MACHINE)
+BUILD := --locked --target-dir target $(CARGO_FLAGS)
+TARGET := target
+LINKER := $(CC)
+ifneq ($(ARCH),$(MACHINE))
+ifneq ($(ARCH),aarch64)
+$(error ARCH=$(ARCH) cannot be built on this machine. Leave ARCH out, or write ARCH=aarch64)
+endif
+BUILD += --target aarch64-unknown-linux-gnu
+TARGET := target/aarch64-unknown-linux-gnu
+export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER ?= aarch64-linux-gnu-gcc
+LINKER := $(CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER)
+endif
+
+OUT := $(TARGET)/release
+RELEASE := --release $(BUILD)
 # The guard starts before all other libraries, and a thread's cancellation unwinds through its close.
 # Before glibc 2.34, dlsym and dlopen are in libdl. It is linked to a stand-in for that, which gives
 # them no version, so that it loads in a container with any glibc.
-GUARD_FLAGS := -C link-arg=-Wl,-z,initfirst -C force-unwind-tables=yes -L target/stand-in -l dylib:+verbatim=libdl.so.2
+GUARD_FLAGS := -C link-arg=-Wl,-z,initfirst -C force-unwind-tables=yes -L $(TARGET)/stand-in -l dylib:+verbatim=libdl.so.2
 SOURCES := Cargo.toml Cargo.lock $(shell find libs policy spank-plugin helper runner analysis cli -path libs/protocol/fuzz -prune -o -type f -print)
 
 .PHONY: all built install install-base install-helper deb rpm dist lint clean
@@ -32,9 +49,9 @@ all:
 	$(CARGO) build $(RELEASE) -p slurm-nsys-helper
 # The runner may start inside a container, with another libc or none.
 	$(CARGO) rustc $(RELEASE) -p slurm-nsys-runner --bin task -- -C target-feature=+crt-static
-	mkdir -p target/stand-in && echo 'void dlsym(void) {} void dlopen(void) {}' \
-	    | $(CC) -shared -fPIC -nostdlib -Wl,-soname,libdl.so.2 -o target/stand-in/libdl.so.2 -x c -
-	$(CARGO) rustc --profile guard --locked --target-dir target $(CARGO_FLAGS) -p slurm-nsys-guard \
+	mkdir -p $(TARGET)/stand-in && echo 'void dlsym(void) {} void dlopen(void) {}' \
+	    | $(LINKER) -shared -fPIC -nostdlib -Wl,-soname,libdl.so.2 -o $(TARGET)/stand-in/libdl.so.2 -x c -
+	$(CARGO) rustc --profile guard $(BUILD) -p slurm-nsys-guard \
 	    --features library --crate-type cdylib -- $(GUARD_FLAGS)
 	@touch $(OUT)/.built
 
@@ -59,7 +76,7 @@ install-base: built
 	install -D -m 755 $(OUT)/sweeper '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/sweeper'
 	install -D -m 755 $(OUT)/workload '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/workload'
 	install -D -m 644 $(OUT)/libnsys_perf.so '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/libnsys_perf.so'
-	install -D -m 644 target/guard/libnsys_guard.so '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/libnsys_guard.so'
+	install -D -m 644 $(TARGET)/guard/libnsys_guard.so '$(DESTDIR)$(PREFIX)/libexec/slurm-nsys/libnsys_guard.so'
 	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/share/slurm-nsys/examples' packaging/examples/*
 	install -D -m 755 $(OUT)/slurm-nsys '$(DESTDIR)$(PREFIX)/bin/slurm-nsys'
 	install -D -m 644 packaging/completions/slurm-nsys.bash '$(DESTDIR)$(PREFIX)/share/bash-completion/completions/slurm-nsys'
@@ -78,7 +95,7 @@ install-helper: built
 	$(call install_text,packaging/man/*.8,$(PREFIX)/share/man/man8)
 
 deb rpm:
-	packaging/build $@ '$(DIST)'
+	packaging/build $@ '$(DIST)' $(ARCH)
 
 dist:
 	packaging/source --vendor '$(DIST)'

@@ -3,6 +3,7 @@
 .PHONY: demo check test test-all smoke linters downloads
 .PHONY: unit page without-slurm e2e privileged cuda torch vm vm-smoke packages test-debs soak fuzz
 .PHONY: bench bench-recipes accuracy fidelity
+.PHONY: arm arm-packages arm-unit arm-vm
 .PHONY: gpu-kit gpu-judge gpu-rehearsal test-gpu
 
 SLURM ?= 24.11
@@ -33,10 +34,11 @@ page:
 PRODUCT := $(SOURCES) Makefile $(wildcard packaging/* packaging/*/*)
 
 # tests/cluster copies one of these installs, so a change of the Slurm release rebuilds nothing.
-# The directory is private, because it holds the setuid helper.
+# Its name is 24.11 or 24.11-aarch64. The directory is private, because it holds the setuid helper.
 target/installed/%.stamp: $(PRODUCT)
 	install -d -m 700 $(@D) && rm -rf $@ $(@D)/$* && touch $@.new
-	flock target/install.lock $(MAKE) install PREFIX=/usr CARGO_FLAGS=--quiet SLURM_VERSION=$* DESTDIR=$(@D)/$*
+	flock target/install.lock $(MAKE) install PREFIX=/usr CARGO_FLAGS=--quiet DESTDIR=$(@D)/$* \
+	    $(join SLURM_VERSION= $(if $(findstring -,$*),ARCH=),$(subst -, ,$*))
 	mv $@.new $@
 
 # With --workspace, the dependencies get the same features as in `make unit`, and are compiled once.
@@ -54,7 +56,7 @@ without-slurm:
 	$(call in_clusters,--no-slurm,$(or $(ONLY),without_slurm::))
 
 # These modules have targets of their own. Only the cluster with nsys 2026.1 has conda's programs.
-NOT_E2E = without_slurm:: privileged:: broker:: vm:: packaged:: soak:: cuda:: torch:: kit:: benchmark \
+NOT_E2E = without_slurm:: privileged:: broker:: vm:: arm:: packaged:: soak:: cuda:: torch:: kit:: benchmark \
     $(if $(filter 2026.1,$(NSYS)),,conda::)
 
 e2e:
@@ -99,6 +101,34 @@ vm: test-debs
 
 vm-smoke: ONLY = vm::deb:: vm::beside_a_job_with_a_broker vm::the_timer_undoes
 vm-smoke: vm
+
+arm: arm-packages arm-unit
+
+arm-packages:
+	@tests/install-tools debhelper rpm
+	rm -rf target/packages-arm
+	for kind in deb rpm; do \
+	    log=$$(tests/arm $(MAKE) $$kind ARCH=aarch64 SLURM_VERSION=$(SLURM) DIST=target/packages-arm 2>&1) \
+	    || { echo "$$log"; exit 1; }; done
+	PACKAGES='$(abspath target/packages-arm)' $(CARGO_TEST) --test packages -- --ignored arm::
+
+# $(call on_arm,RUNNER)
+on_arm = tests/arm cargo test --locked --workspace --target aarch64-unknown-linux-gnu --config 'target."cfg(all())".runner = "$(1)"'
+
+# qemu-user cannot apply a seccomp filter, so `make arm-vm` runs this test.
+SECCOMP_TEST := the_filter_lets_it_read
+
+arm-unit:
+	@command -v qemu-aarch64 >/dev/null || tests/install-tools qemu-user
+	$(call on_arm,timeout -k 5 15m qemu-aarch64 -L /usr/aarch64-linux-gnu) --tests --no-fail-fast -- $(call skip,$(SECCOMP_TEST)) $(ONLY)
+
+IN_ARM_VM = $(call on_arm,$(abspath tests/cluster) --vm --arm --gpus=a100 --root --carry --)
+ARM_E2E := arm:: vm::an_exclusive_job vm::beside_a_job_with_a_broker each_level_gives_its_samples \
+    the_job_is_the_same_job the_guard_loads same::the_environment_is_cleared same::descriptors_are_closed_one_by_one
+
+arm-vm:
+	@$(IN_ARM_VM) --features slurm-nsys-tests/in-cluster --test e2e -- --test-threads=1 $(or $(ONLY),$(ARM_E2E))
+	@$(IN_ARM_VM) --bin helper -- $(SECCOMP_TEST)
 
 soak:
 	$(call in_one_cluster,--gpus=a100,--test-threads=1 --nocapture --ignored soak::full)
@@ -174,6 +204,7 @@ test-all:
 	@tests/parallel commands --jobs=3 \
 	    'make vm' \
 	    'make test' \
+	    'make arm arm-vm' \
 	    'make vm SLURM=26.05 ONLY="vm:: $(call skip,$(SAME_ON_ANY_SLURM) vm::demo::)"' \
 	    'make packages ONLY="--include-ignored contents:: sources:: packaged::"' \
 	    'make e2e $(OLDEST)' \

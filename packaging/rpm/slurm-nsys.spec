@@ -1,4 +1,5 @@
 # packaging/build defines upstream, revision and the slurm_ macros above this line, and ends the changelog.
+# In a cross build, it also defines cross as an argument for make.
 
 # Cargo's release profile leaves no debug information to package.
 %global debug_package %{nil}
@@ -58,12 +59,12 @@ This package is for compute nodes.
 
 %build
 # Nothing holds a date, and a new one would have SQLite compiled anew.
-env -u SOURCE_DATE_EPOCH make all SLURM_VERSION=%{slurm_release}
+env -u SOURCE_DATE_EPOCH make all %{?cross} SLURM_VERSION=%{slurm_release}
 packaging/notices >THIRD-PARTY
 
 %install
-env -u SOURCE_DATE_EPOCH make install DESTDIR=%{buildroot} PREFIX=%{_prefix} LIBDIR=%{private_lib} UNITDIR=%{units}
-find %{buildroot}%{_bindir} %{buildroot}%{_prefix}/libexec %{buildroot}%{private_lib}/slurm-nsys -type f -exec strip {} +
+env -u SOURCE_DATE_EPOCH make install %{?cross} DESTDIR=%{buildroot} PREFIX=%{_prefix} LIBDIR=%{private_lib} UNITDIR=%{units}
+find %{buildroot}%{_bindir} %{buildroot}%{_prefix}/libexec %{buildroot}%{private_lib}/slurm-nsys -type f -exec %{__strip} {} +
 gzip -9n %{buildroot}%{_mandir}/man*/*
 # rpm finds the dependencies of executable files only.
 find %{buildroot} -name '*.so' -exec chmod 755 {} +

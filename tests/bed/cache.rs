@@ -27,10 +27,12 @@ pub fn root(options: &Options) -> Part {
 }
 
 pub fn vm_image(options: &Options) -> Part {
-    Part("vm", suite(options))
+    Part(if options.arm { "arm-vm" } else { "vm" }, suite(options))
 }
 
-pub const QEMU: Part = Part("qemu", "bookworm");
+pub fn qemu(options: &Options) -> Part {
+    Part(if options.arm { "arm-qemu" } else { "qemu" }, "bookworm")
+}
 
 pub fn rpm(options: &Options) -> Option<Part> {
     (options.packages.is_some() && !options.vm).then(|| Part("rpm", suite(options)))
@@ -38,6 +40,7 @@ pub fn rpm(options: &Options) -> Option<Part> {
 
 pub fn nsys(options: &Options) -> Part {
     match options.nsys.as_str() {
+        _ if options.arm => Part("arm-debs", "trixie"),
         "2022.4" => Part("debs", "bookworm"),
         "2023.4" => Part("debs", "trixie"),
         "2024.3" => Part("conda", "2024.3"),
@@ -61,14 +64,15 @@ pub fn cuda(options: &Options) -> Option<Part> {
 
 /// Downloads whatever this cluster needs and the cache lacks.
 pub fn fetch_all(options: &Options) -> Result<()> {
-    // The VM gets the root file system too, so that it can host a cluster of its own.
-    let mut parts = vec![root(options), nsys(options)];
+    let mut parts = vec![nsys(options)];
+    // The x86-64 VM gets the root file system too, so that it can host a cluster of its own.
+    parts.extend((!options.arm).then(|| root(options)));
     parts.extend(tools(options));
     parts.extend(cuda(options));
     parts.extend(torch(options));
     parts.extend(rpm(options));
     if options.vm {
-        parts.extend([vm_image(options), QEMU]);
+        parts.extend([vm_image(options), qemu(options)]);
     }
     for part in parts {
         part.fetch(&options.cache)?;

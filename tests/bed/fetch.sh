@@ -3,6 +3,9 @@
 #   fetch.sh root SUITE DEST     a Debian root file system with Slurm
 #   fetch.sh vm SUITE DEST       the same as a disk image, with a kernel and systemd
 #   fetch.sh qemu SUITE DEST     qemu and its libraries, unpacked
+#   fetch.sh arm-vm SUITE DEST   the disk image for arm64
+#   fetch.sh arm-qemu SUITE DEST the qemu that boots it
+#   fetch.sh arm-debs SUITE DEST the nsys for arm64
 #   fetch.sh rpm SUITE DEST      rpm and its libraries, as a layer below that root
 #   fetch.sh debs SUITE DEST     the nsys of that Debian suite
 #   fetch.sh conda VERSION DEST  the nsys inside conda-forge's nsight-compute
@@ -41,6 +44,30 @@ conda() {
     micromamba create --yes --quiet --no-rc --root-prefix "$work/mamba" -c conda-forge "$@"
 }
 
+# Packs $work/root into a disk that starts the cluster, with its output on the given terminal.
+make_disk() {
+    mkdir "$work/out" "$work/root/etc/systemd/system/multi-user.target.wants" -p
+    printf '%s\n' '[Service]' 'StandardOutput=tty' "TTYPath=/dev/$1" 'ExecStopPost=systemctl poweroff -ff' \
+        'ExecStartPre=mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 staged /mnt' \
+        'ExecStart=xargs -0 -a /mnt/.guest/arguments env' >"$work/root/etc/systemd/system/cluster.service"
+    ln -s ../cluster.service "$work/root/etc/systemd/system/multi-user.target.wants"
+    command -v mke2fs >/dev/null || install_on_host e2fsprogs
+    mke2fs -q -t ext4 -d "$work/root" "$work/out/disk" 6G
+}
+
+# Unpacks the debs in $work/apt/opt as NVIDIA lays nsys out.
+lay_out_nsys() {
+    local triplet=$1 target=$2 host=$3 deb
+    for deb in "$work"/apt/opt/*.deb; do dpkg -x "$deb" "$work/tree"; done
+    mkdir -p "$work/out/bin"
+    # nsys finds its importer only if the two directories stand side by side.
+    mv "$work"/tree/usr/lib/{"$triplet/nsight-systems/$target","nsight-systems/$host"} "$work/out"
+    ln -sf "/usr/lib/$triplet/libssh.so.4" "$work/out/$host/libssh.so"
+    # `nsys stats` looks for its Python modules on the host's side.
+    cp -rf "$work/out/$target/python" "$work/out/$host"
+    ln -s "../$target/nsys" "$work/out/bin/nsys"
+}
+
 work=$(mktemp -d "$dest.XXXXXX")
 trap 'rm -rf --one-file-system "$work"' EXIT
 chmod 755 "$work"
@@ -57,14 +84,48 @@ vm)
         --customize-hook='chroot "$1" sh -ec "cd /tmp; apt-get download nvidia-persistenced
             dpkg --fsys-tarfile *.deb | tar -xC / --keep-directory-symlink; rm *.deb; useradd --system nvpd
             systemctl disable slurmd slurmctld munge; systemctl mask getty.target"'
-    mkdir "$work/out" "$work/root/etc/systemd/system/multi-user.target.wants" -p
-    printf '%s\n' '[Service]' 'StandardOutput=tty' 'TTYPath=/dev/ttyS0' 'ExecStopPost=systemctl poweroff -ff' \
-        'ExecStartPre=mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 staged /mnt' \
-        'ExecStart=xargs -0 -a /mnt/.guest/arguments env' >"$work/root/etc/systemd/system/cluster.service"
-    ln -s ../cluster.service "$work/root/etc/systemd/system/multi-user.target.wants"
+    make_disk ttyS0
     cp -L "$work"/root/{vmlinuz,initrd.img} "$work/out"
-    command -v mke2fs >/dev/null || install_on_host e2fsprogs
-    mke2fs -q -t ext4 -d "$work/root" "$work/out/disk" 6G
+    ;;
+arm-vm)
+    # The host cannot run the packages' scripts, so they are only unpacked. At boot, systemd adds
+    # their accounts and runs ldconfig.
+    packages+=('?essential' linux-image-arm64 systemd-sysv dbus udev kmod mount mawk busybox-static)
+    bootstrap --variant=extract --architectures=arm64 --include="$(IFS=,; echo "${packages[*]}")" "$which" "$work/root"
+    { command -v depmod && command -v cpio; } >/dev/null || install_on_host kmod cpio
+    cd "$work/root"
+    for file in passwd group; do cp "usr/share/base-passwd/$file.master" "etc/$file"; done
+    ln -s mawk usr/bin/awk
+    ln -s /dev/null etc/systemd/system/getty.target
+    touch etc/machine-id
+    mkdir -p mnt opt usr/local/bin
+    kernel=$(ls usr/lib/modules)
+    depmod -b . "$kernel"
+    make_disk ttyAMA0
+    cp "boot/vmlinuz-$kernel" "$work/out/vmlinuz"
+    # The kernel needs modules to mount the disk.
+    mapfile -t modules < <(modprobe -d . -S "$kernel" --show-depends -a virtio_pci virtio_blk crc32c_generic ext4 |
+        grep -o 'lib/modules/[^ ]*' | awk '!seen[$0]++')
+    mkdir -p "$work"/initrd/{dev,disk}
+    cp --parents usr/bin/busybox "${modules[@]}" "$work/initrd"
+    cd "$work/initrd"
+    printf '%s\n' '#!/usr/bin/busybox sh' "for module in ${modules[*]}; do busybox insmod \$module; done" \
+        'busybox mount -t devtmpfs dev /dev' 'busybox mount -t ext4 /dev/vda /disk' \
+        'exec busybox switch_root /disk /sbin/init' >init
+    chmod +x init
+    find . | cpio --quiet -o -H newc >"$work/out/initrd.img"
+    ;;
+arm-qemu)
+    bootstrap --variant=extract --include=qemu-system-arm "$which" "$work/out"
+    ;;
+arm-debs)
+    # shellcheck disable=SC2016 # mmdebstrap supplies $1
+    bootstrap --variant=apt --architectures=amd64,arm64 --components=main,non-free "$which" "$work/apt" \
+        --customize-hook='chroot "$1" sh -c "cd /opt && apt-get download nsight-systems:arm64 nsight-systems-target:arm64"'
+    lay_out_nsys aarch64-linux-gnu target-linux-sbsa-armv8 host-linux-armv8
+    # The tests' programs find NVTX's headers here.
+    mkdir "$work/out/target-linux-x64"
+    ln -s ../target-linux-sbsa-armv8/nvtx "$work/out/target-linux-x64"
     ;;
 qemu)
     bootstrap --variant=extract --include=qemu-system-x86 "$which" "$work/out"
@@ -77,14 +138,7 @@ debs)
     # shellcheck disable=SC2016 # mmdebstrap supplies $1
     bootstrap --variant=apt --components=main,non-free "$which" "$work/apt" \
         --customize-hook='chroot "$1" sh -c "cd /opt && apt-get download nsight-systems nsight-systems-target"'
-    for deb in "$work"/apt/opt/*.deb; do dpkg -x "$deb" "$work/tree"; done
-    mkdir -p "$work/out/bin"
-    # nsys finds its importer only if the two directories stand side by side.
-    mv "$work"/tree/usr/lib/{x86_64-linux-gnu/nsight-systems/target,nsight-systems/host}-linux-x64 "$work/out"
-    ln -sf /usr/lib/x86_64-linux-gnu/libssh.so.4 "$work/out/host-linux-x64/libssh.so"
-    # `nsys stats` looks for its Python modules on the host's side.
-    cp -rf "$work/out/target-linux-x64/python" "$work/out/host-linux-x64"
-    ln -s ../target-linux-x64/nsys "$work/out/bin/nsys"
+    lay_out_nsys x86_64-linux-gnu target-linux-x64 host-linux-x64
     ;;
 conda)
     conda --prefix "$work/env" --no-deps "nsight-compute=$which"

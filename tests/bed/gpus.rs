@@ -7,15 +7,15 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
-
 /// As the caller: builds them into the staged tree.
 pub fn stage(options: &Options, tree: &Path, staged: &Path) -> Result<()> {
-    stage::cargo_build(tree, &["--release", "-p", "slurm-nsys-doubles"])?;
-    let built = tree.join("target/release");
+    let arguments = ["--release", "-p", "slurm-nsys-doubles"];
+    let built = stage::cargo_build(options, tree, &arguments)?.join("release");
+    let machine = if options.arm { "aarch64" } else { "x86_64" };
+    let libraries = format!("usr/lib/{machine}-linux-gnu");
     // The chain of links that Debian's driver has.
     let (current, alternative) = (
-        format!("{LIBRARIES}/nvidia/current"),
+        format!("{libraries}/nvidia/current"),
         "etc/alternatives/nvidia--libnvidia-ml.so.1",
     );
     for path in [&current, "etc/alternatives"] {
@@ -44,7 +44,7 @@ pub fn stage(options: &Options, tree: &Path, staged: &Path) -> Result<()> {
     )?;
     Ok(symlink(
         format!("/{alternative}"),
-        staged.join(LIBRARIES).join("libnvidia-ml.so.1"),
+        staged.join(libraries).join("libnvidia-ml.so.1"),
     )?)
 }
 

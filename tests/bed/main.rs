@@ -51,6 +51,9 @@ pub struct Options {
     /// One node in a virtual machine, with real systemd, cgroup v2 and sysctl
     #[arg(long)]
     vm: bool,
+    /// Make that machine an arm64 one, with Slurm 24.11 and nsys 2023.4; needs micromamba
+    #[arg(long, requires = "vm", conflicts_with_all = ["slurm", "nsys"])]
+    arm: bool,
     /// Start no Slurm; srun is a stand-in that starts the runner for one task
     #[arg(long, conflicts_with = "vm")]
     no_slurm: bool,

@@ -4,19 +4,19 @@ use crate::{Options, cache, files, gpus, process, vm};
 use anyhow::{Context, Result};
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub fn fill(options: &Options, tree: &Path, staged: &Path) -> Result<()> {
-    add_product(&options.slurm, tree, staged)?;
+    add_product(options, tree, staged)?;
     if options.no_slurm {
-        add_srun_stand_in(tree, staged)?;
+        add_srun_stand_in(options, tree, staged)?;
     }
     if options.gpus.is_some() {
         gpus::stage(options, tree, staged)?;
     }
     if options.vm {
-        vm::stage(staged)?;
+        vm::stage(options, tree, staged)?;
     }
     if let Some(policy) = &options.policy {
         let text = fs::read(policy).with_context(|| format!("cannot read {}", policy.display()))?;
@@ -38,25 +38,44 @@ pub fn fill(options: &Options, tree: &Path, staged: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Builds a part of the workspace into the tree's `target` directory.
-pub fn cargo_build(tree: &Path, arguments: &[&str]) -> Result<()> {
+/// Starts a command in the tree, with the tools that build for the cluster's machine.
+fn build_tool(options: &Options, tree: &Path, name: &str) -> Command {
+    let mut command = if options.arm {
+        let mut command = Command::new(tree.join("tests/arm"));
+        command.arg(name);
+        command
+    } else {
+        Command::new(name)
+    };
+    command.current_dir(tree);
+    command
+}
+
+/// Builds a part of the workspace, and returns the directory that holds `debug` and `release`.
+pub fn cargo_build(options: &Options, tree: &Path, arguments: &[&str]) -> Result<PathBuf> {
+    let target = options.arm.then_some("aarch64-unknown-linux-gnu");
     process::run(
-        Command::new("cargo")
+        build_tool(options, tree, "cargo")
             .args(["build", "--quiet", "--locked", "--target-dir=target"])
-            .args(arguments)
-            .current_dir(tree),
-    )
+            .args(target.map(|target| format!("--target={target}")))
+            .args(arguments),
+    )?;
+    Ok(tree.join("target").join(target.unwrap_or_default()))
 }
 
 /// Copies the install that tests.mk keeps for this Slurm release, after bringing it up to date.
-fn add_product(slurm: &str, tree: &Path, staged: &Path) -> Result<()> {
-    let installed = format!("target/installed/{slurm}");
-    let _lock = cache::lock(&tree.join(format!("target/install-{slurm}.lock")))?;
+fn add_product(options: &Options, tree: &Path, staged: &Path) -> Result<()> {
+    let name = format!(
+        "{}{}",
+        options.slurm,
+        if options.arm { "-aarch64" } else { "" }
+    );
+    let installed = format!("target/installed/{name}");
+    let _lock = cache::lock(&tree.join(format!("target/install-{name}.lock")))?;
     process::run(
-        Command::new("make")
+        build_tool(options, tree, "make")
             .args(["--silent", "--no-print-directory"])
             .arg(format!("{installed}.stamp"))
-            .current_dir(tree)
             .env_remove("MAKEFLAGS"),
     )?;
     process::run(
@@ -69,9 +88,9 @@ fn add_product(slurm: &str, tree: &Path, staged: &Path) -> Result<()> {
 
 /// The GPU kit's program acts as `srun` when it has that name. It looks for `usr/libexec` beside
 /// itself, so it goes into the root directory.
-fn add_srun_stand_in(tree: &Path, staged: &Path) -> Result<()> {
-    cargo_build(tree, &["--workspace", "--bin=gpu-kit"])?;
-    fs::copy(tree.join("target/debug/gpu-kit"), staged.join("gpu-kit"))?;
+fn add_srun_stand_in(options: &Options, tree: &Path, staged: &Path) -> Result<()> {
+    let built = cargo_build(options, tree, &["--workspace", "--bin=gpu-kit"])?;
+    fs::copy(built.join("debug/gpu-kit"), staged.join("gpu-kit"))?;
     let bin = staged.join("usr/local/bin");
     fs::create_dir_all(&bin)?;
     Ok(symlink("/gpu-kit", bin.join("srun"))?)

@@ -2,7 +2,7 @@
 
 use crate::host::OWN;
 use crate::relay::{self, EXIT, STDERR, STDIN, STDOUT};
-use crate::{Options, cache, host, process};
+use crate::{Options, cache, host, process, stage};
 use anyhow::{Context, Result};
 use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
 use std::io::{self, IsTerminal, Write};
@@ -18,7 +18,22 @@ use std::{env, fs};
 const BOOT_PATIENCE: Duration = Duration::from_secs(900);
 
 /// As the caller.
-pub fn stage(staged: &Path) -> Result<()> {
+pub fn stage(options: &Options, tree: &Path, staged: &Path) -> Result<()> {
+    let program = if options.arm {
+        let arguments = [
+            "--workspace",
+            "--bin=cluster",
+            "--features=slurm-nsys-tests/in-cluster",
+        ];
+        let built = stage::cargo_build(options, tree, &arguments)?;
+        fs::copy(
+            built.join("debug/cluster"),
+            staged.join(OWN).join("cluster-arm"),
+        )?;
+        "cluster-arm"
+    } else {
+        "cluster"
+    };
     let mut words = process::own_command_line(&["--phase=guest".into()])?;
     let kept = ["TERM", "CI"]
         .iter()
@@ -29,7 +44,7 @@ pub fn stage(staged: &Path) -> Result<()> {
     words.splice(
         0..1,
         kept.chain(terminal)
-            .chain([format!("/mnt/{OWN}/cluster").into()]),
+            .chain([format!("/mnt/{OWN}/{program}").into()]),
     );
     Ok(fs::write(
         staged.join(OWN).join("arguments"),
@@ -41,14 +56,19 @@ pub fn stage(staged: &Path) -> Result<()> {
 }
 
 /// Runs the cache's qemu with its own loader and libraries, so that the host needs no package.
-fn unpacked_qemu(root: &Path) -> Command {
+fn unpacked_qemu(options: &Options, program: &str) -> Command {
+    let root = cache::qemu(options).path(&options.cache);
     let libraries = ["lib", "usr/lib"].map(|base| root.join(base).join("x86_64-linux-gnu"));
     let mut qemu = host::dying_with_us("TERM");
+    qemu.arg("setsid");
     // The scheduler shares the cores among sessions, and a cluster beside us has dozens of them.
     // With a higher priority the guest's one CPU still gets a core, and does not finish last.
-    let prioritize = r#"echo -10 2>/dev/null >/proc/self/autogroup; exec nice -n -10 "$@""#;
-    qemu.args(["setsid", "sh", "-c", prioritize, "-"])
-        .args(["timeout", "-k", "5", "12h"])
+    // The Arm guest runs too few tests to need that.
+    if !options.arm {
+        let prioritize = r#"echo -10 2>/dev/null >/proc/self/autogroup; exec nice -n -10 "$@""#;
+        qemu.args(["sh", "-c", prioritize, "-"]);
+    }
+    qemu.args(["timeout", "-k", "5", "12h"])
         .arg(libraries[0].join("ld-linux-x86-64.so.2"))
         .arg("--library-path")
         .arg(
@@ -57,7 +77,7 @@ fn unpacked_qemu(root: &Path) -> Command {
                 .map(|path| path.as_os_str())
                 .join(":".as_ref()),
         )
-        .arg(root.join("usr/bin/qemu-system-x86_64"))
+        .arg(root.join("usr/bin").join(program))
         .env("QEMU_MODULE_DIR", libraries[1].join("qemu"));
     for firmware in ["usr/share/qemu", "usr/share/seabios"] {
         qemu.arg("-L").arg(root.join(firmware));
@@ -69,7 +89,14 @@ fn qemu(options: &Options) -> Command {
     let image = cache::vm_image(options).path(&options.cache);
     // qemu separates settings by commas.
     let escaped = |path: &Path| path.display().to_string().replace(',', ",,");
-    let mut qemu = unpacked_qemu(&cache::QEMU.path(&options.cache));
+    // Neoverse N1 is this qemu's nearest to the cores of Grace.
+    let (program, machine, cpu, console) = if options.arm {
+        ("qemu-system-aarch64", "virt", "neoverse-n1", "ttyAMA0")
+    } else {
+        ("qemu-system-x86_64", "pc", "max", "ttyS0")
+    };
+    let mut qemu = unpacked_qemu(options, program);
+    qemu.args(["-machine", machine]);
     qemu.args(["-nodefaults", "-no-reboot", "-display", "none"]);
     // The guest's clock advances by 4 ns for each instruction, and in real time only while the
     // guest is idle. So a busy host slows the guest down, but makes nothing in it time out.
@@ -77,7 +104,7 @@ fn qemu(options: &Options) -> Command {
     // With two CPUs, one can run code that the other is patching, as the kernel does when perf
     // events come and go. The emulator then gets that wrong at times, and the guest panics.
     qemu.args([
-        "-accel", "tcg", "-cpu", "max", "-smp", "1", "-m", "3G", "-nic", "none",
+        "-accel", "tcg", "-cpu", cpu, "-smp", "1", "-m", "3G", "-nic", "none",
     ]);
     qemu.arg("-kernel")
         .arg(image.join("vmlinuz"))
@@ -85,7 +112,7 @@ fn qemu(options: &Options) -> Command {
         .arg(image.join("initrd.img"));
     qemu.args([
         "-append",
-        "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off",
+        &format!("root=/dev/vda rw console={console} quiet panic=-1 mitigations=off"),
     ]);
     qemu.args([
         "-drive",

@@ -2,6 +2,7 @@
 
 mod support;
 
+mod arm;
 mod at_the_limit;
 mod bad_input;
 mod batch;

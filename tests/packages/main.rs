@@ -1,6 +1,7 @@
 //! Looks into the packages that `make packages` has built, and builds them from other sources.
 //! It installs nothing: `packaged::` and `vm::deb` do that, in a cluster.
 
+mod arm;
 mod contents;
 mod sources;
 

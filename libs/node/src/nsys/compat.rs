@@ -75,8 +75,15 @@ pub fn newest_cuda(nsys: &Path) -> Option<(u32, u32)> {
         .ok()?
         .flatten();
     files
-        .filter_map(|file| release(file.file_name().to_str()?.strip_prefix("libcupti.so.")?))
+        .filter_map(|file| cuda_of_cupti(file.file_name().to_str()?))
         .max()
+}
+
+/// The library has another name in the nsys for Arm servers.
+fn cuda_of_cupti(file_name: &str) -> Option<(u32, u32)> {
+    ["libcupti.so.", "libcupti-sbsa.so."]
+        .into_iter()
+        .find_map(|prefix| release(file_name.strip_prefix(prefix)?))
 }
 
 /// `own` is the newest CUDA that nsys knows. `driver` is the driver's CUDA release as NVML gives
@@ -100,4 +107,26 @@ pub fn older_than_driver(
             "Choose a later one with --nsys-use.",
         )
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn newest_cuda_among(libraries: &[&str]) -> Option<(u32, u32)> {
+        let install = tempfile::tempdir().unwrap();
+        for name in libraries.iter().chain(&["nsys"]) {
+            std::fs::write(install.path().join(name), "").unwrap();
+        }
+        newest_cuda(&install.path().join("nsys"))
+    }
+
+    #[test]
+    fn the_newest_cuda_is_read_from_the_libraries_of_x86_and_of_arm() {
+        let x86 = ["libcupti.so.9.2", "libcupti.so.12.4", "libcupti.so"];
+        assert_eq!(newest_cuda_among(&x86), Some((12, 4)));
+        let arm = ["libcupti-sbsa.so.11.8", "libcupti-sbsa.so.12.4"];
+        assert_eq!(newest_cuda_among(&arm), Some((12, 4)));
+        assert_eq!(newest_cuda_among(&["libcudart.so.12.4"]), None);
+    }
 }
