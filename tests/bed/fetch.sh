@@ -88,15 +88,17 @@ vm)
     cp -L "$work"/root/{vmlinuz,initrd.img} "$work/out"
     ;;
 arm-vm)
-    # The host cannot run the packages' scripts, so they are only unpacked. At boot, systemd adds
-    # their accounts and runs ldconfig.
+    # The host cannot run the packages' scripts, so they are only unpacked, and their links are made
+    # here. At boot, systemd adds their accounts and runs ldconfig.
     packages+=('?essential' linux-image-arm64 systemd-sysv dbus udev kmod mount mawk busybox-static)
     bootstrap --variant=extract --architectures=arm64 --include="$(IFS=,; echo "${packages[*]}")" "$which" "$work/root"
     { command -v depmod && command -v cpio; } >/dev/null || install_on_host kmod cpio
     cd "$work/root"
     for file in passwd group; do cp "usr/share/base-passwd/$file.master" "etc/$file"; done
     ln -s mawk usr/bin/awk
-    ln -s /dev/null etc/systemd/system/getty.target
+    ln -s gcc usr/bin/cc
+    for daemon in slurmctld slurmd slurmstepd; do ln -s "$daemon-wlm" "usr/sbin/$daemon"; done
+    for unit in getty.target systemd-{hwdb,journal-catalog}-update.service; do ln -s /dev/null "etc/systemd/system/$unit"; done
     touch etc/machine-id
     mkdir -p mnt opt usr/local/bin
     kernel=$(ls usr/lib/modules)
