@@ -125,6 +125,10 @@ arm-debs)
     bootstrap --variant=apt --architectures=amd64,arm64 --components=main,non-free "$which" "$work/apt" \
         --customize-hook='chroot "$1" sh -c "cd /opt && apt-get download nsight-systems:arm64 nsight-systems-target:arm64"'
     lay_out_nsys aarch64-linux-gnu target-linux-sbsa-armv8 host-linux-armv8
+    # Debian has removed NVIDIA's search path from these, so that no traced program could start.
+    command -v patchelf >/dev/null || install_on_host patchelf
+    # shellcheck disable=SC2016 # the dynamic loader supplies $ORIGIN
+    patchelf --force-rpath --set-rpath '$ORIGIN' "$work"/out/target-linux-sbsa-armv8/libToolsInjection{,Proxy}64.so
     # The tests' programs find NVTX's headers here.
     mkdir "$work/out/target-linux-x64"
     ln -s ../target-linux-sbsa-armv8/nvtx "$work/out/target-linux-x64"
