@@ -104,6 +104,10 @@ vm-smoke: vm
 
 arm: arm-packages arm-unit
 
+# Nothing runs these programs, and without optimisation they build in a third of the time.
+# The guard does not link without it.
+arm-packages: export CARGO_PROFILE_RELEASE_OPT_LEVEL = 0
+arm-packages: export CARGO_PROFILE_GUARD_OPT_LEVEL = 3
 arm-packages:
 	@tests/install-tools debhelper rpm
 	rm -rf target/packages-arm
@@ -113,22 +117,30 @@ arm-packages:
 	PACKAGES='$(abspath target/packages-arm)' $(CARGO_TEST) --test packages -- --ignored arm::
 
 # $(call on_arm,RUNNER)
-on_arm = tests/arm cargo test --locked --workspace --target aarch64-unknown-linux-gnu --config 'target."cfg(all())".runner = "$(1)"'
+on_arm = tests/arm cargo test --locked --target aarch64-unknown-linux-gnu --config 'target."cfg(all())".runner = "$(1)"'
 
-# qemu-user cannot apply a seccomp filter, so `make arm-vm` runs this test.
-SECCOMP_TEST := the_filter_lets_it_read
+# The loader is named here, because qemu's own -L would also show the tests another root directory.
+ARM_LIBC := /usr/aarch64-linux-gnu/lib
+UNDER_QEMU_USER = $(call on_arm,timeout -k 5 15m qemu-aarch64 $(ARM_LIBC)/ld-linux-aarch64.so.1 --library-path $(ARM_LIBC))
+
+# `make arm-vm` runs these unit tests instead. qemu-user has no seccomp filter and no SO_PEEK_OFF,
+# keeps real-time signals for itself, and starts the host's programs, which load no Arm library.
+NEED_AN_ARM_MACHINE := the_filter_lets_it_read each_directory_is_sent_once only_a_signal_that_is_left \
+    disabled_links_leave_a_library
 
 arm-unit:
 	@command -v qemu-aarch64 >/dev/null || tests/install-tools qemu-user
-	$(call on_arm,timeout -k 5 15m qemu-aarch64 -L /usr/aarch64-linux-gnu) --tests --no-fail-fast -- $(call skip,$(SECCOMP_TEST)) $(ONLY)
+	$(UNDER_QEMU_USER) --workspace --tests --no-fail-fast -- $(call skip,$(NEED_AN_ARM_MACHINE)) $(ONLY)
 
-IN_ARM_VM = $(call on_arm,$(abspath tests/cluster) --vm --arm --gpus=a100 --root --carry --)
-ARM_E2E := arm:: vm::an_exclusive_job vm::beside_a_job_with_a_broker each_level_gives_its_samples \
-    the_job_is_the_same_job the_guard_loads same::the_environment_is_cleared same::descriptors_are_closed_one_by_one
+# Without those two variables, tests/cluster is not compiled a second time.
+IN_ARM_VM = $(call on_arm,env -u RUSTC -u CARGO_PROFILE_DEV_DEBUG $(abspath tests/cluster) --vm --arm --gpus=a100 --root --carry --)
+ARM_E2E := arm:: vm::beside_a_job_with_a_broker each_level_gives_its_samples \
+    the_job_is_the_same_job the_guard_loads same::the_environment_is_cleared same::descriptors_are_closed_one_by_one \
+    same::a_plugin_brings_its_own_libgcc same::a_program_has_address_sanitizer same::a_user_namespace_is_entered
 
 arm-vm:
-	@$(IN_ARM_VM) --features slurm-nsys-tests/in-cluster --test e2e -- --test-threads=1 $(or $(ONLY),$(ARM_E2E))
-	@$(IN_ARM_VM) --bin helper -- $(SECCOMP_TEST)
+	@$(IN_ARM_VM) --workspace --features slurm-nsys-tests/in-cluster --test e2e -- --test-threads=1 $(or $(ONLY),$(ARM_E2E))
+	@$(if $(ONLY),,$(IN_ARM_VM) -p slurm-nsys-helper -p slurm-nsys-runner --bin helper --lib -- $(NEED_AN_ARM_MACHINE))
 
 soak:
 	$(call in_one_cluster,--gpus=a100,--test-threads=1 --nocapture --ignored soak::full)
