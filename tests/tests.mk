@@ -105,7 +105,7 @@ vm-smoke: vm
 arm: arm-packages arm-unit
 
 # Nothing runs these programs, and without optimisation they build in a third of the time.
-# The guard does not link without it.
+# The guard is small, and is built as always.
 arm-packages: export CARGO_PROFILE_RELEASE_OPT_LEVEL = 0
 arm-packages: export CARGO_PROFILE_GUARD_OPT_LEVEL = 3
 arm-packages:
