@@ -4,6 +4,7 @@
 //! fixed timeout. It counts one-second ticks instead of reading elapsed time, so that a job which
 //! was suspended is not taken for a hung one. It reads neither the clock nor `/proc` itself.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -14,6 +15,8 @@ const BUSY_TICKS: u32 = 60;
 /// A reading that finds nsys busy serves for 8 ticks, and each further one in a row for 16. On a
 /// crowded node nsys is busy for long, and the readings of all ranks would slow it down further.
 const BUSY_STRIDES: [u32; 2] = [8, 16];
+/// If the first tick comes this late, we had to wait for a CPU, and nsys most likely does too.
+const CROWDED: Range<Duration> = Duration::from_millis(50)..Duration::from_secs(5);
 /// However much progress it makes, nsys must have started the program within this many ticks.
 const START_TICKS: u32 = 120;
 /// The same limit for writing a report.
@@ -38,6 +41,7 @@ pub struct Watchdog {
     ticks_left: u32,
     /// How many more ticks the latest reading serves for.
     ticks_to_skip: u32,
+    has_ticked: bool,
     latest: Activity,
     at_last_progress: Activity,
     /// The ticks without progress, where an idle tick weighs more than a busy one.
@@ -51,6 +55,7 @@ impl Watchdog {
             next_tick: now + TICK,
             ticks_left: ticks,
             ticks_to_skip: 0,
+            has_ticked: false,
             latest: Activity::default(),
             at_last_progress: Activity::default(),
             stalled: 0,
@@ -85,6 +90,10 @@ impl Watchdog {
     pub fn has_hung(&mut self, now: Instant, read: impl FnOnce() -> Activity) -> bool {
         if now < self.next_tick {
             return false;
+        }
+        let is_first = !std::mem::replace(&mut self.has_ticked, true);
+        if is_first && !self.files_grow_anyway && CROWDED.contains(&(now - self.next_tick)) {
+            (self.latest.busy, self.ticks_to_skip) = (true, BUSY_STRIDES[0]);
         }
         self.next_tick = now + TICK;
         if self.ticks_to_skip == 0 {
@@ -151,6 +160,21 @@ mod tests {
         let hung =
             (1..).find(|second| watchdog.has_hung(start + Duration::from_secs(*second), slow));
         assert_eq!(hung, Some(29));
+    }
+
+    #[test]
+    fn a_first_tick_that_is_late_puts_the_first_reading_off_but_a_hang_is_still_found() {
+        let start = Instant::now();
+        let mut watchdog = Watchdog::for_start(start);
+        let mut readings = Vec::new();
+        let hung = (1..).find(|second| {
+            let now = start + Duration::from_millis(second * 1000 + 200);
+            watchdog.has_hung(now, || {
+                readings.push(*second);
+                Activity::default()
+            })
+        });
+        assert_eq!((readings[0], hung), (9, Some(21)));
     }
 
     #[test]

@@ -4,11 +4,13 @@ use crate::support::{GpuNode, Step, mean_ratio};
 
 /// Runs inside the step, and takes turns between the two. Root lets the task ask again.
 const TIMER: &str = r#"
-import os, socket, statistics, sys, time
+import glob, os, socket, statistics, sys, time
 def start(words, stdin):
     return os.posix_spawn(words[0], words, {}, file_actions=[(os.POSIX_SPAWN_DUP2, stdin, 0)])
 def helper():
-    os.seteuid(0); os.unlink(sys.argv[1] + "/task-0"); os.seteuid(2001)
+    os.seteuid(0)
+    for name in glob.glob(sys.argv[1] + "/*-0"): os.unlink(name)
+    os.seteuid(2001)
     ours, theirs = socket.socketpair()
     began = time.perf_counter()
     pid = start([os.environ["HELPER"], "acquire", "0", "0"], theirs.fileno())

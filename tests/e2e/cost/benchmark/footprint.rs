@@ -130,7 +130,7 @@ fn own_work(node: &GpuNode, ranks: u32) -> f64 {
 #[test]
 fn our_own_work_for_64_ranks_beside_8() {
     let node = node();
-    let rounds = interleaved::<_, 2>(6, |way| own_work(&node, [64, 8][way]));
+    let rounds = interleaved::<_, 2>(12, |way| own_work(&node, [64, 8][way]));
     let [many, few] =
         [0, 1].map(|way| rounds.iter().map(|round| round[way]).sum::<f64>() / rounds.len() as f64);
     let ratio = mean_ratio(rounds.iter().map(|[many, few]| (*many, *few)));
