@@ -30,6 +30,11 @@ pub fn dcgmi(path: &Path, host: &str, pause: bool) -> Dcgm {
     match listener::at(host) {
         Listener::Root => {}
         Listener::NoEngine => return Dcgm::NothingToDo,
+        Listener::OutOfReach => {
+            return Dcgm::Failed(
+                "DCGM's engine listens in another network namespace, that of process 1".into(),
+            );
+        }
         Listener::Contested => {
             return Dcgm::Failed(
                 "it is not certain that root's engine would answer at DCGM's host".into(),

@@ -17,6 +17,8 @@ pub enum Listener {
     Root,
     /// Root listens on the port, but someone else or nobody might get the connection.
     Contested,
+    /// Root listens in the network namespace of process 1, and this process is in another.
+    OutOfReach,
     /// No process of root's listens on the port.
     NoEngine,
 }
@@ -37,11 +39,19 @@ pub fn at(host: &str) -> Listener {
             _ => Listener::Root,
         };
     }
-    // A kernel without IPv6 has no table for it.
-    let table = |name| fs::read_to_string(format!("/proc/net/{name}"));
-    table("tcp").map_or(Listener::Contested, |ipv4| {
-        judge(host, &(ipv4 + &table("tcp6").unwrap_or_default()))
-    })
+    let seen_by = |process| socket_tables(process).map(|tables| judge(host, &tables));
+    match seen_by("self").unwrap_or(Listener::Contested) {
+        Listener::NoEngine if seen_by("1").is_some_and(|seen| seen != Listener::NoEngine) => {
+            Listener::OutOfReach
+        }
+        listener => listener,
+    }
+}
+
+/// Reads the TCP tables of a process's network namespace. A kernel without IPv6 has only one.
+fn socket_tables(process: &str) -> Option<String> {
+    let table = |name| fs::read_to_string(format!("/proc/{process}/net/{name}"));
+    Some(table("tcp").ok()? + &table("tcp6").unwrap_or_default())
 }
 
 fn judge(host: &str, tables: &str) -> Listener {

@@ -150,6 +150,19 @@ fn dcgmi_is_not_called_unless_root_listens_on_its_port() {
 }
 
 #[test]
+fn a_pause_is_not_forgotten_where_the_engine_is_out_of_reach() {
+    let node = GpuNode::new(GRANT_ALL);
+    let step = Step::new(&node);
+    let _call = step.call(0, ACQUIRE).granted(&node);
+    node.as_operator(&format!("unshare --net {HELPER} restore"))
+        .exits(1)
+        .complains("another network namespace");
+    assert_eq!(node.calls("--resume"), 0);
+    node.as_operator(&format!("{HELPER} restore")).exits(0);
+    node.assert_unchanged();
+}
+
+#[test]
 fn a_slurm_conf_that_others_could_have_written_does_not_steer_roots_squeue() {
     let mut node =
         GpuNode::new(&GRANT_ALL.replace("[dcgm]", "slurm.conf = '/etc/slurm/copy.conf'\n[dcgm]"));
