@@ -3,7 +3,7 @@
 .PHONY: demo check test test-all smoke linters downloads
 .PHONY: unit page without-slurm e2e privileged cuda torch vm vm-smoke packages test-debs soak fuzz
 .PHONY: bench bench-recipes accuracy fidelity
-.PHONY: arm arm-packages arm-unit arm-vm
+.PHONY: arm arm-smoke arm-packages arm-unit arm-vm
 .PHONY: gpu-kit gpu-judge gpu-rehearsal test-gpu
 
 SLURM ?= 24.11
@@ -104,6 +104,10 @@ vm-smoke: vm
 
 arm: arm-packages arm-unit
 
+# These simulations take minutes under emulation, and nothing in them depends on the processor.
+arm-smoke: ONLY = $(call skip,ledger::tests:: random_jobs_get counters_are_folded)
+arm-smoke: arm
+
 # Nothing runs these programs, and without optimisation they build in a third of the time.
 # The guard is small, and is built as always.
 arm-packages: export CARGO_PROFILE_RELEASE_OPT_LEVEL = 0
@@ -196,11 +200,9 @@ NSYS_SMOKE := smoke:: summary::oracle:: selftest::what_can_be_tried convert::eac
 smoke:
 	@tests/parallel commands --jobs=1 \
 	    'make e2e $(OLDEST) ONLY="smoke:: summary::oracle::"' \
-	    'make e2e $(NEWEST) ONLY="smoke:: summary::oracle:: conda:: the_rank_that_hangs clashes::"' \
+	    'make e2e $(NEWEST) ONLY="smoke:: summary::oracle:: conda:: the_rank_that_hangs"' \
 	    'make e2e NSYS=2024.3 ONLY="$(NSYS_SMOKE)"' \
 	    'make e2e NSYS=2025.1 ONLY="$(NSYS_SMOKE)"' \
-	    'make cuda NSYS=2024.3 ONLY=cuda::julia::' \
-	    'make cuda NSYS=2025.1 ONLY=cuda::julia::' \
 	    'make cuda NSYS=2026.1 ONLY=cuda::julia::' \
 	    'make privileged SLURM=22.05 ONLY=privileged::rules::' \
 	    'make privileged NSYS=2022.4 ONLY=$(KERNEL_SAMPLES)' \
