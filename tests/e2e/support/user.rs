@@ -101,16 +101,18 @@ impl User {
         // would be inherited by other threads' children, and could not be executed.
         let draft = tempfile::NamedTempFile::new().unwrap();
         fs::write(&draft, content).unwrap();
+        // The copy brings its owner and mode along, because a job may remove it as soon as it exists.
+        chown(&draft, Some(self.uid), Some(self.uid)).unwrap();
+        fs::set_permissions(&draft, fs::Permissions::from_mode(0o755)).unwrap();
         assert!(
             Command::new("cp")
+                .arg("--preserve=mode,ownership")
                 .arg(draft.path())
                 .arg(&path)
                 .status()
                 .unwrap()
                 .success()
         );
-        chown(&path, Some(self.uid), Some(self.uid)).unwrap();
-        fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
     }
 
     #[track_caller]
