@@ -29,7 +29,10 @@ pub fn dcgmi(path: &Path, host: &str, pause: bool) -> Dcgm {
     // A pause ends when its engine exits, so a resume has failed only if the engine still runs.
     match listener::at(host) {
         Listener::Root => {}
-        Listener::NoEngine => return Dcgm::NothingToDo,
+        Listener::NoEngine if pause => return Dcgm::NothingToDo,
+        Listener::NoEngine => {
+            return listener::doubt_of_no_engine(host).map_or(Dcgm::NothingToDo, Dcgm::Failed);
+        }
         Listener::OutOfReach => {
             return Dcgm::Failed(
                 "DCGM's engine listens in another network namespace, that of process 1".into(),

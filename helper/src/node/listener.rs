@@ -6,9 +6,12 @@
 use crate::sys;
 use nix::errno::Errno;
 use std::fs;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpStream};
+use std::time::Duration;
 
 const DEFAULT_PORT: u16 = 5555;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const TCP_LISTEN: &str = "0A";
 
 /// Who would get a connection.
@@ -48,18 +51,36 @@ pub fn at(host: &str) -> Listener {
     }
 }
 
+/// Returns a reason to doubt `NoEngine`, unless a connection is refused. Nothing is sent.
+///
+/// A table skips lines when sockets close while it is read, and process 1 may be hidden or be a
+/// container's. A host name is not resolved, so it raises no doubt.
+pub fn doubt_of_no_engine(host: &str) -> Option<String> {
+    let (address, port) = address_and_port(host);
+    match TcpStream::connect_timeout(&(address?, port).into(), CONNECT_TIMEOUT) {
+        Err(error) if error.kind() == ErrorKind::ConnectionRefused => None,
+        Err(error) => Some(format!("DCGM's host cannot be reached from here: {error}")),
+        Ok(_) => Some("a process that is not known to be root's answers at DCGM's host".into()),
+    }
+}
+
 /// Reads the TCP tables of a process's network namespace. A kernel without IPv6 has only one.
 fn socket_tables(process: &str) -> Option<String> {
     let table = |name| fs::read_to_string(format!("/proc/{process}/net/{name}"));
     Some(table("tcp").ok()? + &table("tcp6").unwrap_or_default())
 }
 
-fn judge(host: &str, tables: &str) -> Listener {
+/// Splits a TCP host. The address is missing if the host is a name.
+fn address_and_port(host: &str) -> (Option<IpAddr>, u16) {
     let with_port = host
         .rsplit_once(':')
         .and_then(|(name, port)| Some((name, port.parse().ok()?)));
     let (name, port) = with_port.unwrap_or((host, DEFAULT_PORT));
-    let target: Option<IpAddr> = name.trim_matches(['[', ']']).parse().ok();
+    (name.trim_matches(['[', ']']).parse().ok(), port)
+}
+
+fn judge(host: &str, tables: &str) -> Listener {
+    let (target, port) = address_and_port(host);
     // The kernel prefers the exact address to a wildcard, and IPv4's wildcard to IPv6's. A host name
     // could stand for any address, so all listeners on the port rank alike.
     let rank = |address: IpAddr| match target {
@@ -108,6 +129,17 @@ fn listener(line: &str) -> Option<(IpAddr, u16, bool)> {
 mod tests {
     use super::Listener::*;
     use super::*;
+
+    #[test]
+    fn only_a_refused_connection_confirms_that_there_is_no_engine() {
+        let engine = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let listening = engine.local_addr().unwrap().to_string();
+        assert!(doubt_of_no_engine(&listening).unwrap().contains("answers"));
+        // A client's port is taken, and nobody listens on it.
+        let client = TcpStream::connect(listening).unwrap();
+        let refusing = client.local_addr().unwrap().to_string();
+        assert_eq!(doubt_of_no_engine(&refusing), None);
+    }
 
     #[test]
     fn the_listener_that_the_kernel_would_choose_decides() {

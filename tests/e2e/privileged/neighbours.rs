@@ -157,6 +157,12 @@ fn a_pause_is_not_forgotten_where_the_engine_is_out_of_reach() {
     node.as_operator(&format!("unshare --net {HELPER} restore"))
         .exits(1)
         .complains("another network namespace");
+    // Here process 1 shows no engine either.
+    node.as_operator(&format!(
+        "unshare --net --pid --fork --mount-proc {HELPER} restore"
+    ))
+    .exits(1)
+    .complains("cannot be reached from here");
     assert_eq!(node.calls("--resume"), 0);
     node.as_operator(&format!("{HELPER} restore")).exits(0);
     node.assert_unchanged();
