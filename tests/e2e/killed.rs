@@ -67,6 +67,33 @@ fn the_cancel_of_a_suspended_job_is_told_on_the_terminal_or_in_the_batch_output(
 }
 
 #[test]
+fn a_runner_that_is_killed_around_any_mkdir_leaves_no_scratch() {
+    // The unknown flag makes the runner start over in a second scratch directory.
+    let options = format!("{N} --nsys-args=--no-such-flag=1 --task-prolog=$PWD/await-strace");
+    let await_strace = "#!/bin/sh\necho $SLURM_TASK_PID >pid\n\
+        while grep -q 'TracerPid:.0$' /proc/$SLURM_TASK_PID/status; do sleep 0.05; done\n";
+    let survives = |nth: &u32| {
+        let user = User::new();
+        user.write("await-strace", await_strace);
+        let job = user.start(&format!(
+            "chmod +x await-strace; mkdir tmp; TMPDIR=$PWD/tmp srun {options} true"
+        ));
+        let pid = user.await_line("pid");
+        user.as_root(&format!(
+            "strace -p {pid} -e trace=/^mkdir -e inject=/^mkdir:signal=KILL:when={nth}"
+        ))
+        .exits(0);
+        let has_survived = job.finish().code == 0;
+        wait_until("scratch is swept", || user.sh("rmdir tmp").code == 0);
+        // A directory that was never made is not reported as lost.
+        assert_eq!(user.sh("grep -rs 'was gone' nsys-*").stdout, "");
+        has_survived
+    };
+    let first_survived = (1..30).find(survives);
+    assert!(first_survived > Some(4), "{first_survived:?}");
+}
+
+#[test]
 fn a_failure_of_every_rank_is_printed_once_and_recorded_for_each() {
     let user = User::new();
     let options = user.nsys_without_importer();

@@ -14,7 +14,7 @@ pub fn first_that_works<T>(
     site: Option<&Path>,
     node: &str,
     notes: &mut Vec<String>,
-    attempt: impl Fn(&Path) -> io::Result<T>,
+    mut attempt: impl FnMut(&Path) -> io::Result<T>,
 ) -> Result<T, Notice> {
     let own = env::var_os("TMPDIR")
         .filter(|path| !path.is_empty())

@@ -120,13 +120,14 @@ fn start_nsys_with_retries(
         } else if failures == START_TRIES - 1 && !request.strict {
             lost_metrics = metrics::give_up(session, &mut output.manifest);
         }
-        if session.renew().is_err() {
+        let renewed =
+            session.renew(|files| task.write_recovery_record(request, output, Some(files)));
+        if renewed.is_err() {
             break;
         }
         if !dropped.is_empty() || failures < START_TRIES - 1 {
             session.preload();
         }
-        task.write_recovery_record(request, output, Some(session.scratch.files()));
         started = start_nsys(session, output);
     }
     let started = started.map_err(|wait| session.explain(wait, node))?;

@@ -12,11 +12,10 @@ use slurm_nsys_node::procfs::descendants;
 use slurm_nsys_node::scratch::{check_base, first_that_works};
 use slurm_nsys_node::{memory, procfs};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
-use tempfile::TempDir;
 
 /// The dot hides scratch from a program that copies or removes `$TMPDIR/*`.
 const PREFIX: &str = ".slurm-nsys-";
@@ -28,7 +27,7 @@ const SAVING: &str = "saving";
 
 /// Dropping a `Scratch` kills what is left of nsys, and removes the directory.
 pub struct Scratch {
-    directory: TempDir,
+    directory: PathBuf,
     /// Files that nsys keeps elsewhere, and forgets if it is killed.
     pub leftovers: Vec<PathBuf>,
     pub is_in_memory: bool,
@@ -36,37 +35,58 @@ pub struct Scratch {
 }
 
 impl Scratch {
+    /// `record` gets the directory before it exists, so that no kill can hide it from the sweeper.
     pub fn create(
         site: Option<&Path>,
         node: &str,
         notes: &mut Vec<String>,
+        mut record: impl FnMut(ScratchFiles),
     ) -> Result<Scratch, Notice> {
-        first_that_works(site, node, notes, Scratch::create_in)
+        first_that_works(site, node, notes, |base| {
+            Scratch::create_in(&check_base(base)?, &mut record)
+        })
     }
 
-    fn create_in(base: &Path) -> io::Result<Scratch> {
-        let base = check_base(base)?;
-        let mut builder = tempfile::Builder::new();
-        let directory = builder
+    fn create_in(base: &Path, mut record: impl FnMut(ScratchFiles)) -> io::Result<Scratch> {
+        let created = tempfile::Builder::new()
             .prefix(PREFIX)
-            .permissions(fs::Permissions::from_mode(0o700))
-            .tempdir_in(base)?;
+            .disable_cleanup(true)
+            .make_in(base, |directory| {
+                record(ScratchFiles {
+                    directory,
+                    leftovers: &[],
+                });
+                fs::DirBuilder::new().mode(0o700).create(directory)
+            })?;
         let scratch = Scratch {
-            is_in_memory: memory::is_in_memory(directory.path()),
-            directory,
+            directory: created.path().into(),
             leftovers: Vec::new(),
+            is_in_memory: memory::is_in_memory(created.path()),
             is_kept: false,
         };
         fs::create_dir(scratch.results())?;
         Ok(scratch)
     }
 
-    pub fn another(&self) -> io::Result<Scratch> {
-        Scratch::create_in(self.path().parent().unwrap_or(self.path()))
+    /// Replaces the directory by an empty one beside it. The old one goes first, because the
+    /// sweeper knows only one for each rank.
+    pub fn renew(&mut self, record: impl FnMut(ScratchFiles)) -> io::Result<()> {
+        let base = check_base(self.path().parent().unwrap_or(self.path()))?;
+        self.clean_up();
+        *self = Scratch::create_in(&base, record)?;
+        Ok(())
+    }
+
+    fn clean_up(&mut self) {
+        self.kill_processes();
+        super::leftovers::remove(&std::mem::take(&mut self.leftovers), Some(self.path()));
+        if !self.is_kept {
+            let _ = fs::remove_dir_all(self.path());
+        }
     }
 
     pub fn path(&self) -> &Path {
-        self.directory.path()
+        &self.directory
     }
 
     pub fn results(&self) -> PathBuf {
@@ -173,7 +193,6 @@ impl Scratch {
 
     /// Leaves the directory in place, because it holds the only copy of something.
     pub fn keep(&mut self) {
-        self.directory.disable_cleanup(true);
         self.is_kept = true;
     }
 
@@ -208,8 +227,7 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        self.kill_processes();
-        super::leftovers::remove(&self.leftovers, Some(self.path()));
+        self.clean_up();
     }
 }
 

@@ -6,6 +6,7 @@ use super::perf::Broker;
 use super::preload;
 use super::scratch::Scratch;
 use crate::context::Task;
+use crate::output::recovery::ScratchFiles;
 use crate::program::descriptors::readable;
 use crate::sys;
 use crate::watchdog::Watchdog;
@@ -107,8 +108,8 @@ impl Session {
     }
 
     /// Starts over in a new scratch directory, with nothing left of the earlier nsys.
-    pub fn renew(&mut self) -> io::Result<()> {
-        self.scratch = self.scratch.another()?;
+    pub fn renew(&mut self, record: impl FnMut(ScratchFiles)) -> io::Result<()> {
+        self.scratch.renew(record)?;
         self.environment = for_nsys(&env::vars_os().collect(), self.scratch.path());
         self.broker
             .take()

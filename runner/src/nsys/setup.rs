@@ -48,20 +48,20 @@ pub fn create_session(
     })?;
     let mut skipped = Vec::new();
     let site_scratch = policy.defaults.scratch.as_ref().map(|site| site.path());
-    let scratch = Scratch::create(site_scratch, node, &mut skipped);
+    let scratch = Scratch::create(site_scratch, node, &mut skipped, |files| {
+        if !task.is_in_container() {
+            output.scratch_place =
+                ScratchPlace::of(files.directory, task.spec.job, task.has_own_mounts);
+        }
+        task.write_recovery_record(request, output, Some(files));
+    });
     output.warn_each(
         Scope::Node,
         skipped
             .into_iter()
             .map(|cause| Notice::new(Code::ScratchSkipped, cause, "")),
     );
-    let session = Session::new(path, scratch?);
-    if !task.is_in_container() {
-        output.scratch_place =
-            ScratchPlace::of(session.scratch.path(), task.spec.job, task.has_own_mounts);
-    }
-    task.write_recovery_record(request, output, Some(session.scratch.files()));
-    Ok(session)
+    Ok(Session::new(path, scratch?))
 }
 
 /// Asks nsys what it can do, and sets the session's flags to as much of the request as is possible.

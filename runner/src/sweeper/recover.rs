@@ -10,7 +10,7 @@ use crate::output::raw_captures::add_advice;
 use crate::output::recovery::{RecoveryRecord, run_of};
 use crate::output::scratch_place::ScratchPlace;
 use slurm_nsys_job::killed;
-use slurm_nsys_job::manifest::{Exit, Outcome};
+use slurm_nsys_job::manifest::{Exit, Outcome, Stage};
 use slurm_nsys_job::notice::{Code, Notice};
 use slurm_nsys_node::files::{changed, files_in, has_ending};
 use slurm_nsys_node::nsys::report_file::REPORT;
@@ -190,8 +190,9 @@ fn save_batches(mut batches: Vec<Vec<PathBuf>>, renumber: bool, output: &mut Ran
 
 fn finish_manifest(output: &mut RankOutput, lost_scratch: Option<&Path>) {
     output.manifest.remove_notices(Code::RecoveryPending);
-    // pyxis deletes a container's root before the sweeper starts.
-    if let Some(path) = lost_scratch {
+    // pyxis deletes a container's root before the sweeper starts. A runner that was still starting
+    // may not have made its scratch yet.
+    if let Some(path) = lost_scratch.filter(|_| output.manifest.stage != Stage::Starting) {
         let cause = format!(
             "the scratch directory {} was gone, with any capture in it.",
             path.display()
