@@ -12,8 +12,14 @@ fn mpi_abort_gets_one_line_whose_advice_works() {
         while (rank || access(\"go\", F_OK)) usleep(10000); MPI_Abort(MPI_COMM_WORLD, 3); }";
     user.write("abort.c", source);
     let srun = format!("srun --mpi=pmi2 -N2 -n4 {N}");
-    user.sh(&format!("mpicc -o abort abort.c; touch go; {srun} ./abort"))
-        .says("the likely cause is MPI_Abort");
+    let aborted = user.sh(&format!("mpicc -o abort abort.c; touch go; {srun} ./abort"));
+    // Slurm 26.05 ends the step with SIGTERM, which leaves time for the reports.
+    if aborted.stderr.contains("DUE TO TASK FAILURE") {
+        aborted.never_says("without a finished report");
+        assert_eq!(user.reported(), [0, 1, 2, 3]);
+    } else {
+        aborted.says("the likely cause is MPI_Abort");
+    }
     await_sweeper(&user);
 
     let job = user.start(&format!(

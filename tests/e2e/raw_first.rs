@@ -6,8 +6,11 @@ use crate::support::{POLICY, Site, User};
 use serde_json::json;
 
 const N: &str = "--nsys=nvtx,osrt --nsys-sample=none";
+/// The srun of Slurm 22.05 does not tell its tasks the size of an allocation that it made itself.
+const SALLOC: &str = "salloc --quiet";
 /// This importer spoils the file that it was given, and then seems to work for ever.
-const ENDLESS: &str = "echo spoilt >$2; echo >converting; while :; do echo >>$4; sleep 0.2; done";
+const ENDLESS: &str =
+    "echo spoilt >$2; echo >converting; while :; do echo >>$report; sleep 0.2; done";
 
 fn ranges_once_converted(user: &User, name: &str) -> u64 {
     assert_eq!(
@@ -92,7 +95,7 @@ fn an_importer_that_hangs_gets_a_fresh_copy() {
 fn a_conversion_that_would_not_fit_into_the_jobs_memory_is_given_up() {
     let user = User::new();
     build_many(&user);
-    user.sh(&format!("srun --mem=250 {N} ./many 600000"))
+    user.sh(&format!("{SALLOC} --mem=250 srun {N} ./many 600000"))
         .exits(0)
         .says("may not fit into the job's memory");
     assert_eq!(ranges_once_converted(&user, "many"), 600_000);
@@ -103,7 +106,7 @@ fn wait_does_not_kill_a_rank_that_saves_its_report_but_still_kills_a_program() {
     let user = User::new();
     let options = with_importer(
         &user,
-        "for second in $(seq 12); do echo >>$4; sleep 1; done; rm $4",
+        "for second in $(seq 12); do echo >>$report; sleep 1; done; rm $report",
     );
     // Rank 1 is not profiled, and ends as soon as rank 0 has done its work.
     let program =
@@ -129,13 +132,14 @@ const FLOOD: &str = "sh -c './flood enough & until ls nsys-*/ | grep -qv json; d
 fn collection_ends_before_the_capture_passes_its_largest_size() {
     let user = User::new();
     user.build("flood");
+    // Each process of the polling loop takes 1 MiB of the limit.
     user.sh(&format!(
-        "srun {N} --nsys-convert=later --nsys-max-size=20M {FLOOD}"
+        "srun {N} --nsys-convert=later --nsys-max-size=100M {FLOOD}"
     ))
     .prints("ran on\n")
-    .says("before the capture passed 20 MiB");
+    .says("before the capture passed 100 MiB");
     let raw = user.only_rank().path.with_extension("qdstrm");
-    assert!(raw.metadata().unwrap().len() < 20 << 20);
+    assert!(raw.metadata().unwrap().len() < 100 << 20);
     assert!(ranges_once_converted(&user, "flood") > 10_000);
 }
 
@@ -143,9 +147,11 @@ fn collection_ends_before_the_capture_passes_its_largest_size() {
 fn a_scratch_in_memory_counts_against_the_jobs_memory() {
     let user = User::new();
     user.build("flood");
-    user.sh(&format!("TMPDIR=/dev/shm srun --mem=150 {N} {FLOOD}"))
-        .prints("ran on\n")
-        .says("is in memory, and the job's memory is nearly used up");
+    user.sh(&format!(
+        "TMPDIR=/dev/shm {SALLOC} --mem=150 srun {N} {FLOOD}"
+    ))
+    .prints("ran on\n")
+    .says("is in memory, and the job's memory is nearly used up");
 }
 
 mod alone {

@@ -3,6 +3,7 @@
 use crate::support::{IMPORTER, Rank, User, wait_until};
 
 /// The options that profile with a real nsys whose importer does `mischief` before it converts.
+/// There, `$report` is the file that the importer is to write.
 pub fn with_importer(user: &User, mischief: &str) -> &'static str {
     let options = user.nsys_without_importer();
     user.sh(&format!(
@@ -10,7 +11,8 @@ pub fn with_importer(user: &User, mischief: &str) -> &'static str {
     ))
     .exits(0);
     let script = format!(
-        "#!/bin/sh\ncase $* in *.qdstrm*) (cd {}; {mischief}) || exit;; esac\nexec {IMPORTER} \"$@\"\n",
+        "#!/bin/sh\nfor word; do case $word in *.nsys-rep) report=$word;; esac; done\n\
+        case $* in *.qdstrm*) (cd {}; {mischief}) || exit;; esac\nexec {IMPORTER} \"$@\"\n",
         user.folder.display()
     );
     user.write("own/host-linux-x64/QdstrmImporter", script);
@@ -111,7 +113,7 @@ fn a_step_that_is_killed_during_conversion_leaves_a_capture_that_converts() {
     let user = User::new();
     let options = with_own_conversion(
         &user,
-        "mkdir once || exit 0; echo half >$4; echo >converting; sleep 1000",
+        "mkdir once || exit 0; echo half >$report; echo >converting; sleep 1000",
     );
     let job = user.start(&format!("srun {options} ./ranges 2"));
     user.await_line("converting");
@@ -145,7 +147,10 @@ fn a_step_that_is_killed_during_conversion_leaves_a_capture_that_converts() {
 #[test]
 fn a_conversion_that_hangs_is_tried_once_more() {
     let user = User::new();
-    let options = with_own_conversion(&user, "mkdir once || exit 0; echo half >$4; sleep 1000");
+    let options = with_own_conversion(
+        &user,
+        "mkdir once || exit 0; echo half >$report; sleep 1000",
+    );
     user.sh(&format!("srun {options} ./ranges 2"))
         .exits(0)
         .says("converted again")
@@ -162,7 +167,7 @@ fn a_conversion_that_hangs_twice_leaves_a_capture_that_converts() {
     let user = User::new();
     let options = with_own_conversion(
         &user,
-        "mkdir once || mkdir twice || exit 0; echo half >$4; sleep 1000",
+        "mkdir once || mkdir twice || exit 0; echo half >$report; sleep 1000",
     );
     let run = user
         .sh(&format!("srun {options} ./ranges 2"))
@@ -175,7 +180,10 @@ fn a_conversion_that_hangs_twice_leaves_a_capture_that_converts() {
 #[test]
 fn a_stop_that_hangs_halfway_through_a_report_leaves_a_capture_that_converts() {
     let user = User::new();
-    let options = with_own_conversion(&user, "mkdir once || exit 0; echo half >$4; sleep 1000");
+    let options = with_own_conversion(
+        &user,
+        "mkdir once || exit 0; echo half >$report; sleep 1000",
+    );
     let order = |order| format!("slurm-nsys {order} $SLURM_JOB_ID >/dev/null; echo $?");
     let program = [
         order("start"),

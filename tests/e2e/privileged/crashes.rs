@@ -8,7 +8,6 @@ use std::time::Duration;
 fn kill_at_each_step_then_restore() {
     let node = GpuNode::new(&format!("{GRANT_ALL}gpu_counters = 'exclusive'"));
     let driver = NewDriver::on(&node);
-    let step = Step::new(&node);
     // So that the mode is set by NVML as well.
     node.set("no-persistence-mode", "");
     let mut left_changed = 0;
@@ -24,6 +23,8 @@ fn kill_at_each_step_then_restore() {
         "flock",
         "lsetxattr",
     ] {
+        // On a slow machine, one step for all calls would outlast a command's time limit.
+        let step = Step::new(&node);
         for nth in 1.. {
             step.forget(0);
             let strace = format!(
@@ -49,6 +50,7 @@ fn kill_at_each_step_then_restore() {
                 break;
             }
         }
+        node.user.sh(&format!("scancel {}", step.id)).exits(0);
     }
     assert!(
         left_changed > 50,
