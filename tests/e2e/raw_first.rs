@@ -95,7 +95,7 @@ fn an_importer_that_hangs_gets_a_fresh_copy() {
 fn a_conversion_that_would_not_fit_into_the_jobs_memory_is_given_up() {
     let user = User::new();
     build_many(&user);
-    user.sh(&format!("{SALLOC} --mem=250 srun {N} ./many 600000"))
+    user.sh(&format!("{SALLOC} --mem=170 srun {N} ./many 600000"))
         .exits(0)
         .says("may not fit into the job's memory");
     assert_eq!(ranges_once_converted(&user, "many"), 600_000);
