@@ -86,6 +86,12 @@ pub fn start(options: &Options) -> Result<()> {
             .join()
             .map_err(|_| anyhow!("cannot start {node}"))??;
     }
+    // On cgroup v2, a starting slurmd moves our processes to another cgroup, and fails if one of
+    // them exits meanwhile. So no sinfo runs before it has written its pid file.
+    for node in nodes(options).iter().filter(|_| !options.vm) {
+        let pid_file = format!("/run/slurmd-{node}.pid");
+        expect(node, || Path::new(&pid_file).exists())?;
+    }
     expect("the nodes", || {
         let idle = command(&[
             "timeout", "-k", "1", "10", "sinfo", "-hN", "-p", "main", "-o", "%t",
