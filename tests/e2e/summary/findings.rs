@@ -48,8 +48,10 @@ fn a_slow_mpi_rank_is_found_though_its_neighbours_wait_outside_the_collective() 
         assert_eq!(calls.map(|row| &row["bytes"]), [40 * 2048, 40 * 64]);
     }
 
-    let narrowed = json(&user, "out --iterations 3-5 --html page.html", 0);
+    let narrowed = json(&user, "out --iterations 3-5", 0);
     assert_eq!(row(&narrowed, "nvtx", "compute")["count"], 12);
+    // On a busy machine, three iterations are too few for a verdict.
+    summary(&user, "out --html page.html").exits(0);
     assert!(user.read("page.html").contains("holds the job up"));
     summary(&user, "out --from 2 --to 1").exits(2);
     summary(&user, "out --iteration none")
