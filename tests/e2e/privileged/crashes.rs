@@ -2,12 +2,13 @@
 
 use crate::support::{ACQUIRE, GRANT_ALL, GpuNode, HELPER, NewDriver, Step, gpu};
 use nix::sys::signal::Signal;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 #[test]
 fn kill_at_each_step_then_restore() {
     let node = GpuNode::new(&format!("{GRANT_ALL}gpu_counters = 'exclusive'"));
     let driver = NewDriver::on(&node);
+    let (mut step, mut started) = (Step::new(&node), Instant::now());
     // So that the mode is set by NVML as well.
     node.set("no-persistence-mode", "");
     let mut left_changed = 0;
@@ -23,9 +24,12 @@ fn kill_at_each_step_then_restore() {
         "flock",
         "lsetxattr",
     ] {
-        // On a slow machine, one step for all calls would outlast a command's time limit.
-        let step = Step::new(&node);
         for nth in 1.. {
+            // On a busy machine, one step for all kills would outlast a command's time limit.
+            if started.elapsed() > Duration::from_secs(30) {
+                node.user.sh(&format!("scancel {}", step.id)).exits(0);
+                (step, started) = (Step::new(&node), Instant::now());
+            }
             step.forget(0);
             let strace = format!(
                 "strace -f -b execve -qq -o /var/tmp/trace -e trace={call} -e inject={call}:signal=KILL:when={nth}"
@@ -50,7 +54,6 @@ fn kill_at_each_step_then_restore() {
                 break;
             }
         }
-        node.user.sh(&format!("scancel {}", step.id)).exits(0);
     }
     assert!(
         left_changed > 50,
