@@ -161,11 +161,26 @@ fn the_agent_survives_being_held_up_as_sampling_starts() {
     }
 }
 
+/// Without our library, the agent of a busy node can crash by itself as sampling starts, even after
+/// the program has started. The tests that take the library away must not depend on that.
+const WITHOUT_SAMPLES: &str = "srun --nsys-use=./wrapper --nsys-sample=none";
+
 #[test]
 fn an_nsys_that_cannot_load_our_library_is_started_without_it() {
     let user = User::new();
     wrap_nsys(&user, "[ -z \"$LD_PRELOAD\" ] || exit 1");
-    runs_once(&user, "srun --nsys-use=./wrapper", "").never_says("unprofiled");
+    runs_once(&user, WITHOUT_SAMPLES, "").never_says("unprofiled");
+    assert_eq!(user.reported(), [0]);
+}
+
+#[test]
+fn an_nsys_that_crashes_once_without_our_library_is_started_again() {
+    let user = User::new();
+    wrap_nsys(
+        &user,
+        "[ -z \"$LD_PRELOAD\" ] || exit 1; mkdir crashed && kill -SEGV $$",
+    );
+    runs_once(&user, WITHOUT_SAMPLES, "test -d crashed || exit").never_says("unprofiled");
     assert_eq!(user.reported(), [0]);
 }
 

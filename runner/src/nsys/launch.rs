@@ -30,9 +30,11 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 use std::{fs, io};
 
-/// We try this many times to start nsys. Without our preloaded library, its agent now and then
-/// crashes as it starts.
-const START_TRIES: u32 = 3;
+/// nsys gets this many tries with our preloaded library and GPU metrics.
+const FULL_TRIES: u32 = 2;
+/// It gets as many again without them, because without the library its agent now and then crashes
+/// as it starts.
+const START_TRIES: u32 = 2 * FULL_TRIES;
 /// The shim may take this long over one message.
 const SHIM_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -117,7 +119,7 @@ fn start_nsys_with_retries(
             }
             rejected.push(notice);
             remove_flags(&mut session.flags, &dropped);
-        } else if failures == START_TRIES - 1 && !request.strict {
+        } else if failures == FULL_TRIES && !request.strict {
             lost_metrics = metrics::give_up(session, &mut output.manifest);
         }
         let renewed =
@@ -125,7 +127,7 @@ fn start_nsys_with_retries(
         if renewed.is_err() {
             break;
         }
-        if !dropped.is_empty() || failures < START_TRIES - 1 {
+        if !dropped.is_empty() || failures < FULL_TRIES {
             session.preload();
         }
         started = start_nsys(session, output);
