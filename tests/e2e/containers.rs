@@ -116,7 +116,7 @@ fn reports_reach_the_host_from_a_container_that_has_nsys() {
         ("'~/'${PWD##*/}/tilde", "tilde"),
     ] {
         let run = user.sh(&format!(
-            "CONTAINER_MOUNTS=\"/opt/nsys $PWD/app\" srun {NSYS} --nsys-output={output} {program}"
+            "CONTAINER_MOUNTS=\"/opt/nsys $PWD/app\" srun {NSYS} {NO_SAMPLES} --nsys-output={output} {program}"
         ));
         run.exits(0)
             .prints("2 steps done\n")
