@@ -198,7 +198,10 @@ fn start(
             running,
         }),
         Err(reason) => {
-            output.publish(&session.scratch.log(), "log");
+            let log = session.scratch.log();
+            if log.exists() {
+                output.publish(&log, "log");
+            }
             Err(reason)
         }
     }

@@ -185,6 +185,26 @@ fn an_nsys_that_crashes_once_without_our_library_is_started_again() {
 }
 
 #[test]
+fn a_rejected_flag_does_not_bring_back_the_library_that_nsys_cannot_load() {
+    let user = User::new();
+    wrap_nsys(&user, "[ -z \"$LD_PRELOAD\" ] || exit 1");
+    let srun = format!("{WITHOUT_SAMPLES} --nsys-args='--no-such-flag=1 --nor-this=2'");
+    runs_once(&user, &srun, "").never_says("unprofiled");
+    assert_eq!(user.reported(), [0]);
+}
+
+#[test]
+fn nsys_is_still_quoted_if_there_is_no_scratch_for_another_try() {
+    let user = User::new();
+    wrap_nsys(&user, "echo 'Disk trouble.'; chmod a-w tmp; exit 1");
+    let srun = "mkdir tmp; TMPDIR=$PWD/tmp srun --nsys-use=./wrapper";
+    runs_once(&user, srun, "chmod u+w tmp")
+        .says("Disk trouble.")
+        .says("no new scratch directory")
+        .never_says("Fetch");
+}
+
+#[test]
 fn the_agent_of_nsys_crashes() {
     let mischief = "./signal-nsys KILL start-agent; until [ -e nsys-*/rank0000.log ]; do :; done";
     runs_once(&User::new(), "srun --nsys", mischief).says("no report: nsys lost its agent");

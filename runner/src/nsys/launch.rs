@@ -102,7 +102,7 @@ fn start_nsys_with_retries(
     let (node, mut users_flags) = (&task.spec.node, request.extra.0.clone());
     let (mut rejected, mut lost_metrics, mut failures) = (Vec::new(), None, 0);
     let mut started = start_nsys(session, output);
-    while matches!(started, Err(Wait::Exited(_))) {
+    while let Err(Wait::Exited(exit)) = started {
         let log = session.log();
         let named = rejected::named_in(&log.0, &users_flags);
         failures += u32::from(named.is_none());
@@ -122,12 +122,19 @@ fn start_nsys_with_retries(
         } else if failures == FULL_TRIES && !request.strict {
             lost_metrics = metrics::give_up(session, &mut output.manifest);
         }
-        let renewed =
-            session.renew(|files| task.write_recovery_record(request, output, Some(files)));
-        if renewed.is_err() {
-            break;
-        }
-        if !dropped.is_empty() || failures < FULL_TRIES {
+        // The explanation quotes the log, which goes with the old scratch.
+        let failure = session.explain(Wait::Exited(exit), node);
+        session
+            .renew(|files| task.write_recovery_record(request, output, Some(files)))
+            .map_err(|error| Notice {
+                cause: format!(
+                    "{} There is no new scratch directory for another try: {}.",
+                    failure.cause,
+                    error.kind()
+                ),
+                ..failure
+            })?;
+        if !(FULL_TRIES..START_TRIES).contains(&failures) {
             session.preload();
         }
         started = start_nsys(session, output);

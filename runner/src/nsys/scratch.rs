@@ -79,9 +79,10 @@ impl Scratch {
 
     fn clean_up(&mut self) {
         self.kill_processes();
-        super::leftovers::remove(&std::mem::take(&mut self.leftovers), Some(self.path()));
-        if !self.is_kept {
-            let _ = fs::remove_dir_all(self.path());
+        let directory = Some(&*self.directory).filter(|path| is_ours(path));
+        super::leftovers::remove(&std::mem::take(&mut self.leftovers), directory);
+        if let Some(directory) = directory.filter(|_| !self.is_kept) {
+            let _ = fs::remove_dir_all(directory);
         }
     }
 
@@ -265,4 +266,27 @@ pub fn is_ours(path: &Path) -> bool {
         && path
             .symlink_metadata()
             .is_ok_and(|file| file.is_dir() && file.uid() == geteuid().as_raw())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use slurm_nsys_protocol::perf::preload::SETTINGS;
+
+    #[test]
+    fn what_has_taken_the_place_of_a_removed_scratch_is_not_trusted() {
+        let (base, settings) = (tempfile::tempdir().unwrap(), Path::new(SETTINGS));
+        let of_another_rank = tempfile::Builder::new()
+            .prefix(settings.file_name().unwrap())
+            .tempfile_in(settings.parent().unwrap())
+            .unwrap();
+        let note = of_another_rank.path().file_name().unwrap();
+        fs::write(base.path().join(note), "").unwrap();
+
+        let scratch = Scratch::create_in(base.path(), |_| ()).unwrap();
+        fs::remove_dir_all(scratch.path()).unwrap();
+        std::os::unix::fs::symlink(base.path(), scratch.path()).unwrap();
+        drop(scratch);
+        assert!(of_another_rank.path().exists());
+    }
 }
