@@ -42,11 +42,18 @@ pub fn at(host: &str) -> Listener {
             _ => Listener::Root,
         };
     }
-    let seen_by = |process| socket_tables(process).map(|tables| judge(host, &tables));
+    compare_with_process_1(|process| socket_tables(process).map(|tables| judge(host, &tables)))
+}
+
+/// If only process 1 sees an engine, this process looks again. A table skips lines when sockets
+/// close while it is read, and the engine may just have started.
+fn compare_with_process_1(mut seen_by: impl FnMut(&str) -> Option<Listener>) -> Listener {
+    let own = seen_by("self").unwrap_or(Listener::Contested);
+    if own != Listener::NoEngine || seen_by("1").is_none_or(|seen| seen == Listener::NoEngine) {
+        return own;
+    }
     match seen_by("self").unwrap_or(Listener::Contested) {
-        Listener::NoEngine if seen_by("1").is_some_and(|seen| seen != Listener::NoEngine) => {
-            Listener::OutOfReach
-        }
+        Listener::NoEngine => Listener::OutOfReach,
         listener => listener,
     }
 }
@@ -139,6 +146,14 @@ mod tests {
         let client = TcpStream::connect(listening).unwrap();
         let refusing = client.local_addr().unwrap().to_string();
         assert_eq!(doubt_of_no_engine(&refusing), None);
+    }
+
+    #[test]
+    fn a_skipped_line_is_not_taken_for_another_namespace() {
+        for (second_look, expected) in [(Root, Root), (NoEngine, OutOfReach)] {
+            let mut looks = [NoEngine, Root, second_look].into_iter();
+            assert_eq!(compare_with_process_1(|_| looks.next()), expected);
+        }
     }
 
     #[test]

@@ -149,11 +149,49 @@ fn dcgmi_is_not_called_unless_root_listens_on_its_port() {
     assert_eq!(pauses(), 1);
 }
 
+/// A new `/proc` shows the host's real perf level, so a test that mounts one must grant no perf.
+const ONLY_DCGM: &str = "version = 1\n[[rule]]\ndcgm_pause = 'always'";
+
 #[test]
-fn a_pause_is_not_forgotten_where_the_engine_is_out_of_reach() {
+fn a_job_with_a_pid_namespace_of_its_own_gets_its_pause() {
+    let node = GpuNode::new(ONLY_DCGM);
+    let step = Step::new(&node);
+    step.forget(0);
+    let entry =
+        "unshare --pid --fork --mount-proc setpriv --reuid=user1 --regid=user1 --init-groups";
+    // The shell is process 1 there, and its end would kill the helper.
+    let script = format!("({ACQUIRE}); while pgrep -r R,S,D -x helper; do sleep 0.1; done");
+    let mut call = step.call_through(entry, 0, &script);
+    assert!(call.reply().contains("lease=dcgm") && node.is_paused());
+    call.release(&node);
+    assert_eq!([node.calls("--pause"), node.calls("--resume")], [1, 1]);
+}
+
+#[test]
+fn a_step_that_needs_one_resource_does_not_wait_for_the_lock_of_another() {
     let node = GpuNode::new(GRANT_ALL);
     let step = Step::new(&node);
-    let _call = step.call(0, ACQUIRE).granted(&node);
+    for (locked, wanted, lease) in [
+        ("dcgm", "persistence $GPU", "lease=persistenced"),
+        ("persistenced", "dcgm $GPU", "lease=dcgm"),
+    ] {
+        // The first use of a lock makes its file.
+        step.assert_grants(&node);
+        let file = File::open(format!("/nodes/n1/run/{locked}.lock")).unwrap();
+        let _lock = Flock::lock(file, FlockArg::LockExclusive).unwrap();
+        let mut call = step.call(0, &format!("exec $HELPER acquire $TASK 0 {wanted}"));
+        let reply = call.reply();
+        assert!(reply.contains(lease), "{reply}");
+        call.release(&node);
+    }
+}
+
+#[test]
+fn a_pause_is_not_forgotten_where_the_engine_is_out_of_reach() {
+    let node = GpuNode::new(ONLY_DCGM);
+    let step = Step::new(&node);
+    let mut call = step.call(0, ACQUIRE);
+    assert!(call.reply().contains("lease=dcgm") && node.is_paused());
     node.as_operator(&format!("unshare --net {HELPER} restore"))
         .exits(1)
         .complains("another network namespace");
