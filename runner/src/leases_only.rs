@@ -2,12 +2,19 @@
 //! It is meant for Nsight Compute and other tools that need the GPUs' counters.
 
 use crate::context::Task;
+use crate::output::printer::say_once_on_node;
 use slurm_nsys_job::notice::{Code, Notice};
 use slurm_nsys_job::request::Request;
 use slurm_nsys_node::gpu::counters;
 use slurm_nsys_node::gpu::notices::{without_counters, without_dcgm_pause};
 use slurm_nsys_protocol::options::Opt;
 use slurm_nsys_protocol::text::say;
+use std::thread;
+use std::time::Duration;
+
+/// A refused rank stays this long, so that the node's other ranks find its lines taken. It also
+/// keeps `--kill-on-bad-exit` from killing a rank before that has printed.
+const START_SPREAD: Duration = Duration::from_secs(2);
 
 /// Arranges for the leases to outlast the runner, and says what the task has not got. Returns
 /// whether the program may start.
@@ -17,17 +24,30 @@ pub fn arrange(task: &mut Task, request: &Request) -> bool {
         let cause = format!("no leases on {}: {error}.", task.spec.node);
         unmet.push(Notice::new(Code::RunnerFailed, cause, "Raise ulimit -u."));
     }
-    let is_refused = request.strict && !unmet.is_empty();
+    let notices = task.notices.notes.iter().chain(&unmet);
+    let lines = notices.map(Notice::to_string);
+    if request.strict && !unmet.is_empty() {
+        refuse(task, lines);
+        return false;
+    }
     // There is no report directory in which the ranks could agree on who prints.
-    if task.spec.rank == task.spec.first_rank_on_node || is_refused {
-        for notice in task.notices.notes.iter().chain(&unmet) {
-            say(&notice.to_string());
-        }
+    if task.spec.rank == task.spec.first_rank_on_node {
+        lines.for_each(|line| say(&line));
     }
-    if is_refused {
-        say("not starting the program (--nsys-strict).");
+    true
+}
+
+/// Prints each line that no other rank of the node is printing. A rank may be refused for a reason
+/// of its own, so this cannot be left to the first one.
+fn refuse(task: &Task, reasons: impl Iterator<Item = String>) {
+    let step = format!("{}.{}", task.id(), task.spec.step);
+    let _locks: Vec<_> = reasons
+        .chain(["not starting the program (--nsys-strict).".into()])
+        .filter_map(|line| say_once_on_node(&task.spec.node, &step, &line, &line))
+        .collect();
+    if task.spec.profiled_here > 1 {
+        thread::sleep(START_SPREAD);
     }
-    !is_refused
 }
 
 fn unmet(task: &Task) -> Vec<Notice> {

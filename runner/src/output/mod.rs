@@ -7,7 +7,7 @@
 
 pub mod directory;
 pub mod pins;
-mod printer;
+pub mod printer;
 pub mod progress;
 pub mod publish;
 pub mod rank;

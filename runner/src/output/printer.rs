@@ -174,11 +174,14 @@ impl Printer {
     /// Prints the line, unless a rank of this node that still runs has printed one with this key.
     pub fn print_once_on_node(&mut self, own: &Manifest, key: impl Hash, line: &str) {
         let step = format!("{}.{}", own.job, own.step);
-        if let Some(lock) = try_lock(&own.node, &step, &digest(&key)) {
-            self.locks.push(lock);
-            say(line);
-        }
+        self.locks
+            .extend(say_once_on_node(&own.node, &step, key, line));
     }
+}
+
+/// Prints the line if this rank gets the lock for its key, and returns that lock.
+pub fn say_once_on_node(node: &str, step: &str, key: impl Hash, line: &str) -> Option<NodeLock> {
+    try_lock(node, step, &digest(&key)).inspect(|_| say(line))
 }
 
 fn digest(key: &impl Hash) -> String {

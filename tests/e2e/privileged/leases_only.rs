@@ -71,4 +71,14 @@ fn what_is_refused_is_said_once_and_is_fatal_only_under_strict() {
         .exits(1)
         .prints("")
         .says("not starting the program");
+    // A rank that starts seconds after the others repeats the lines, as one may on a busy machine.
+    let four = node
+        .user
+        .sh(&format!("{srun} -n4 --nsys-strict echo ran"))
+        .exits(1)
+        .prints("");
+    for line in ["does not let you pause DCGM", "not starting the program"] {
+        let count = four.stderr.matches(line).count();
+        assert!((1..4).contains(&count), "{four}");
+    }
 }
