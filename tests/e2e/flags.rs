@@ -77,17 +77,42 @@ fn flags_that_nsys_refuses_without_naming_them_are_dropped_too() {
 #[test]
 fn the_doctor_finds_a_rejected_flag_of_its_job() {
     let user = User::new();
-    for command in ["srun", "salloc -Q"] {
+    for command in [
+        "srun",
+        "salloc -Q",
+        "salloc -Q --nsys-gpu-metrics",
+        "salloc -Q --nsys-use=/opt/nsys",
+    ] {
         let finds = |flag| {
             user.sh(&format!(
                 "{command} {N} --nsys-args={flag} slurm-nsys doctor"
             ))
             .stdout
-            .contains("nsys.arguments")
+            .contains("problem  nsys.arguments")
         };
         // On a busy machine the doctor gives nsys up before it has answered.
-        assert!((0..10).any(|_| finds("--no-such-flag=1")), "{command}");
+        assert!((0..20).any(|_| finds("--no-such-flag=1")), "{command}");
         assert!(!finds("--show-output=false"), "{command}");
+    }
+}
+
+#[test]
+fn the_doctor_says_so_if_it_cannot_try_the_flags_of_its_job() {
+    let user = User::new();
+    user.write(
+        "slow",
+        "#!/bin/sh\ncase $* in *no-such*) exec sleep 10; esac\nexec nsys \"$@\"\n",
+    );
+    for nsys in ["./slow", "/no/nsys"] {
+        let says = |_| {
+            user.sh(&format!(
+                "salloc -Q {N} --nsys-use={nsys} --nsys-args=--no-such-flag=1 slurm-nsys doctor"
+            ))
+            .stdout
+            .contains("unknown  nsys.arguments")
+        };
+        // On a busy machine it may have given up on its first question to nsys already.
+        assert!((0..20).any(says), "{nsys}");
     }
 }
 

@@ -75,10 +75,10 @@ impl Launcher<'_> {
     }
 
     /// Returns all that a program prints, whatever its exit status.
-    pub fn complaint(&self, program: &Path, arguments: &[&str]) -> Option<String> {
+    pub fn complaint(&self, program: &Path, arguments: &[&str]) -> Result<String, Failure> {
         self.context
             .clock
-            .complaint(&mut self.command(program, arguments).ok()?)
+            .complaint(&mut self.command(program, arguments)?)
     }
 
     /// Returns the dynamic loader's message if the program lacks a library.

@@ -31,8 +31,8 @@ pub struct Install {
     /// The widest sampling that this nsys supports, or the notice that it lacks a flag that jobs
     /// need.
     flags: Result<Result<Sample, Notice>, Failure>,
-    /// The flags of the job's `--nsys-args` with which this nsys does not start.
-    rejected: Vec<Notice>,
+    /// What there is to say about the job's `--nsys-args`.
+    arguments: Vec<Finding>,
     newest_cuda: Option<(u32, u32)>,
     /// This is set if the caller's environment has a `libcuda` that is newer than `newest_cuda`.
     newer_libcuda: Option<Notice>,
@@ -107,13 +107,10 @@ pub fn gather(
         .ok()
         .filter(|_| gpu::has_driver() && !caller.is_root)
         .map(|help| devices_flag(help).map(list));
-    let of_inherited =
-        || options::rejected_of_inherited(&launcher, &path, help.as_ref().ok()?, policy, node);
     // Root passes nothing from its variables to nsys.
-    let rejected = match caller.is_root {
-        true => Vec::new(),
-        false => options::rejected_in_this_profile()
-            .unwrap_or_else(|| of_inherited().into_iter().collect()),
+    let arguments = match &help {
+        Ok(help) if !caller.is_root => options::findings(context, &launcher, &path, help),
+        _ => Vec::new(),
     };
     let flags = help.map(|help| {
         compat::lacks_a_flag(&path, &help, node).map_or(Ok(plan::widest_sample(&help)), Err)
@@ -125,7 +122,7 @@ pub fn gather(
         libcuda::newer_than_nsys(own, version.as_ref().ok()?, project.as_deref())
     });
     Ok(Nsys::Found(Box::new(Install {
-        rejected,
+        arguments,
         newest_cuda,
         newer_libcuda,
         path,
@@ -239,7 +236,7 @@ fn judge(install: &Install, node: &str, gpus: Option<&Gpus>) -> Vec<Finding> {
     [Some(found), too_new, driver, Some(importer(install))]
         .into_iter()
         .flatten()
-        .chain(install.rejected.iter().map(options::finding))
+        .chain(install.arguments.clone())
         .collect()
 }
 

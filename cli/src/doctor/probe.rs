@@ -139,9 +139,9 @@ impl Clock {
     }
 
     /// Runs a program that is expected to fail, and returns all that it has printed.
-    pub fn complaint(self, command: &mut Command) -> Option<String> {
-        let output = self.run(&name_of(command), command).ok()?;
-        Some(output.stderr + &output.stdout)
+    pub fn complaint(self, command: &mut Command) -> Result<String, Failure> {
+        let output = self.run(&name_of(command), command)?;
+        Ok(output.stderr + &output.stdout)
     }
 
     fn run(self, name: &str, command: &mut Command) -> Result<Output, Failure> {
