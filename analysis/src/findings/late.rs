@@ -13,6 +13,8 @@ use std::collections::BTreeMap;
 
 const TRACE_IT: &str = "To be sure, trace their communication: add mpi to --nsys for MPI, or cuda \
                         for NCCL. nsys cannot trace gloo.";
+const SHARED_COMMUNICATOR: &str = "NCCL's communicators are not known, so this holds only if the \
+                                   late workers share one with the others.";
 
 /// Returns by how much a member is late for each iteration or collective, in a round or overall.
 fn late_by(team: &Team, lateness: &Lateness, member: usize, round: Option<usize>) -> f64 {
@@ -200,14 +202,17 @@ fn finding(team: &Team, lateness: &Lateness, group: &Group, delays: &[Delay]) ->
         }
         (None, None) => format!("{} more{place} in all", time(lost)),
     };
-    let (holds, it, them) = if count == 1 {
-        ("holds", "It", "it")
-    } else {
-        ("hold", "The first", "them")
+    // Several workers that always wait less may only have faster collectives among themselves.
+    let is_guess = count > 1 && group.stalls.is_none() && team.is_timed_on_gpus();
+    let (holds, it, them) = match (count, is_guess) {
+        (1, _) => ("holds", "It", "it"),
+        (_, false) => ("hold", "The first", "them"),
+        (_, true) => ("seem to hold", "The first", "them"),
     };
     let next_step = match team.evidence {
-        Evidence::Ranges(_) => TRACE_IT,
-        _ => group.cause.next_step(),
+        Evidence::Ranges(_) => TRACE_IT.into(),
+        _ if is_guess => format!("{SHARED_COMMUNICATOR} {}", group.cause.next_step()),
+        _ => group.cause.next_step().into(),
     };
     let text = format!(
         "{} {holds} the job up by {} of {}. {it} spends {evidence}, and {}. {next_step}",

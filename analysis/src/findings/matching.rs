@@ -15,6 +15,8 @@ use std::ops::Range;
 const MAX_MISMATCH: f64 = 0.15;
 /// On the host they may differ by this much more, as a busy node lets workers leave a call apart.
 const MAX_SKEW_ON_HOSTS_NS: f64 = 150e6;
+/// Workers that NCCL links cannot drift apart by more than this many of their longest rounds.
+const MAX_DRIFT_ROUNDS: f64 = 2.0;
 /// Alignments are tried up to this many rounds beyond the difference in the workers' counts.
 const SLACK: usize = 4;
 const MAX_SHIFT: usize = 64;
@@ -98,19 +100,23 @@ fn shift(reference: &Candidate, other: &Candidate) -> isize {
 }
 
 fn is_in_step(reference: &Candidate, other: &Candidate, shift: isize) -> bool {
-    let skew = if other.subject.data.timeline.has_nccl {
-        0.0
-    } else {
-        MAX_SKEW_ON_HOSTS_NS
-    };
+    let has_nccl = other.subject.data.timeline.has_nccl;
     let (reference, other) = (&*reference.rounds, &*other.rounds);
     let pairs = lengths(reference, other, shift);
     if pairs.clone().count() < 2 {
         return reference.len().abs_diff(other.len()) <= 1
             && !overlap(reference, other, shift).is_empty();
     }
-    let agree =
-        |[ours, theirs]: [f64; 2]| (ours - theirs).abs() <= MAX_MISMATCH * ours.max(theirs) + skew;
+    let longest = reference.iter().chain(other).map(|round| round.length);
+    let most_drift = MAX_DRIFT_ROUNDS * longest.max().unwrap_or(0) as f64;
+    let agree = |[ours, theirs]: [f64; 2]| {
+        let mismatch = MAX_MISMATCH * ours.max(theirs);
+        let allowed = match has_nccl {
+            true => mismatch.min(most_drift),
+            false => mismatch + MAX_SKEW_ON_HOSTS_NS,
+        };
+        (ours - theirs).abs() <= allowed
+    };
     let inner = pairs.fold([0.0; 2], |[a, b], [own, their]| [a + own, b + their]);
     // A delay in the first round may show on the others only in a later one.
     let both = overlap(reference, other, shift);

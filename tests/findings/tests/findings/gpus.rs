@@ -170,3 +170,22 @@ fn a_graph_has_a_row_and_a_hint_and_the_rows_for_scripts_stay() {
         (1, 901, None)
     );
 }
+
+#[test]
+fn a_gpu_that_idles_while_its_host_is_in_mpi_is_not_said_to_wait_for_the_host() {
+    let summary = summary(step(1, |_, export| {
+        for start in (0..10).map(|round| 1.0 + f64::from(round) * 100.0) {
+            let launch = export.launch(start - 0.005);
+            export.kernel("gemm", [start, start + 20.0], launch);
+            export.collective("MPI_Allreduce", [start + 20.0, start + 99.0]);
+        }
+        1100.0
+    }));
+    let gpu = &summary.gpus[0].time;
+    assert_eq!(
+        [gpu.idle_for_mpi_ns, gpu.idle_for_host_ns].map(ms),
+        [9 * 79, 9]
+    );
+    let kinds = Vec::from_iter(summary.findings.iter().map(|own| own.kind));
+    assert!(!kinds.contains(&FindingKind::GpuIdle), "{kinds:?}");
+}

@@ -284,3 +284,75 @@ fn mpi_ranks_in_one_report_are_workers_of_their_own() {
     );
     assert_eq!(ms(row(&summary, Kind::Nvtx, "compute").max), 1500);
 }
+
+#[test]
+fn of_six_findings_the_five_costliest_are_kept() {
+    let stall = |worker: usize| {
+        fault(
+            &[worker],
+            &[5 + 5 * worker],
+            3e3 + 1e2 * worker as f64,
+            true,
+        )
+    };
+    let summary = summary(simulated(&Job {
+        workers: 16,
+        iterations: 40,
+        ..with(&Vec::from_iter((0..6).map(stall)))
+    }));
+    let blamed = summary
+        .findings
+        .iter()
+        .map(|own| own.worker_indexes.clone());
+    assert_eq!(Vec::from_iter(blamed), [[5], [4], [3], [2], [1]]);
+}
+
+/// Ranks 0 and 1 are a balanced pair, and so are 2 and 3. Each pair computes, and then waits.
+fn two_pairs(times_ms: [(f64, f64); 2]) -> Summary {
+    summary(step(4, |rank, export| {
+        let (work, wait) = times_ms[rank / 2];
+        for start in (0..100).map(|round| f64::from(round) * (work + wait)) {
+            export.kernel("gemm", [start, start + work], None);
+            let times = [start + work, start + work + wait];
+            export.kernel("ncclKernel_AllReduce", times, None);
+        }
+        11_000.0
+    }))
+}
+
+#[test]
+fn workers_that_drift_apart_do_not_wait_for_each_other() {
+    let summary = two_pairs([(90.0, 10.0), (55.0, 40.0)]);
+    assert_eq!(verdicts(&summary), [""; 0]);
+}
+
+#[test]
+fn late_workers_that_may_have_a_communicator_of_their_own_are_named_as_a_guess() {
+    let summary = two_pairs([(90.0, 10.0), (60.0, 40.0)]);
+    assert_eq!(verdicts(&summary), ["LateRank [0, 1] -"]);
+    assert_shows(&summary, "(n0, GPU 0) seem to hold the job up");
+    assert_shows(&summary, "NCCL's communicators are not known");
+}
+
+#[test]
+fn the_json_has_the_documented_names_for_a_finding_and_a_gpu() {
+    let mut text = Vec::new();
+    let summary = summary(simulated(&with(&[fault(&[2], &[], 30.0, false)])));
+    show::json::write(&mut text, &summary).unwrap();
+    let json: serde_json::Value = serde_json::from_slice(&text).unwrap();
+    assert_eq!(json["findings"][0]["kind"], "late_rank");
+    for (list, names) in [
+        (
+            "findings",
+            "text lost_ns rank rank_index pid range iterations",
+        ),
+        (
+            "gpus",
+            "rank_index pid device model span_ns compute_ns nccl_ns overlap_ns copy_ns idle_ns",
+        ),
+    ] {
+        for name in names.split(' ') {
+            assert!(json[list][0].get(name).is_some(), "{list}: {name}");
+        }
+    }
+}
