@@ -172,6 +172,25 @@ fn benchmark_of_fidelity_beside_typed_nsys() {
         let typed = case.under_typed_nsys(&user, &case.check(&user));
         println!("{name}: typed nsys {typed}; --nsys is the same as plain srun");
     }
+    let shared = Case {
+        script: "srun $NSYS sh -c './ranges 4 & ./ranges 4 & ./ranges 4; wait'",
+        ranges: 12,
+        line: None,
+    };
+    let typed = "--capture-range=nvtx --nvtx-capture=compute --capture-range-end=repeat \
+                 --env-var=NSYS_NVTX_PROFILER_REGISTER_ONLY=0";
+    let [typed, ours] = [
+        format!("{TYPED} {typed}"),
+        format!("{OURS} --nsys-capture=nvtx:compute"),
+    ]
+    .map(|nsys| {
+        let (run, ranges) = shared.run(&Case::user(), &nsys, 120);
+        format!("exits with {} and keeps {ranges}", run.code)
+    });
+    println!(
+        "three_processes_share_a_window of {} ranges: typed nsys {typed}; --nsys {ours}",
+        shared.ranges
+    );
 }
 
 #[test]

@@ -284,6 +284,17 @@ fn a_window_that_closed_before_sigkill_is_saved_from_the_tasks_own_tmp() {
 }
 
 #[test]
+fn a_capture_in_a_private_tmp_is_said_to_be_lost_with_the_job() {
+    let mut site = Site::alone();
+    let user = with_stand_in(&mut site, First::Ours);
+    let srun = format!("PRIVATE_TMP=$PWD/tmp srun {NSYS} {NO_SAMPLES} --nsys-output=out");
+    user.sh(&format!("mkdir tmp; {srun} rm -r out"))
+        .exits(0)
+        .says("is lost when the job ends")
+        .never_says("Fetch");
+}
+
+#[test]
 fn a_capture_that_cannot_leave_the_container_is_not_said_to_be_on_the_node() {
     let mut site = Site::alone();
     let user = with_stand_in(&mut site, First::Ours);

@@ -43,6 +43,15 @@ fn a_name_from_a_report_stays_text() {
 }
 
 #[test]
+fn one_call_writes_the_json_and_the_page() {
+    let user = profiled(1);
+    fill(&user, "a", "0 100");
+    let alone = json(&user, "a.sqlite", 0);
+    assert_eq!(json(&user, "a.sqlite --html page.html", 0), alone);
+    assert!(user.read("page.html").contains("a.sqlite"));
+}
+
+#[test]
 fn the_csv_has_every_figure_of_the_json() {
     let user = profiled(1);
     let busy = [fill(&user, "a", "0 2000"), fill(&user, "b", "5 2000")];

@@ -35,6 +35,8 @@ fn install_profile_upgrade_and_purge_lose_no_report_and_leave_no_lease() {
         "systemctl is-enabled {TIMER}; systemctl is-active {TIMER}; stat -c %a /run/slurm-nsys"
     );
     host.sh(&state).prints("enabled\nactive\n755\n");
+    host.sh("systemctl is-enabled slurm-nsys-counters; systemctl is-active slurm-nsys-counters")
+        .prints("disabled\ninactive\n");
     host.enable();
     host.write_policy(GRANT_ALL);
 
