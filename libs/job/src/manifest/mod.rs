@@ -39,6 +39,14 @@ pub struct Manifest {
     pub max_ranks: Option<u32>,
     pub node: String,
     pub program: String,
+    /// The program and its arguments, cut short if they are long, and with secrets masked.
+    pub command: Vec<String>,
+    /// When the rank started, in seconds since 1970.
+    pub started: Option<i64>,
+    pub job_name: Option<String>,
+    /// In a job array, these are the 9 and the 2 of `9_2`.
+    pub array_job: Option<u32>,
+    pub array_task: Option<u32>,
     /// The UUIDs of the task's GPUs, if they were probed.
     pub gpus: Vec<String>,
     pub nsys: Option<Nsys>,
