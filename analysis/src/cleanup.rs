@@ -9,7 +9,7 @@ use std::fs;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use tempfile::TempDir;
 
@@ -17,6 +17,30 @@ static DIRECTORIES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 fn directories() -> MutexGuard<'static, Vec<PathBuf>> {
     DIRECTORIES.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+type Farewell = Box<dyn FnOnce() + Send>;
+static FAREWELLS: Mutex<Vec<Farewell>> = Mutex::new(Vec::new());
+
+fn farewells() -> MutexGuard<'static, Vec<Farewell>> {
+    FAREWELLS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Starts something that must not simply be killed, and has `end` called on it on a signal.
+pub(crate) fn start_with_farewell<T: Send + Sync + 'static>(
+    start: impl FnOnce() -> io::Result<T>,
+    end: fn(&T),
+) -> io::Result<Arc<T>> {
+    let mut farewells = farewells();
+    let started = Arc::new(start()?);
+    let kept = started.clone();
+    farewells.push(Box::new(move || end(&kept)));
+    Ok(started)
+}
+
+/// Returns at once, unless a signal is ending the process. What fails then is not worth a message.
+pub(crate) fn halt_if_ending() {
+    drop(farewells());
 }
 
 /// Makes a directory that only the user can enter. It is removed when it is dropped, and on a
@@ -54,7 +78,11 @@ pub fn clean_up_on_signal() -> io::Result<()> {
     SigSet::from(Signal::SIGXFSZ).thread_block()?;
     let wait = move || {
         let Ok(signal) = signals.wait() else { return };
-        // Both locks are held until the process ends, so that no other export starts.
+        // All locks are held until the process ends, so that no other export or step starts.
+        let mut farewells = farewells();
+        for farewell in farewells.drain(..) {
+            farewell();
+        }
         let directories = directories();
         let _children = child::kill_all();
         for directory in directories.iter() {

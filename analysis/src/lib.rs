@@ -17,7 +17,9 @@
 //!    compares their workers.
 //! 6. [`show`] writes a summary for the screen, or as JSON, CSV or a web page.
 //!
-//! [`convert`] turns raw captures into reports. [`parallel`] spreads captures over threads, and
+//! [`diff`] compares two summaries, and [`timeline`] writes the same events as a Perfetto trace.
+//! [`catalogue`] finds the run that the user means, and [`convert`] turns raw captures into reports.
+//! [`engine`] spreads the work on captures over threads or over the tasks of a Slurm step, and
 //! [`cleanup`] makes sure that Ctrl-C leaves no process or export behind.
 //!
 //! # Writing another analysis
@@ -58,12 +60,16 @@
 
 #![forbid(unsafe_code)]
 
+pub mod catalogue;
 pub mod cleanup;
 pub mod convert;
+pub mod diff;
 pub mod digest;
+pub mod engine;
 pub mod export;
 pub mod findings;
 pub mod input;
+mod kept;
 mod kernel_names;
 mod options;
 pub mod parallel;
@@ -72,7 +78,9 @@ pub mod show;
 mod statistics;
 pub mod summary;
 pub mod text;
+pub mod timeline;
 mod tool;
 mod units;
 
 pub use options::Options;
+pub use statistics::Figure;

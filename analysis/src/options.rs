@@ -1,10 +1,11 @@
 //! The options that conversion and all analyses have in common.
 
+use serde::{Deserialize, Serialize};
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
 /// Says which nsys works on the captures, on how many at once, and for how long.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Options {
     /// How many captures are worked on at once. The default is one for each CPU, up to eight.
     pub jobs: Option<NonZeroUsize>,

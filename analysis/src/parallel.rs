@@ -10,6 +10,25 @@ use std::time::Duration;
 /// A login node has many CPUs, but also many users who share them.
 const MAX_DEFAULT_JOBS: usize = 8;
 
+pub fn threads(jobs: Option<NonZeroUsize>) -> usize {
+    let cpus = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    jobs.map_or(cpus.min(MAX_DEFAULT_JOBS), NonZeroUsize::get)
+}
+
+/// Returns a bar that draws on stderr, and only if that is a terminal.
+pub fn progress_bar(title: &str, length: usize) -> ProgressBar {
+    let bar = ProgressBar::new(length as u64);
+    let template = format!("{title} [{{wide_bar}}] {{pos}}/{{len}} {{elapsed}}");
+    if let Ok(style) = ProgressStyle::with_template(&template) {
+        bar.set_style(style.progress_chars("=> "));
+    }
+    if !bar.is_hidden() {
+        bar.tick();
+        bar.enable_steady_tick(Duration::from_millis(250));
+    }
+    bar
+}
+
 /// Runs `work` on each item, in `jobs` threads. Each result goes to `take` as it comes, on the
 /// calling thread, so that few are in memory at once. `take` may print.
 pub fn for_each<T: Sync, R: Send>(
@@ -19,19 +38,7 @@ pub fn for_each<T: Sync, R: Send>(
     work: impl Fn(&T) -> R + Sync,
     mut take: impl FnMut(&T, R),
 ) {
-    let cpus = thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    let jobs = jobs.map_or(cpus.min(MAX_DEFAULT_JOBS), NonZeroUsize::get);
-    // The bar draws on stderr, and only if that is a terminal.
-    let bar = ProgressBar::new(items.len() as u64);
-    if let Ok(style) = ProgressStyle::with_template(&format!(
-        "{title} [{{wide_bar}}] {{pos}}/{{len}} {{elapsed}}"
-    )) {
-        bar.set_style(style.progress_chars("=> "));
-    }
-    if !bar.is_hidden() {
-        bar.tick();
-        bar.enable_steady_tick(Duration::from_millis(250));
-    }
+    let (jobs, bar) = (threads(jobs), progress_bar(title, items.len()));
     let mut take = |item, result| {
         bar.suspend(|| take(item, result));
         bar.inc(1);

@@ -1,4 +1,79 @@
-//! The few statistics that the analyses use. All of them withstand outliers.
+//! The few statistics that the analyses use.
+
+use serde::{Deserialize, Serialize};
+
+/// For normally distributed values, this many median deviations are one standard deviation.
+const MEDIAN_DEVIATIONS_OF_A_SIGMA: f64 = 1.4826;
+
+/// Describes the samples of a time. The median and the spread withstand outliers, and the other two
+/// take them in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Figure {
+    pub samples: u32,
+    pub median_ns: f64,
+    /// The standard deviation that follows from the median deviation.
+    pub spread_ns: f64,
+    pub mean_ns: f64,
+    pub deviation_ns: f64,
+}
+
+impl Figure {
+    pub fn of(values: &[f64]) -> Figure {
+        let count = values.len().max(1) as f64;
+        let middle = median(values.iter().copied()).unwrap_or(0.0);
+        let distance = median(values.iter().map(|value| (value - middle).abs())).unwrap_or(0.0);
+        let mean = values.iter().sum::<f64>() / count;
+        let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+        Figure {
+            samples: values.len() as u32,
+            median_ns: middle.round(),
+            spread_ns: (distance * MEDIAN_DEVIATIONS_OF_A_SIGMA).round(),
+            mean_ns: mean.round(),
+            deviation_ns: (squares / (count - 1.0).max(1.0)).sqrt().round(),
+        }
+    }
+
+    /// Joins the figures of several windows. The median and the spread are estimates.
+    pub fn joined(figures: &[Figure]) -> Figure {
+        if let [only] = figures {
+            return *only;
+        }
+        let sum = |value: &dyn Fn(&Figure, f64) -> f64| {
+            figures
+                .iter()
+                .map(|own| value(own, own.samples.into()))
+                .sum::<f64>()
+        };
+        let count = sum(&|_, count| count);
+        let mean = sum(&|own, count| own.mean_ns * count) / count.max(1.0);
+        let squares = sum(&|own, count| {
+            own.deviation_ns.powi(2) * (count - 1.0).max(0.0) + (own.mean_ns - mean).powi(2) * count
+        });
+        let between = Figure::of(&Vec::from_iter(figures.iter().map(|own| own.median_ns)));
+        let within = median(figures.iter().map(|own| own.spread_ns)).unwrap_or(0.0);
+        Figure {
+            samples: count as u32,
+            median_ns: between.median_ns,
+            spread_ns: between.spread_ns.max(within),
+            mean_ns: mean.round(),
+            deviation_ns: (squares / (count - 1.0).max(1.0)).sqrt().round(),
+        }
+    }
+
+    /// Averages the figures of some workers over `count` of them. The others count as 0.
+    pub fn averaged(figures: &[Figure], count: usize) -> Figure {
+        let average = |value: fn(&Figure) -> f64| {
+            (figures.iter().map(value).sum::<f64>() / count.max(1) as f64).round()
+        };
+        Figure {
+            samples: figures.iter().map(|own| own.samples).max().unwrap_or(0),
+            median_ns: average(|own| own.median_ns),
+            spread_ns: average(|own| own.spread_ns),
+            mean_ns: average(|own| own.mean_ns),
+            deviation_ns: average(|own| own.deviation_ns),
+        }
+    }
+}
 
 /// Returns the values in rising order.
 pub fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
@@ -67,6 +142,18 @@ mod tests {
                 assert_eq!(Some(median_of_others(&values, own)), median(others));
             }
         }
+    }
+
+    #[test]
+    fn joined_windows_have_the_mean_and_the_deviation_of_all_their_samples() {
+        let values = [1e6, 3e6, 2e6, 9e6, 4e6, 5e6];
+        let whole = Figure::of(&values);
+        assert_eq!((whole.median_ns, whole.mean_ns), (3.5e6, 4e6));
+        let singles = Figure::joined(&values.map(|value| Figure::of(&[value])));
+        assert_eq!(singles, whole);
+        let halves = Figure::joined(&[Figure::of(&values[..3]), Figure::of(&values[3..])]);
+        assert_eq!((halves.samples, halves.mean_ns), (6, 4e6));
+        assert!((halves.deviation_ns - whole.deviation_ns).abs() <= 1.0);
     }
 
     #[test]

@@ -24,6 +24,11 @@ pub(crate) fn file_name(path: &Path) -> String {
         .into()
 }
 
+/// Words a count, as in `1 report` and `2 reports`.
+pub(crate) fn count_of(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Lists rising numbers in the form `0-3,7`.
 pub(crate) fn rank_list(numbers: impl IntoIterator<Item = u32>) -> String {
     let mut ranges: Vec<RangeInclusive<u32>> = Vec::new();

@@ -8,7 +8,8 @@
 //! owns the subcommand's arguments, its printing and its exit status. The work itself is done
 //! elsewhere:
 //!
-//! - `summary` and `convert` call the analysis crate, which knows nothing of the command line.
+//! - `list`, `summary`, `timeline`, `diff` and `convert` call the analysis crate, which knows nothing
+//!   of the command line.
 //! - `doctor` probes the node in parallel, turns the answers into findings, and prints those.
 //! - `selftest` profiles the [`workload`] through Slurm, and compares the reports with what the
 //!   workload is known to do.

@@ -30,7 +30,10 @@ local help='(- *)--help[print help]'
 local -a commands=(
     'doctor\:"say what would work on this node"'
     'selftest\:"profile a built-in workload and check its reports"'
+    'list\:"list the runs below a folder"'
     'summary\:"say why a job was slow"'
+    'timeline\:"write all ranks into one trace for Perfetto"'
+    'diff\:"say what changed between two runs"'
     'convert\:"turn raw captures into reports"'
     'start\:"open a capture on all ranks"'
     'stop\:"close the capture on all ranks"'
@@ -38,6 +41,19 @@ local -a commands=(
     'status\:"show the leases of this node"'
     'restore\:"undo all leases of this node"'
 )
+local -a scope=(
+    '--iteration=[the range that is one iteration]:range: '
+    '--iterations=[only these iterations]:first-last: '
+    '--from=[only what follows this time]:time: '
+    '--to=[only what comes before this time]:time: '
+)
+local -a nsys=(
+    '--jobs=[reports to work on at once]:reports: '
+    '--nsys-use=[the nsys that converts and exports]:name or path:_files'
+    '--timeout=[give up after this long without progress]:seconds: '
+    '--srun=-[have a Slurm step do the work]::options of srun: '
+)
+local job='1:job:{_slurm_nsys_ask squeue --me -h -t running -o %A}'
 if ((CURRENT == 2)); then
     _arguments $help '(- *)--version[print the version]' "1:command:(($commands))"
     return
@@ -46,32 +62,35 @@ shift words
 ((CURRENT--))
 case $words[1] in
 doctor | status) _arguments $help '--json[print JSON]' ;;
+list) _arguments $help '1::folder:_files -/' '--json[print JSON]' ;;
 summary)
-    _arguments $help '*:reports:_files -g "*.(nsys-rep|qdstrm|sqlite)"' \
+    _arguments $help $scope $nsys '*:run:_files -g "*.(nsys-rep|qdstrm|sqlite)"' \
         '(--csv)--json[print everything as JSON]' \
         '(--json)--csv[print everything as CSV]' \
         '--html=[also write a page with charts]:page:_files' \
-        '--top=[rows of each table]:rows: ' \
-        '--iteration=[the range that is one iteration]:range: ' \
-        '--iterations=[only these iterations]:first-last: ' \
-        '--from=[only what follows this time]:time: ' \
-        '--to=[only what comes before this time]:time: ' \
-        '--jobs=[reports to work on at once]:reports: ' \
-        '--nsys-use=[the nsys that exports]:name or path:_files' \
-        '--timeout=[give up on an export that makes no progress]:seconds: '
+        '--top=[rows of each table]:rows: '
     ;;
-convert)
-    _arguments $help '*:raw captures:_files -g "*.qdstrm"' \
-        '--jobs=[captures to convert at once]:captures: ' \
-        '--nsys-use=[the nsys whose importer converts]:name or path:_files' \
-        '--timeout=[give up on a conversion that makes no progress]:seconds: '
+timeline)
+    _arguments $help $scope $nsys '*:run:_files -g "*.(nsys-rep|qdstrm|sqlite)"' \
+        '(-o --output)'{-o+,--output=}'[the trace to write]:trace:_files' \
+        '--ranks=[only these ranks]:ranks:(all first-per-node)' \
+        '--max-slices=[past so many events, keep only some workers]:slices: '
     ;;
+diff)
+    _arguments $help $scope $nsys '*:run:_files -g "*.(nsys-rep|qdstrm|sqlite|json)"' \
+        '--json[print JSON]' \
+        '--html=[also write a page]:page:_files' \
+        '--fail-above=[exit 1 if slower by more than this]:percent: ' \
+        '--top=[rows of the table]:rows: '
+    ;;
+convert) _arguments $help $nsys '*:run:_files -g "*.qdstrm"' ;;
 selftest)
     _arguments $help '--json[print JSON]' \
         '(--judge)--keep=[work in this new folder, and keep it]:folder:_files -/' \
         '(--keep)--judge=[judge a folder that was kept]:folder:_files -/'
     ;;
-start | stop) _arguments $help '1:job:{_slurm_nsys_ask squeue --me -h -t running -o %A}' ;;
+start) _arguments $help $job '--for=[close the window after this long]:time: ' ;;
+stop) _arguments $help $job ;;
 policy) _slurm_nsys_policy ;;
 restore) _arguments $help ;;
 esac

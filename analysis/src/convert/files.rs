@@ -1,5 +1,6 @@
 //! Finds the raw captures to convert, and names the files that are made of them.
 
+use crate::input::{Choice, step_name};
 use crate::text::shown_in_full;
 use anyhow::{Context, Result, ensure};
 use slurm_nsys_job::manifest;
@@ -17,14 +18,14 @@ pub fn partial_of(raw: &Path) -> PathBuf {
     raw.with_extension("nsys-rep.partial")
 }
 
-/// Returns the raw captures that the paths name, each once.
-pub fn find_raw_captures(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+/// Returns the raw captures that the user has chosen, each once.
+pub fn find_raw_captures(choices: &[Choice]) -> Result<Vec<PathBuf>> {
     let is_raw = |file: &PathBuf| {
         file.extension()
             .is_some_and(|ending| ending.eq_ignore_ascii_case("qdstrm"))
     };
     let mut found = BTreeMap::new();
-    for path in paths {
+    for Choice { path, step } in choices {
         let cannot = || format!("cannot read {}", shown_in_full(path));
         let files: Vec<PathBuf> = match fs::metadata(path).with_context(cannot)?.is_dir() {
             true => fs::read_dir(path)
@@ -48,6 +49,10 @@ pub fn find_raw_captures(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
             files
                 .into_iter()
                 .filter(is_raw)
+                .filter(|raw| {
+                    let own = || Some(step_name(&manifest::of_file(raw)?.1));
+                    step.is_none() || own() == *step
+                })
                 .map(|file| (file.canonicalize().unwrap_or(file.clone()), file)),
         );
     }

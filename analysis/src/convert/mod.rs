@@ -7,11 +7,14 @@ mod single;
 
 pub use files::find_raw_captures;
 
+use crate::engine::{Engine, Work};
 use crate::options::Options;
-use crate::parallel;
 use importer::Importers;
+use serde::{Deserialize, Serialize};
 use slurm_nsys_job::manifest::{self, Manifest};
-use slurm_nsys_node::nsys::install;
+use slurm_nsys_node::nsys::{install, report_file};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -26,28 +29,77 @@ pub struct Outcome<'a> {
     pub manifest_error: Option<anyhow::Error>,
 }
 
+/// Seconds that an importer takes for each megabyte of a raw capture, and to start.
+const SECONDS_FOR_A_RAW_MB: f64 = 0.1;
+const SECONDS_TO_START: f64 = 0.3;
+
+/// The work of converting the raw capture at this path.
+#[derive(Serialize, Deserialize)]
+pub struct Conversion(OsString);
+
+impl Conversion {
+    fn raw(&self) -> &Path {
+        self.0.as_ref()
+    }
+}
+
+impl Work for Conversion {
+    const NAME: &'static str = "convert";
+    const TITLE: &'static str = "Converting captures";
+    type Tools = Importers;
+    /// The reason to keep the raw capture, if there is one.
+    type Output = Option<String>;
+
+    fn tools(options: &Options, manifests: &[Manifest]) -> anyhow::Result<Importers> {
+        let installs = install::for_reading(options.nsys_use.as_deref(), manifests)?;
+        Ok(Importers::new(installs, options))
+    }
+
+    fn files(&self) -> Vec<&Path> {
+        vec![self.raw()]
+    }
+
+    fn settings(&self) -> String {
+        String::new()
+    }
+
+    fn seconds(&self, _: &Importers) -> f64 {
+        let bytes = self.raw().metadata().map_or(0, |file| file.len());
+        SECONDS_TO_START + bytes as f64 / 1e6 * SECONDS_FOR_A_RAW_MB
+    }
+
+    fn run(&self, importers: &Importers, _: &Path) -> Result<Option<String>, String> {
+        single::convert(self.raw(), importers)
+    }
+
+    /// The raw capture is deleted on the strength of this, so its report must still be there.
+    fn can_reuse(&self, _: &Option<String>, _: &Path) -> bool {
+        report_file::is_whole_report(&files::report_of(self.raw()))
+    }
+}
+
 /// Converts the raw captures in parallel, and deletes each one that is no longer needed. Calls
-/// `on_outcome` on this thread as each conversion ends.
+/// `on_outcome` on this thread, in the order of the captures.
 ///
 /// Call [`crate::cleanup::clean_up_on_signal`] first.
 pub fn convert_all(
     captures: &[PathBuf],
-    options: &Options,
+    engine: &Engine,
     mut on_outcome: impl FnMut(Outcome),
 ) -> anyhow::Result<()> {
     let manifests: Vec<Manifest> = captures
         .iter()
         .filter_map(|raw| Some(manifest::of_file(raw)?.1))
         .collect();
-    let installs = install::for_reading(options.nsys_use.as_deref(), &manifests)?;
-    let importers = Importers::new(installs, options);
-    parallel::for_each(
-        "Converting",
-        captures,
-        options.jobs,
-        |raw| single::convert(raw, &importers),
-        |raw, result| on_outcome(finish(raw, result)),
-    );
+    let items = Vec::from_iter(captures.iter().map(|raw| Conversion(raw.into())));
+    let (mut waiting, mut next) = (BTreeMap::new(), 0);
+    engine.for_each(&items, manifests.iter(), Path::new(""), |index, result| {
+        waiting.insert(index, finish(&captures[index], result));
+        while let Some(outcome) = waiting.remove(&next) {
+            on_outcome(outcome);
+            next += 1;
+        }
+    })?;
     Ok(())
 }
 

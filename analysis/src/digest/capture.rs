@@ -15,9 +15,15 @@ use super::stacks::Paths;
 use super::sweep::{Sweep, stat_of};
 use super::table::{Kind, Stat};
 use super::workers;
+use crate::read::{self, Database, Session};
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
+
+/// Explains a failure of a pass, which writes and reads no file but that of the sort.
+pub fn no_space(_: io::Error) -> read::Error {
+    read::Error::NoSpaceToSort
+}
 
 /// The result of the second pass. A digest has the same fields.
 #[derive(Default)]
@@ -32,7 +38,7 @@ pub struct Swept {
 pub struct Capture {
     pub names: Names,
     pub processes: Vec<Process>,
-    records: Sorted,
+    pub records: Sorted,
     /// Only workers have a marker.
     markers: Vec<Option<Marker>>,
     is_worker: Vec<bool>,
@@ -40,7 +46,18 @@ pub struct Capture {
 }
 
 impl Capture {
-    pub fn new(census: Census, scope: &Scope) -> Capture {
+    /// Takes the census of a capture. Also returns the facts of its session.
+    pub fn read(database: &Database, scope: &Scope) -> read::Result<(Capture, Session)> {
+        let mut census = Census::default();
+        census.is_a_window = scope.window.is_some();
+        let session = read::events(database, &mut census).map_err(|error| match error {
+            read::Error::Sink(error) => no_space(error),
+            other => other,
+        })?;
+        Ok((Capture::new(census, scope), session))
+    }
+
+    fn new(census: Census, scope: &Scope) -> Capture {
         let keeps_numbers = census.labels_that_keep_numbers();
         let (names, processes) = (census.names, census.processes);
         let find = |process| marker::find(process, &names, &keeps_numbers, scope);

@@ -218,7 +218,7 @@ impl EventSink for Census {
             bytes: event.bytes,
             raw_name: name.raw,
             label: name.label,
-            number: name.number.unwrap_or(NONE),
+            number: name.number.or(event.stream).unwrap_or(NONE),
             place: match event.location {
                 Location::Thread(id) => id,
                 Location::Device(device) => process.index_of_device(device),

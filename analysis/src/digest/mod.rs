@@ -6,6 +6,8 @@
 //! 3. `sweep` goes through them again. It sums them by name, splits each GPU's time, and notes how
 //!    long the worker waited in each round and where the rest of the round went.
 //!
+//! A timeline takes the place of the last step, through `slices`.
+//!
 //! Nothing here compares the times of two captures, so no result depends on the nodes' clocks.
 
 mod busy;
@@ -17,13 +19,16 @@ mod fold;
 mod gpu;
 mod launches;
 mod marker;
+mod meetings;
 pub mod model;
 mod names;
+mod pace;
 mod plan;
 mod profile;
 mod record;
 mod role;
 mod scope;
+mod slices;
 mod sort;
 mod span;
 mod stacks;
@@ -35,22 +40,22 @@ mod workers;
 pub use busy::Busy;
 pub(crate) use fold::words;
 pub(crate) use gpu::EXPLAINING_SHARE;
+pub(crate) use pace::PARTS_OF_A_PACE;
 pub use scope::Scope;
+pub use slices::{Place, Slice, Slices};
 pub(crate) use span::WARM_UP_FACTOR;
 pub use table::{Kind, OTHERS, Stat, Unit};
 pub(crate) use workers::MAX_START_UP_SAMPLES;
 
 use crate::export::Extract;
 use crate::read::{self, Database, Metric, Session};
-use capture::Capture;
-use census::Census;
+use capture::{Capture, no_space};
 use model::{Rows, Worker};
 use names::{MAX_BYTES_OF_ALL_NAMES, MAX_NAMES};
 use record::{MAX_TIME, intersection, length};
 use role::Role;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 
 const GRAPHS_CAVEAT: &str = "each CUDA graph counts as one kernel, and NCCL inside it as compute. \
                              Pass --nsys-args=--cuda-graph-trace=node to see the kernels in \
@@ -90,6 +95,8 @@ pub struct Digest {
     pub caveats: Vec<String>,
     /// The same for what only `tables` leaves out.
     pub raw_caveats: Vec<String>,
+    /// A caveat is about the tools that were at hand, so a later command may do better.
+    pub is_provisional: bool,
 }
 
 impl Digest {
@@ -137,15 +144,7 @@ impl Digest {
     }
 
     pub fn read(database: &Database, scope: &Scope) -> read::Result<Digest> {
-        // Nothing here writes or reads any file but that of the sort.
-        let no_space = |_: io::Error| read::Error::NoSpaceToSort;
-        let mut census = Census::default();
-        census.is_a_window = scope.window.is_some();
-        let session = read::events(database, &mut census).map_err(|error| match error {
-            read::Error::Sink(error) => no_space(error),
-            other => other,
-        })?;
-        let mut capture = Capture::new(census, scope);
+        let (mut capture, session) = Capture::read(database, scope)?;
         let mut digest = Digest::of_facts(&capture, &session);
         let (plans, covered) = capture.plans(scope).map_err(no_space)?;
 
@@ -195,10 +194,11 @@ impl Digest {
 }
 
 impl Extract for Digest {
-    const CACHE_TAG: &'static str = "3";
+    const CACHE_TAG: &'static str = "4";
 
     fn add_caveat(&mut self, caveat: String) {
         self.caveats.push(caveat);
+        self.is_provisional = true;
     }
 
     fn needs_all_tables(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use super::table::{Kind, Stat};
 use crate::read::Communicator;
+use crate::statistics::Figure;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -37,6 +38,52 @@ pub struct Worker {
     pub timeline: Timeline,
     pub ending: Ending,
     pub top_kernel: Option<TopKernel>,
+    /// There is one list for NCCL and one for MPI, if the worker has such collectives.
+    pub meetings: Vec<Meetings>,
+}
+
+/// The collectives that no member can leave before all have entered. They ignore the scope.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Meetings {
+    /// The members of the MPI communicator, or `None` for NCCL.
+    pub members: Option<u32>,
+    /// The capture has seen the program start MPI, so it has missed no collective before these.
+    pub is_from_the_start: bool,
+    /// The first ones and the last ones, in order.
+    pub kept: Vec<Meeting>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Meeting {
+    /// So many come before this one.
+    pub ordinal: u32,
+    /// Tells an all-reduce from a barrier, and so on.
+    pub operation: u8,
+    pub start: i64,
+    pub end: i64,
+}
+
+/// What a part of an iteration's time went to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PartKind {
+    /// The time that is not waiting, of the innermost range that ran or had launched what ran.
+    Range,
+    Kernel,
+    Copy,
+    /// See [`Round::wait`].
+    Waiting,
+    /// The worker has GPU work, but none ran and it was not waiting.
+    Idle,
+}
+
+/// The time of one iteration after the warm-up, and its largest parts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pace {
+    pub iterations: u32,
+    pub time: Figure,
+    /// Waiting and idle time have an empty name.
+    pub parts: Vec<(PartKind, Text, Figure)>,
 }
 
 /// The kernel of a worker that computes for longest.
@@ -97,6 +144,8 @@ pub struct Timeline {
     pub outside: Option<Round>,
     /// The time of all rounds that follow the start-up.
     pub steady: Profile,
+    /// There is one for each window in which the rounds are iterations.
+    pub paces: Vec<Pace>,
     /// Profiles name things by their index in this list.
     pub names: Vec<Text>,
 }

@@ -21,6 +21,17 @@ pub struct Windows {
     pub gpu: Range<i64>,
 }
 
+impl Windows {
+    #[inline]
+    pub fn of(&self, role: Role) -> &Range<i64> {
+        if role.is_on_gpu() {
+            &self.gpu
+        } else {
+            &self.host
+        }
+    }
+}
+
 pub struct Plan {
     pub has_iterations: bool,
     /// The first round starts here.

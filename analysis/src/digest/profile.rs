@@ -1,8 +1,9 @@
 //! Sums where a worker's time went in each of its rounds.
 
 use super::cuts::Cut;
-use super::model::{Profile, RangeTime, Round, Text, Timeline};
+use super::model::{PartKind, Profile, RangeTime, Round, Text, Timeline};
 use super::names::{LabelId, Names};
+use super::pace::PaceMeter;
 use super::record::{intersection, length};
 use super::role::Role;
 use super::stacks::{Path, Paths, ROOT};
@@ -172,6 +173,40 @@ impl Tally {
         }
     }
 
+    /// Lists all parts of a round of this length.
+    fn all_parts(
+        &self,
+        length: i64,
+        paths: &Paths,
+        names: &Names,
+    ) -> impl Iterator<Item = (PartKind, Option<LabelId>, f64)> {
+        let ranges = self.by_path.by_range(paths).into_iter();
+        let ranges =
+            ranges.map(|(range, _)| (PartKind::Range, Some(range.name), range.own_ns.into()));
+        let operations = self.operations.entries.iter().map(|(label, ns)| {
+            let is_copy = names.label(*label).role == Role::Copy;
+            (
+                if is_copy {
+                    PartKind::Copy
+                } else {
+                    PartKind::Kernel
+                },
+                Some(*label),
+                *ns as f64,
+            )
+        });
+        let on_gpus: i64 = self.operations.entries.iter().map(|(_, ns)| ns).sum();
+        let idle = (on_gpus > 0).then(|| {
+            (
+                PartKind::Idle,
+                None,
+                (length - self.wait() - on_gpus) as f64,
+            )
+        });
+        let waiting = (PartKind::Waiting, None, self.wait() as f64);
+        ranges.chain(operations).chain([waiting]).chain(idle)
+    }
+
     fn parts(&mut self) -> [&mut Times; 3] {
         [&mut self.by_path, &mut self.operations, &mut self.waits]
     }
@@ -188,11 +223,14 @@ pub struct Rounds {
     steady: Tally,
     outside: Tally,
     used: UsedNames,
+    /// This is `None` unless the rounds are iterations.
+    pace: Option<PaceMeter>,
 }
 
 impl Rounds {
-    pub fn new(start: i64, cuts: Vec<Cut>, whole: Range<i64>) -> Rounds {
+    pub fn new(start: i64, cuts: Vec<Cut>, whole: Range<i64>, pace: Option<PaceMeter>) -> Rounds {
         Rounds {
+            pace,
             whole,
             outside: Tally::default(),
             start,
@@ -268,6 +306,9 @@ impl Rounds {
                 .current
                 .profile(PARTS_OF_A_ROUND, paths, names, &mut self.used),
         });
+        if let Some((pace, round)) = self.pace.as_mut().zip(self.finished.last()) {
+            pace.add(round, self.current.all_parts(length, paths, names));
+        }
         self.steady.count += if is_steady { self.current.count } else { 0 };
         for (part, whole) in self.current.parts().into_iter().zip(self.steady.parts()) {
             for (key, ns) in part.entries.iter().filter(|_| is_steady) {
@@ -296,6 +337,7 @@ impl Rounds {
             steady: self
                 .steady
                 .profile(PARTS_OF_A_RUN, paths, names, &mut self.used),
+            paces: Vec::from_iter(self.pace.and_then(|pace| pace.finish(names))),
             names: self.used.texts,
             ..Timeline::default()
         }

@@ -18,7 +18,7 @@ pub struct Record {
     pub bytes: i64,
     pub raw_name: u32,
     pub label: LabelId,
-    /// The number in a range's name.
+    /// The number in a range's name, or the stream of work on a GPU.
     pub number: u32,
     /// The id of a thread, or the index of a GPU among those of its process.
     pub place: u32,

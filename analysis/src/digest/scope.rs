@@ -1,10 +1,11 @@
 //! Says which part of a capture is analysed.
 
 use super::record::ALWAYS;
+use serde::{Deserialize, Serialize};
 use std::ops::{Range, RangeInclusive};
 
 /// The user's choice of an iteration's range, and of a span of the run. By default it is all.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Scope {
     /// The name of the range that is an iteration. By default it is found from the ranges.
     pub iteration: Option<String>,

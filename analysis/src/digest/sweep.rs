@@ -8,8 +8,10 @@ use super::ending::{End, Watch};
 use super::gpu::{Gpu, Host, Running};
 use super::launches::Launches;
 use super::marker::Marker;
+use super::meetings::MeetingLog;
 use super::model::{Rows, Sums, Timeline, Worker};
 use super::names::{LabelId, Names};
+use super::pace::PaceMeter;
 use super::plan::{Plan, Windows};
 use super::profile::{Activity, Rounds, Times};
 use super::record::{ALWAYS, Record};
@@ -45,6 +47,7 @@ pub struct Sweep<'a> {
     gpu_ns_by_path: Times,
     kernels: Kernels,
     watch: Watch,
+    meetings: MeetingLog,
 }
 
 /// Returns the thread that runs the loop, or else has the most time in ranges and MPI calls.
@@ -83,6 +86,9 @@ impl<'a> Sweep<'a> {
         let is_main_call = |(thread, label): &(u32, LabelId)| {
             *thread == main_thread && names.label(*label).role == Role::Mpi
         };
+        let pace = plan
+            .has_iterations
+            .then(|| PaceMeter::new(plan.start, &plan.cuts, plan.starts_midway));
         Sweep {
             process,
             marker: marker.filter(|_| plan.has_iterations),
@@ -102,11 +108,12 @@ impl<'a> Sweep<'a> {
                 .map(|(device, span)| Gpu::new(*device, span))
                 .collect(),
             launches: Launches::default(),
-            rounds: Rounds::new(plan.start, plan.cuts, plan.whole),
+            rounds: Rounds::new(plan.start, plan.cuts, plan.whole, pace),
             sums: HashMap::default(),
             gpu_ns_by_path: Times::default(),
             kernels: Kernels::default(),
             watch: Watch::default(),
+            meetings: MeetingLog::new(process),
         }
     }
 
@@ -120,11 +127,7 @@ impl<'a> Sweep<'a> {
         names: &Names,
     ) -> Option<Record> {
         let is_main = record.place == self.main_thread;
-        let counted = record.within(if role.is_on_gpu() {
-            &self.windows.gpu
-        } else {
-            &self.windows.host
-        });
+        let counted = record.within(self.windows.of(role));
         // Libraries keep threads that sleep for the whole run, which would lead the OS calls.
         let is_idle = matches!(role, Role::OsSleep | Role::OsWaitForChild) && !is_main;
         if let Some(part) = counted.filter(|_| !is_idle) {
@@ -135,6 +138,7 @@ impl<'a> Sweep<'a> {
                 .add(stat_of(&part, role));
         }
         self.watch.add(record, role, is_main);
+        self.meetings.add(record, role, names);
         let is_waiting = role == Role::Mpi && (is_main || !self.main_thread_calls_mpi);
         if !(is_waiting || role.is_on_gpu() || role.is_range() || role.submits()) {
             return counted;
@@ -324,6 +328,7 @@ impl<'a> Sweep<'a> {
                 .map(|end| self.watch.finish(end, names))
                 .unwrap_or_default(),
             top_kernel: self.kernels.top(names),
+            meetings: self.meetings.finish(),
         }
     }
 }

@@ -4,20 +4,18 @@
 //! only while it is read. The small result that was read from it is kept.
 
 use crate::cleanup::private_directory;
+use crate::kept;
 use crate::text::file_name;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use std::fs::{self, DirBuilder, File};
+use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, BufReader, BufWriter, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 use tempfile::TempDir;
 
 const WORK_PREFIX: &str = "nsys-export-";
-const DAY: Duration = Duration::from_secs(24 * 3600);
-const KEPT_DAYS: u32 = 30;
 
 pub struct Cache {
     /// The directory of cached results. It is `None` if none are to be kept, or if its name is
@@ -33,20 +31,8 @@ pub struct Key(String);
 impl Key {
     /// Makes the key of a result of the type `tag` that was read from `report` by way of `format`.
     pub fn new(tag: &str, format: &str, report: &Path) -> Result<Key, String> {
-        let explain = |error: io::Error| format!("{error}.");
-        let path = report.canonicalize().map_err(explain)?;
-        let file = report.metadata().map_err(explain)?;
-        let times = [
-            file.mtime(),
-            file.mtime_nsec(),
-            file.ctime(),
-            file.ctime_nsec(),
-        ];
-        Ok(Key(format!(
-            "{} {tag} {format} {path:?} {} {times:?}",
-            env!("CARGO_PKG_VERSION"),
-            file.len()
-        )))
+        let stamp = kept::stamp(report).map_err(|error| format!("{error}."))?;
+        Ok(Key(format!("{tag} {format} {stamp}")))
     }
 }
 
@@ -69,10 +55,9 @@ impl Cache {
 
     fn open_in(base: &Path, keeps_results: bool) -> io::Result<Cache> {
         let base = base.canonicalize()?;
-        let kept = keeps_results.then(|| users_directory(&base)).flatten();
-        if let Some(directory) = &kept {
-            prune(directory);
-        }
+        let kept = keeps_results
+            .then(|| kept::open(&base, "nsys-summary"))
+            .flatten();
         Ok(Cache {
             work: private_directory(kept.as_ref().unwrap_or(&base), WORK_PREFIX)?,
             kept,
@@ -92,6 +77,10 @@ impl Cache {
                 .as_ref()?
                 .join(format!("{:016x}.json", hash.finish())),
         )
+    }
+
+    pub fn has(&self, key: &Key) -> bool {
+        self.path(key).is_some_and(|path| path.exists())
     }
 
     pub fn get<T: DeserializeOwned>(&self, key: &Key) -> Option<T> {
@@ -122,32 +111,4 @@ pub fn scratch_failed(directory: &Path, error: &dyn std::fmt::Display) -> String
         "cannot export into {}: {error}. Set TMPDIR to a folder with room, or lower --jobs.",
         base.unwrap_or(directory).display()
     )
-}
-
-/// Makes or finds the user's directory in `base`. Returns `None` if anyone else has access to it.
-fn users_directory(base: &Path) -> Option<PathBuf> {
-    let uid = nix::unistd::geteuid().as_raw();
-    let directory = base.join(format!("nsys-summary-{uid}"));
-    let _may_exist = DirBuilder::new().mode(0o700).create(&directory);
-    let is_ours = directory
-        .symlink_metadata()
-        .is_ok_and(|own| own.is_dir() && own.uid() == uid && own.mode() & 0o77 == 0);
-    is_ours.then_some(directory)
-}
-
-/// Removes the results that have not been used for long, and the exports of runs that were killed.
-fn prune(directory: &Path) {
-    for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
-        let Ok(file) = entry.metadata() else { continue };
-        let age = file
-            .modified()
-            .ok()
-            .and_then(|time| time.elapsed().ok())
-            .unwrap_or_default();
-        let _ = match file.is_dir() {
-            true if age > DAY => fs::remove_dir_all(entry.path()),
-            false if age > KEPT_DAYS * DAY => fs::remove_file(entry.path()),
-            _ => Ok(()),
-        };
-    }
 }

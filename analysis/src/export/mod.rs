@@ -30,6 +30,25 @@ use std::time::Duration;
 const NO_NSYS: &str =
     "there is no nsys here to export it. Load its module, or pass --nsys-use=PATH.";
 
+/// Seconds for each megabyte of a report, of a raw capture and of an export, and for each run of
+/// nsys. docs/cost.md says how they were measured.
+const SECONDS_FOR_A_REPORT_MB: f64 = 0.15;
+const SECONDS_FOR_AN_EXPORT_MB: f64 = 0.005;
+const SECONDS_TO_START_NSYS: f64 = 0.3;
+
+fn tag<T: Extract>(settings: &str) -> String {
+    format!("{} {settings}", T::CACHE_TAG)
+}
+
+/// Guesses from its size how many seconds it takes to get at the events of a capture.
+pub fn seconds_to_read(capture: &Capture) -> f64 {
+    let megabytes = |file: &Path| file.metadata().map_or(0.0, |file| file.len() as f64 / 1e6);
+    match &capture.database {
+        Some(export) => megabytes(export) * SECONDS_FOR_AN_EXPORT_MB,
+        None => SECONDS_TO_START_NSYS + megabytes(capture.path()) * SECONDS_FOR_A_REPORT_MB,
+    }
+}
+
 /// Makes a value of an export.
 struct Reader<'a, T> {
     /// Tells the cached values of this reader from all others.
@@ -97,7 +116,7 @@ impl Exporter {
             extracted.map_err(|error| error.to_string())
         };
         let reader = Reader {
-            tag: format!("{} {settings}", T::CACHE_TAG),
+            tag: tag::<T>(settings),
             read: &read,
         };
         match (capture.to_convert(), &capture.report) {
@@ -105,6 +124,17 @@ impl Exporter {
             (None, Some(report)) => self.read_report(report, capture.database.as_deref(), &reader),
             (None, None) => read(capture.path()),
         }
+    }
+
+    /// Tells whether [`Exporter::with_export`] would find its result in the cache.
+    pub fn has_cached<T: Extract>(&self, capture: &Capture, settings: &str) -> bool {
+        let format = match capture.to_convert() {
+            Some(_) => "raw".into(),
+            None => format!("{:?}", Export::UsedTables),
+        };
+        let key = Key::new(&tag::<T>(settings), &format, capture.path());
+        capture.database.is_none()
+            && key.is_ok_and(|key| self.cache().is_ok_and(|cache| cache.has(&key)))
     }
 
     fn cache(&self) -> Result<&Cache, String> {

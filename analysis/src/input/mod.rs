@@ -3,19 +3,28 @@
 mod absent;
 mod directories;
 mod ranks;
+mod run;
 mod types;
 
-pub use types::{Absent, Capture, Inputs, Missing, RankInput, State};
+pub(crate) use ranks::natural_key;
+pub use run::{Run, step_name};
+pub use types::{Absent, Capture, Choice, Inputs, Missing, RankInput, State};
 
-use crate::text::{file_name, shown};
+use crate::text::shown;
 use anyhow::{Result, ensure};
-use slurm_nsys_job::manifest::{Manifest, ending};
+use slurm_nsys_job::manifest::ending;
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Finds the ranks that the paths name. It reads manifests, but no more than the ends of reports.
 pub fn find(paths: &[PathBuf]) -> Result<Inputs> {
+    find_chosen(&Vec::from_iter(paths.iter().map(Choice::all_of)))
+}
+
+/// Does the same for paths of which the user may want only one step.
+pub fn find_chosen(choices: &[Choice]) -> Result<Inputs> {
+    let paths = &Vec::from_iter(choices.iter().map(|choice| choice.path.clone()));
     let directories = directories::group(paths)?;
     let mut inputs = Inputs {
         title: title(paths),
@@ -25,6 +34,10 @@ pub fn find(paths: &[PathBuf]) -> Result<Inputs> {
     let mut run = 0;
     for directory in &directories {
         let (mut ranks, path) = (ranks::find_in(directory), &directory.path);
+        let of_here = Vec::from_iter(choices.iter().filter(|choice| choice.path == *path));
+        if !of_here.is_empty() && of_here.iter().all(|choice| choice.step.is_some()) {
+            ranks.retain(|rank| of_here.iter().any(|choice| choice.step == step_of(rank)));
+        }
         ensure!(
             !ranks.is_empty(),
             "{} holds no .nsys-rep, .qdstrm or .sqlite file, and no manifest. {}",
@@ -62,35 +75,19 @@ pub fn find(paths: &[PathBuf]) -> Result<Inputs> {
     Ok(inputs)
 }
 
-/// Names the step of a rank, such as `123.0`, or `123.0r1` after the job was requeued.
 fn step_of(input: &RankInput) -> Option<String> {
-    let Manifest {
-        job, step, restart, ..
-    } = input.manifest.as_ref()?;
-    Some(if *restart == 0 {
-        format!("{job}.{step}")
-    } else {
-        format!("{job}.{step}r{restart}")
-    })
+    input.manifest.as_ref().map(step_name)
 }
 
 /// Suggests what to name in place of a directory that holds no reports.
-fn hint(directory: &Path) -> String {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    let newest = entries
-        .map(|entry| entry.path())
-        .filter(|path| path.is_dir() && file_name(path).starts_with("nsys-"))
-        .max_by_key(|path| ranks::natural_key(&file_name(path)));
+fn hint(directory: &Path) -> &'static str {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     let has_ncu_reports = entries
         .map(|entry| ending(&entry.path()))
         .any(|ending| ending.starts_with("ncu-rep"));
-    match newest {
-        None if has_ncu_reports => "Its .ncu-rep files are reports of Nsight Compute: open them \
-                                    with 'ncu --import'."
-            .into(),
-        Some(newest) => format!("Name a step's folder, such as {}.", shown(&newest)),
-        None => "Name the folder from the job's line 'nsys: reports go to'.".into(),
+    match has_ncu_reports {
+        true => "Its .ncu-rep files are reports of Nsight Compute: open them with 'ncu --import'.",
+        false => "Name the folder from the job's line 'nsys: reports go to'.",
     }
 }
 

@@ -1,12 +1,31 @@
 //! The ranks and files that an analysis works on.
 
+use super::run::Run;
 use crate::text::shown;
 use serde::{Deserialize, Serialize};
 use slurm_nsys_job::manifest::{Manifest, NO_REPORT};
 use slurm_nsys_job::notice::Notice;
 use slurm_nsys_node::nsys::report_file;
+use std::ffi::OsString;
 use std::fmt;
 use std::path::{Path, PathBuf};
+
+/// A file or a directory to analyse.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Choice {
+    pub path: PathBuf,
+    /// Of a directory that several steps have written to, only the step of this name is wanted.
+    pub step: Option<String>,
+}
+
+impl Choice {
+    pub fn all_of(path: impl Into<PathBuf>) -> Choice {
+        Choice {
+            path: path.into(),
+            step: None,
+        }
+    }
+}
 
 /// Everything that was found under the user's paths.
 pub struct Inputs {
@@ -19,6 +38,14 @@ pub struct Inputs {
 impl Inputs {
     pub fn manifests(&self) -> impl Iterator<Item = &Manifest> {
         self.ranks.iter().filter_map(|rank| rank.manifest.as_ref())
+    }
+
+    /// Lists the steps that the manifests are of.
+    pub fn runs(&self) -> Vec<Run> {
+        let steps = self.ranks.chunk_by(|a, b| a.run == b.run);
+        steps
+            .filter_map(|ranks| Run::of(ranks.iter().filter_map(|rank| rank.manifest.as_ref())))
+            .collect()
     }
 
     /// Lists the captures of all ranks, each with the index of its rank.
@@ -69,7 +96,8 @@ impl fmt::Display for Missing {
 }
 
 /// The files of one capture window of one rank. At least one of them is set.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "StoredCapture", into = "StoredCapture")]
 pub struct Capture {
     /// So many windows of the rank come before this one. It is 1 for `rank0003.2.nsys-rep`.
     pub window: u32,
@@ -79,7 +107,39 @@ pub struct Capture {
     pub raw: Option<PathBuf>,
 }
 
+/// A path is stored as bytes, since it need not be UTF-8.
+#[derive(Serialize, Deserialize)]
+struct StoredCapture(u32, [Option<OsString>; 3]);
+
+impl From<Capture> for StoredCapture {
+    fn from(capture: Capture) -> StoredCapture {
+        let files = [capture.report, capture.database, capture.raw];
+        StoredCapture(capture.window, files.map(|file| file.map(Into::into)))
+    }
+}
+
+impl From<StoredCapture> for Capture {
+    fn from(StoredCapture(window, files): StoredCapture) -> Capture {
+        let [report, database, raw] = files.map(|file| file.map(Into::into));
+        Capture {
+            window,
+            report,
+            database,
+            raw,
+        }
+    }
+}
+
 impl Capture {
+    /// Lists all files of the capture, starting with [`Capture::path`].
+    pub fn files(&self) -> Vec<&Path> {
+        let others = [&self.report, &self.database].into_iter().flatten();
+        [self.path()]
+            .into_iter()
+            .chain(others.map(PathBuf::as_path))
+            .collect()
+    }
+
     /// Returns the file by which the user knows this capture.
     pub fn path(&self) -> &Path {
         let files = [

@@ -89,45 +89,70 @@ pub struct Metric {
     pub max: f64,
 }
 
+/// The hardware metrics that an export has samples of.
+pub struct MetricList {
+    /// Each metric's GPU, as nsys numbers it, and its name.
+    pub metrics: Vec<(i64, String)>,
+    places: HashMap<[Option<i64>; 2], usize>,
+}
+
+impl MetricList {
+    pub fn read(database: &Database) -> Result<MetricList> {
+        let (mut metrics, mut places) = (Vec::new(), HashMap::default());
+        let columns =
+            database.columns_or_null(METRIC_NAME_TABLE, &["typeId", "metricId", "metricName"])?;
+        database.for_each_row(&columns, METRIC_NAME_TABLE, MAX_ROWS, |row| {
+            if let Some((type_id, name)) = number(row, 0).zip(text(row, 2)) {
+                places.insert([Some(type_id), number(row, 1)], metrics.len());
+                metrics.push((type_id & GPU_OF_TYPE, name.into()));
+            }
+            Ok(())
+        })?;
+        Ok(MetricList { metrics, places })
+    }
+
+    /// Passes each sample to `visit`, as the index of its metric, its time and its value.
+    pub fn samples(
+        &self,
+        database: &Database,
+        mut visit: impl FnMut(usize, i64, f64),
+    ) -> Result<()> {
+        let columns = database
+            .columns_or_null(METRIC_TABLE, &["typeId", "metricId", "timestamp", "value"])?;
+        database.for_each_row(&columns, METRIC_TABLE, "", |row| {
+            let place = self.places.get(&[number(row, 0), number(row, 1)]);
+            let value = row.get::<_, f64>(3).ok().filter(|value| value.is_finite());
+            if let (Some(place), Some(time), Some(value)) = (place, number(row, 2), value) {
+                visit(*place, time, value);
+            }
+            Ok(())
+        })
+    }
+}
+
 /// Averages each metric over the span of time that `span_of` gives for its GPU.
 pub fn gpu_metrics(
     database: &Database,
     span_of: impl Fn(i64) -> Range<i64>,
 ) -> Result<Vec<Metric>> {
-    let (mut metrics, mut places) = (Vec::new(), HashMap::default());
-    let columns =
-        database.columns_or_null(METRIC_NAME_TABLE, &["typeId", "metricId", "metricName"])?;
-    database.for_each_row(&columns, METRIC_NAME_TABLE, MAX_ROWS, |row| {
-        if let Some((type_id, name)) = number(row, 0).zip(text(row, 2)) {
-            let gpu = type_id & GPU_OF_TYPE;
-            places.insert([Some(type_id), number(row, 1)], metrics.len());
-            metrics.push((
-                Metric {
-                    gpu,
-                    name: name.into(),
-                    mean: 0.0,
-                    max: f64::MIN,
-                },
-                span_of(gpu),
-                0.0,
-            ));
+    let list = MetricList::read(database)?;
+    let start = |(gpu, name): &(i64, String)| {
+        let metric = Metric {
+            gpu: *gpu,
+            name: name.clone(),
+            mean: 0.0,
+            max: f64::MIN,
+        };
+        (metric, span_of(*gpu), 0.0)
+    };
+    let mut metrics = Vec::from_iter(list.metrics.iter().map(start));
+    list.samples(database, |place, time, value| {
+        let (metric, span, count) = &mut metrics[place];
+        if span.contains(&time) {
+            *count += 1.0;
+            metric.mean += (value - metric.mean) / *count;
+            metric.max = metric.max.max(value);
         }
-        Ok(())
-    })?;
-    let columns =
-        database.columns_or_null(METRIC_TABLE, &["typeId", "metricId", "timestamp", "value"])?;
-    database.for_each_row(&columns, METRIC_TABLE, "", |row| {
-        let place = places.get(&[number(row, 0), number(row, 1)]);
-        let value = row.get::<_, f64>(3).ok().filter(|value| value.is_finite());
-        if let Some((place, value)) = place.zip(value) {
-            let (metric, span, count) = &mut metrics[*place];
-            if number(row, 2).is_some_and(|time| span.contains(&time)) {
-                *count += 1.0;
-                metric.mean += (value - metric.mean) / *count;
-                metric.max = metric.max.max(value);
-            }
-        }
-        Ok(())
     })?;
     let sampled = metrics.into_iter().filter(|(_, _, count)| *count > 0.0);
     Ok(sampled.map(|(metric, ..)| metric).collect())

@@ -54,6 +54,8 @@ pub struct Event<N> {
     /// The process id, if the export has it.
     pub process: Option<u32>,
     pub location: Location,
+    /// The CUDA stream of work on a GPU, if the export has it.
+    pub stream: Option<u32>,
     /// The size of a copy, or of an MPI call's buffer. It is 0 for all other kinds.
     pub bytes: i64,
     /// A CUDA call and the GPU work that it has launched share this number within their process.
@@ -108,6 +110,7 @@ impl<N> Event<N> {
             is_open: false,
             process: global_tid.map(process_of),
             location: global_tid.map_or(Location::Unknown, |id| Location::Thread(thread_of(id))),
+            stream: None,
             bytes: 0,
             correlation: None,
             communicator: None,

@@ -74,8 +74,10 @@ impl Work {
         sink: &mut impl EventSink,
     ) -> Result<()> {
         let name = self.name_column.unwrap_or("NULL");
-        let optional =
-            database.columns_or_null(self.table, &[name, "globalPid", "correlationId", "bytes"])?;
+        let optional = database.columns_or_null(
+            self.table,
+            &[name, "globalPid", "correlationId", "bytes", "streamId"],
+        )?;
         let mut names = NameCache::new();
         database.for_each_row(
             &format!("start, end, deviceId, {optional}"),
@@ -92,6 +94,7 @@ impl Work {
                     is_open: false,
                     process: number(row, 4).map(process_of),
                     location: Location::Device(number(row, 2).unwrap_or(0)),
+                    stream: number(row, 7).map(|id| id as u32),
                     bytes: has_bytes.then(|| number(row, 6)).flatten().unwrap_or(0),
                     correlation: number(row, 5).map(|id| id as u32),
                     communicator: None,

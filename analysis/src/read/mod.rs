@@ -20,7 +20,7 @@ mod session;
 mod tests;
 
 pub use database::{Database, Error, Result};
-pub use devices::{Devices, Hardware, Metric, gpu_metrics};
+pub use devices::{Devices, Hardware, Metric, MetricList, gpu_metrics};
 pub use event::{Communicator, Event, EventKind, EventSink, Location, UNNAMED};
 pub use session::{Session, tables_of_other_events};
 

@@ -1,6 +1,5 @@
-//! Writes the whole summary as JSON.
+//! Writes a summary, a comparison or a list as JSON.
 
-use crate::summary::model::Summary;
 use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 use slurm_nsys_protocol::text::steers_a_terminal;
@@ -26,7 +25,7 @@ impl Formatter for ForTerminals {
     }
 }
 
-pub fn write(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
-    summary.serialize(&mut Serializer::with_formatter(&mut *out, ForTerminals))?;
+pub fn write(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
+    value.serialize(&mut Serializer::with_formatter(&mut *out, ForTerminals))?;
     writeln!(out)
 }

@@ -97,6 +97,7 @@ pub fn data(summary: &Summary) -> Value {
     json!({
         "title": summary.title,
         "headline": text(&sentences::headline(summary)),
+        "runs": sentences::runs(summary, usize::MAX),
         "findings": summary.findings,
         "notes": Vec::from_iter(notes),
         "notices": remarks,

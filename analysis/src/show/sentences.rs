@@ -63,6 +63,18 @@ pub fn headline(summary: &Summary) -> String {
     }
 }
 
+/// Describes the first few runs, with so many characters of their commands. A manifest of an earlier
+/// release has nothing to add to the headline.
+pub fn runs(summary: &Summary, limit: usize) -> Vec<String> {
+    const MAX_RUNS: usize = 3;
+    let known = Vec::from_iter(summary.runs.iter().filter(|run| run.started.is_some()));
+    let mut lines = Vec::from_iter(known.iter().take(MAX_RUNS).map(|run| run.describe(limit)));
+    lines.extend(
+        (known.len() > MAX_RUNS).then(|| format!("And {} more runs.", known.len() - MAX_RUNS)),
+    );
+    lines
+}
+
 /// Says why ranks have no figures. Ranks with the same reason share one remark, in the words of the
 /// first of them.
 pub fn reasons(summary: &Summary) -> Vec<Remark> {

@@ -6,7 +6,7 @@ use super::model::{FORMAT_VERSION, Gpu, GpuMetric, Rank, Summary, Warning};
 use super::rank_tables::RankTables;
 use super::windows::{Window, Windows};
 use super::worker_tables::{self, Processes};
-use super::{ncu, problems, runs, slowest};
+use super::{ncu, pace, problems, runs, slowest};
 use crate::digest::model::{GpuTime, Text};
 use crate::digest::{Digest, Kind};
 use crate::input::{Capture, Inputs, RankInput, State};
@@ -161,6 +161,7 @@ impl<'a> Merger<'a> {
             tables: self.tables.finish(&ranks, self.inputs),
             ranks,
             absent: self.inputs.absent.clone(),
+            runs: self.inputs.runs(),
             ..Summary::default()
         };
         let mut processes = Vec::new();
@@ -192,6 +193,7 @@ impl<'a> Merger<'a> {
             runs: &runs,
         });
         summary.ncu = ncu::suggest(&summary, &workers, self.inputs);
+        summary.pace = pace::merge(&workers);
         problems::add(&mut summary, self.inputs, &notes);
         summary.warnings.extend(warnings);
         summary.findings.sort_by_key(|finding| finding.urgency());

@@ -8,8 +8,10 @@ mod empty;
 mod merge;
 pub mod model;
 mod ncu;
+mod pace;
 mod problems;
 mod rank_tables;
+mod reading;
 mod runs;
 mod slowest;
 mod warnings;
@@ -17,23 +19,34 @@ mod windows;
 mod worker_tables;
 
 pub use model::Summary;
+pub use reading::Reading;
 
 use crate::digest::{Digest, Scope};
-use crate::export::Exporter;
+use crate::engine::Engine;
 use crate::input::{Capture, Inputs};
-use crate::options::Options;
-use crate::parallel;
 use anyhow::{Result, bail};
 use merge::Merger;
 use slurm_nsys_protocol::text::quote;
 use std::collections::BTreeMap;
+use std::path::Path;
 
 /// Reads all captures and summarises them. A capture that cannot be read is no error, but shows in
 /// the state of its rank.
-pub fn summarise(inputs: &Inputs, options: &Options, scope: &Scope) -> Result<Summary> {
-    let exporter = Exporter::new(options, inputs.manifests())?;
-    let read_all = |iterations: &BTreeMap<usize, String>| {
-        let read = |(rank, capture): &(usize, &Capture)| {
+pub fn summarise(inputs: &Inputs, engine: &Engine, scope: &Scope) -> Result<Summary> {
+    summarise_and_watch(inputs, engine, scope, |_, _, _| {})
+}
+
+/// Does the same, and shows `watch` each digest with the capture's place in [`Inputs::captures`]. If
+/// it sees a capture twice, the later digest counts.
+pub(crate) fn summarise_and_watch(
+    inputs: &Inputs,
+    engine: &Engine,
+    scope: &Scope,
+    mut watch: impl FnMut(usize, &Reading, &Digest),
+) -> Result<Summary> {
+    let captures = inputs.captures();
+    let mut read_all = |iterations: &BTreeMap<usize, String>| -> Result<Merger> {
+        let reading = |(rank, capture): &(usize, &Capture)| {
             let input = &inputs.ranks[*rank];
             let scope = Scope {
                 iteration: scope
@@ -43,26 +56,34 @@ pub fn summarise(inputs: &Inputs, options: &Options, scope: &Scope) -> Result<Su
                 window: (input.captures.len() > 1).then_some(capture.window),
                 ..scope.clone()
             };
-            exporter.with_export(capture, &format!("{scope:?}"), |database| {
-                Digest::read(database, &scope)
-            })
+            Reading {
+                capture: (*capture).clone(),
+                scope,
+            }
         };
-        let mut merger = Merger::new(inputs);
-        parallel::for_each(
-            "Reading reports",
-            &inputs.captures(),
-            options.jobs,
-            read,
-            |(rank, capture), digest| merger.add(*rank, capture, digest),
+        let (readings, mut merger) = (
+            Vec::from_iter(captures.iter().map(reading)),
+            Merger::new(inputs),
         );
-        merger
+        engine.for_each(
+            &readings,
+            inputs.manifests(),
+            Path::new(""),
+            |index, digest| {
+                if let Ok(digest) = &digest {
+                    watch(index, &readings[index], digest);
+                }
+                merger.add(captures[index].0, captures[index].1, digest);
+            },
+        )?;
+        Ok(merger)
     };
-    let mut merger = read_all(&BTreeMap::new());
+    let mut merger = read_all(&BTreeMap::new())?;
     // Workers can be compared only if they all take the same range for an iteration.
     let disputed = merger.disputed_iterations();
     if !disputed.is_empty() && scope.iteration.is_none() {
         drop(merger);
-        merger = read_all(&disputed);
+        merger = read_all(&disputed)?;
     }
     let has_iterations = merger.has_iterations();
     let summary = merger.finish();

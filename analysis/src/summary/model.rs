@@ -1,11 +1,12 @@
 //! The data of a summary. Its JSON form is the one that docs/summary.md describes, and can be read
 //! back.
 
-use crate::digest::model::GpuTime;
+use crate::digest::model::{GpuTime, PartKind};
 use crate::digest::{Kind, Stat, Unit};
 use crate::findings::{Finding, Iterations};
-use crate::input::{Absent, State};
+use crate::input::{Absent, Run, State};
 use crate::read::Metric;
+use crate::statistics::Figure;
 use crate::text::{MAX_LIST, rank_list, ranks};
 use serde::{Deserialize, Serialize};
 use slurm_nsys_protocol::text::clean;
@@ -34,6 +35,31 @@ pub struct Summary {
     pub gpu_metrics: Vec<GpuMetric>,
     pub worker_tables: Vec<WorkerTable>,
     pub ncu: Option<Ncu>,
+    /// The steps that the manifests are of.
+    pub runs: Vec<Run>,
+    pub pace: Option<Pace>,
+}
+
+/// The time of one iteration of the main loop after its warm-up, which `diff` compares.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pace {
+    /// The range that marks an iteration.
+    pub name: String,
+    /// These two are those of the slowest worker.
+    pub iterations: u32,
+    pub time: Figure,
+    pub parts: Vec<Part>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    pub kind: PartKind,
+    pub name: String,
+    /// The average of all workers that have the loop.
+    pub average: Figure,
+    /// That of the worker with the most.
+    pub most: Figure,
+    pub most_worker_index: usize,
 }
 
 /// A process that does a part of the job's work.

@@ -95,6 +95,13 @@ pub fn judge(summary: &mut Summary, inputs: &Inputs, processes: &[Window]) -> Ve
             });
         }
     }
+    summary.notes.extend((runs.len() > 1).then(|| {
+        format!(
+            "These reports are of {} different runs, and the tables' sums and means pool them all. Name one \
+             run to see it alone, or compare two with slurm-nsys diff.",
+            runs.len()
+        )
+    }));
     let (mut run_of_workers, mut unmatched) = (vec![0; workers.len()], BTreeSet::new());
     for (number, subjects) in runs.into_values().enumerate() {
         let own_ranks = BTreeSet::from_iter(subjects.iter().map(|subject| subject.rank_index));

@@ -64,6 +64,18 @@ impl Window {
             .iter_mut()
             .flat_map(|worker| &mut worker.timeline.names)
             .for_each(&mut share);
+        for worker in &mut self.workers {
+            // Only a timeline needs these.
+            worker.meetings = Vec::new();
+            for (_, name, _) in worker
+                .timeline
+                .paces
+                .iter_mut()
+                .flat_map(|pace| &mut pace.parts)
+            {
+                share(name);
+            }
+        }
         let mut overflows = BTreeSet::new();
         for rows in self
             .workers
@@ -132,6 +144,7 @@ fn append(worker: &mut Worker, next: Worker) {
         let first_name = timeline.names.len() as u32;
         timeline.names.extend(next.names);
         timeline.steady.add(&next.steady, |name| name + first_name);
+        timeline.paces.extend(next.paces);
         timeline.outside = None;
         timeline.has_mpi |= next.has_mpi;
         timeline.has_nccl |= next.has_nccl;

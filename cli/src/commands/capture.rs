@@ -3,10 +3,12 @@
 //! A short step of that job carries the command to each of its nodes. There, a relay passes it to
 //! the runners, and prints their answers as lines of JSON.
 
+use super::relays::{Relays, stderr_of};
 use crate::install_paths;
 use crate::stdout;
 use anyhow::{Context, Result, bail, ensure};
-use slurm_nsys_node::control::{Answer, ControlCommand, RELAY_FLAG};
+use slurm_nsys_node::control::{Answer, ControlCommand, RELAY_FLAG, WINDOW_FLAG};
+use slurm_nsys_protocol::duration::Seconds;
 use slurm_nsys_protocol::text::clean;
 use std::collections::BTreeMap;
 use std::env;
@@ -52,6 +54,13 @@ impl std::str::FromStr for Target {
     }
 }
 
+pub fn window(text: &str) -> Result<Seconds, String> {
+    match text.parse()? {
+        Seconds(0) => Err("a window must last a second or more".into()),
+        length => Ok(length),
+    }
+}
+
 /// Prepares a command of Slurm, without the options that a surrounding job or the user's shell has
 /// left in the environment.
 fn slurm_command(name: &str) -> Command {
@@ -71,13 +80,10 @@ fn slurm_command(name: &str) -> Command {
     command
 }
 
-fn stderr_of(output: &std::process::Output) -> String {
-    clean(String::from_utf8_lossy(&output.stderr).trim(), 600)
-}
-
 /// One allocation of a job. A job array and a heterogeneous job have several.
 struct Part {
     id: String,
+    nodes: usize,
     /// The options that make srun choose this allocation, and start one task on each of its nodes.
     options: Vec<String>,
 }
@@ -93,6 +99,7 @@ impl Part {
         options.extend([format!("--nodes={nodes}"), format!("--ntasks={nodes}")]);
         Part {
             id: id.into(),
+            nodes: nodes.parse().unwrap_or(1),
             options,
         }
     }
@@ -130,59 +137,51 @@ fn running_parts(job: &str) -> Result<Vec<Part>> {
     Ok(parts)
 }
 
-pub fn run(command: ControlCommand, target: &Target) -> Result<ExitCode> {
-    let (relay, word) = (
-        install_paths::libexec()?.join("task"),
-        if command == ControlCommand::Start {
-            "start"
-        } else {
-            "stop"
-        },
-    );
-    let mut steps = Vec::new();
-    for Part { id, options } in running_parts(&target.job)? {
-        let mut srun = slurm_command("srun");
-        srun.args(options);
-        srun.args([
-            "--overlap",
-            "--ntasks-per-node=1",
-            "--cpus-per-task=1",
-            "--cpu-bind=none",
-            "--gres=none",
-            "--mpi=none",
-        ]);
-        srun.args([
-            "--export=NONE",
-            "--chdir=/",
-            "--immediate=60",
-            "--wait=0",
-            "--quiet",
-            "--job-name=slurm-nsys",
-        ]);
-        srun.arg(&relay)
-            .args([RELAY_FLAG, word, &id])
-            .args(&target.step);
-        steps.push(
-            srun.stdout(Stdio::piped())
-                .stderr(Stdio::piped())
-                .spawn()
-                .context("cannot run srun")?,
-        );
+/// Prepares the step that runs a relay with these words on each node of the part.
+fn relay_step(part: &Part, words: &[String]) -> Result<Command> {
+    let mut srun = slurm_command("srun");
+    srun.args(&part.options);
+    srun.args([
+        "--overlap",
+        "--ntasks-per-node=1",
+        "--cpus-per-task=1",
+        "--cpu-bind=none",
+        "--gres=none",
+        "--mpi=none",
+        "--export=NONE",
+        "--chdir=/",
+        "--immediate=60",
+        "--wait=0",
+        "--quiet",
+        "--job-name=slurm-nsys",
+    ]);
+    srun.arg(install_paths::libexec()?.join("task"))
+        .arg(RELAY_FLAG)
+        .args(words);
+    Ok(srun)
+}
+
+/// With a `window`, the capture is closed again after that long.
+pub fn run(command: ControlCommand, target: &Target, window: Option<Seconds>) -> Result<ExitCode> {
+    let word = match command {
+        ControlCommand::Start => "start",
+        ControlCommand::Stop => "stop",
+    };
+    let parts = running_parts(&target.job)?;
+    let step = |part: &Part| {
+        let mut words = vec![word.into(), part.id.clone()];
+        words.extend(window.map(|Seconds(length)| format!("{WINDOW_FLAG}{length}")));
+        words.extend(target.step.clone());
+        relay_step(part, &words)
+    };
+    let mut relays = Relays::start(parts.iter().map(step).collect::<Result<_>>()?)?;
+    if let Some(Seconds(length)) = window {
+        relays.release_together(parts.iter().map(|part| part.nodes).sum());
+        stdout::note(&format!(
+            "Opening a window of {length} s. It closes even if you end this command."
+        ));
     }
-    let (mut answers, mut problems) = (Vec::<Answer>::new(), Vec::new());
-    for step in steps {
-        let output = step.wait_with_output()?;
-        answers.extend(
-            output
-                .stdout
-                .split(|byte| *byte == b'\n')
-                .filter_map(|line| serde_json::from_slice(line).ok()),
-        );
-        problems.extend(
-            (!output.status.success())
-                .then(|| format!("not all nodes were reached: {}", stderr_of(&output))),
-        );
-    }
+    let (mut answers, mut problems) = relays.finish()?;
     if answers.is_empty() && problems.is_empty() {
         let step = target
             .step
@@ -202,7 +201,7 @@ pub fn run(command: ControlCommand, target: &Target) -> Result<ExitCode> {
         .iter()
         .filter(|answer| answer.problem.is_none())
         .count();
-    if command == ControlCommand::Start && started > 0 {
+    if command == ControlCommand::Start && window.is_none() && started > 0 {
         stdout::line(&format!("Collecting on {}.", ranks(started)))?;
     }
     problems.extend(distinct_problems(&answers));

@@ -33,6 +33,7 @@ fn assert_completes(shell: &str) {
         cases.push((format!("{line} --"), options(&command)));
         let below: BTreeSet<String> = command
             .get_subcommands()
+            .filter(|sub| !sub.is_hide_set())
             .map(|sub| sub.get_name().into())
             .collect();
         cases.extend((!below.is_empty()).then(|| (format!("{line} "), below)));

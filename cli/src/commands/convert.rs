@@ -1,6 +1,6 @@
 //! `slurm-nsys convert` turns raw captures into reports beside them. See docs/reports.md.
 
-use super::nsys_arguments::NsysArguments;
+use super::nsys_arguments::{NsysArguments, chooser};
 use crate::stdout;
 use anyhow::Result;
 use slurm_nsys_analysis::cleanup;
@@ -11,7 +11,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-const JOBS_HELP: &str = "Captures to convert at once [default: one for each CPU, at most 8]";
+const JOBS_HELP: &str =
+    "Captures to convert at once, here or in each task [default: one for each CPU, here at most 8]";
 const NSYS_USE_HELP: &str =
     "The nsys whose importer converts [default: one of the release that made the capture]";
 const TIMEOUT_HELP: &str = "Give up on a conversion that makes no progress for this long";
@@ -21,21 +22,21 @@ const TIMEOUT_HELP: &str = "Give up on a conversion that makes no progress for t
 #[command(mut_arg("nsys_use", |option| option.help(NSYS_USE_HELP)))]
 #[command(mut_arg("timeout", |option| option.help(TIMEOUT_HELP)))]
 pub struct Arguments {
-    /// Report folders, or .qdstrm files
-    #[arg(required = true, value_name = "DIR|FILE")]
+    /// Folders, jobs such as 123, 123.0 or 9_2, or .qdstrm files [default: the newest run here]
+    #[arg(value_name = "RUN")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
     nsys: NsysArguments,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let captures = convert::find_raw_captures(&arguments.paths)?;
+    let captures = convert::find_raw_captures(&chooser().resolve_all(&arguments.paths)?)?;
     if captures.is_empty() {
         stdout::note("slurm-nsys: there is no raw capture to convert.");
     }
     cleanup::clean_up_on_signal()?;
     let mut has_failed = false;
-    convert::convert_all(&captures, &arguments.nsys.options(), |outcome| {
+    convert::convert_all(&captures, &arguments.nsys.engine(), |outcome| {
         has_failed |= outcome.report.is_err() || outcome.manifest_error.is_some();
         print(&outcome);
     })?;

@@ -1,6 +1,6 @@
 //! `slurm-nsys summary` shows the reports of all ranks in one view. See docs/summary.md.
 
-use super::nsys_arguments::NsysArguments;
+use super::nsys_arguments::{NsysArguments, chooser};
 use super::scope_arguments::ScopeArguments;
 use crate::stdout;
 use anyhow::{Context, Result};
@@ -11,8 +11,9 @@ use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Report folders, or .nsys-rep, .qdstrm and .sqlite files
-    #[arg(required = true, value_name = "DIR|FILE")]
+    /// Folders, jobs such as 123, 123.0 or 9_2, or .nsys-rep, .qdstrm and .sqlite files [default: the
+    /// newest run here]
+    #[arg(value_name = "RUN")]
     paths: Vec<PathBuf>,
     /// Print everything as JSON
     #[arg(long, group = "format")]
@@ -37,9 +38,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     if let Some(page) = &arguments.html {
         show::html::check_target(page)?;
     }
-    let inputs = input::find(&arguments.paths)?;
+    let inputs = input::find_chosen(&chooser().resolve_all(&arguments.paths)?)?;
     cleanup::clean_up_on_signal()?;
-    let summary = summary::summarise(&inputs, &arguments.nsys.options(), &scope)?;
+    let summary = summary::summarise(&inputs, &arguments.nsys.engine(), &scope)?;
 
     let printed = stdout::write_with(|out| {
         if arguments.json {

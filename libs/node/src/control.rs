@@ -18,6 +18,11 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 /// Makes the `task` program pass a start or stop command on to the runners of its node.
 pub const RELAY_FLAG: &str = "--slurm-nsys-relay";
 
+/// With this flag and a number of seconds, a start command opens a window of that length. The relay
+/// then prints [`READY`], and waits for a line on its stdin before it passes the command on.
+pub const WINDOW_FLAG: &str = "--for=";
+pub const READY: &str = "ready";
+
 const MAX_MESSAGE: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +43,9 @@ pub enum Question {
     /// The runner replies with an [`Answer`].
     #[serde(rename = "Order")]
     Command(ControlCommand),
+    /// The runner opens a window, and closes it after so many seconds. It replies with an [`Answer`]
+    /// to each, or only once if the window does not open.
+    Window { seconds: u32 },
     /// The runner replies with the Unix time of that limit, or with null if there is none. With
     /// `fresh`, an old answer of Slurm's will not do.
     End { limit: Limit, fresh: bool },
@@ -159,7 +167,12 @@ pub fn send(mut peer: &UnixStream, message: &impl Serialize) -> io::Result<()> {
 }
 
 pub fn receive<T: DeserializeOwned>(peer: &UnixStream) -> io::Result<T> {
+    receive_next(&mut BufReader::new(peer))
+}
+
+/// Receives one of several messages. The reader keeps what it has read of the others.
+pub fn receive_next<T: DeserializeOwned>(peer: &mut impl BufRead) -> io::Result<T> {
     let mut line = String::new();
-    BufReader::new(peer.take(MAX_MESSAGE)).read_line(&mut line)?;
+    peer.take(MAX_MESSAGE).read_line(&mut line)?;
     Ok(serde_json::from_str(&line)?)
 }

@@ -12,3 +12,4 @@ mod observer;
 pub mod relay;
 mod squeue;
 pub mod time_limit;
+mod timed_window;

@@ -1,17 +1,7 @@
 // Builds the page from its data: the findings with their pictures, the notices, and the tables.
 
-const data = JSON.parse(document.getElementById("data").textContent);
 const charts = [];
 
-const capital = text => text[0].toUpperCase() + text.slice(1);
-const textColumn = (title, value) => ({ title, value, format: formats.text, isText: true });
-const timeColumn = (title, value, hint) => ({ title, value, hint, format: formats.ns });
-const section = (id, title, ...children) => html("section", { id }, html("h2", {}, title), ...children);
-/** Keeps the columns that have a value in some row. */
-const filled = (rows, columns) => columns.filter(column => rows.some(row => column.value(row) !== null));
-const tableOf = (rows, columns, choose) => sortableTable(rows, filled(rows, columns), choose);
-/** Sets the names that a sentence has in backticks as code. */
-const marked = text => text.split("`").map((part, at) => (at % 2 ? html("code", {}, part) : part));
 const workerColumn = (title, index) => ({ title, value: index, format: at => data.workers[at].name, isText: true });
 
 function pictureOf(finding) {
@@ -121,5 +111,6 @@ const sections = [
 const links = sections.map(own => html("a", { href: `#${own.id}` }, own.firstChild.textContent));
 const hasVerdict = data.findings.length + data.notes.length > 0;
 document.body.append(html("main", {},
-  html("h1", {}, data.headline), html("nav", {}, ...links), hasVerdict ? findingsSection() : "", noticeList(), ...sections));
+  html("h1", {}, data.headline), ...data.runs.map(run => html("p", { class: "faint run" }, run)),
+  html("nav", {}, ...links), hasVerdict ? findingsSection() : "", noticeList(), ...sections));
 for (const chart of charts) chart.draw();

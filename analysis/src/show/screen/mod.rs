@@ -1,7 +1,7 @@
 //! Writes the summary so that it fits on one screen, with the findings first.
 
 mod labels;
-mod layout;
+pub(super) mod layout;
 mod tables;
 mod workers;
 
@@ -11,8 +11,8 @@ use layout::sentence;
 use std::io::{self, Write};
 
 /// These lines and columns are assumed if the output is not a terminal.
-const USUAL_SIZE: (usize, usize) = (50, 110);
-const COLUMNS: std::ops::RangeInclusive<usize> = 80..=160;
+pub(super) const USUAL_SIZE: (usize, usize) = (50, 110);
+pub(super) const COLUMNS: std::ops::RangeInclusive<usize> = 80..=160;
 const ROWS_OF_A_TABLE: std::ops::RangeInclusive<usize> = 3..=10;
 const MAX_REMARKS: usize = 6;
 const MAX_WORKERS: usize = 8;
@@ -61,11 +61,14 @@ fn sections(summary: &Summary, top: usize, width: usize) -> Vec<Vec<String>> {
     ));
     remarks.extend(labels::key(summary, width));
     let loops = summary.iterations.iter().take(MAX_LOOPS);
+    let mut heading = sentence(
+        &Vec::from_iter(headline.into_iter().flatten()).join(", "),
+        width,
+    );
+    let runs = sentences::runs(summary, width).into_iter();
+    heading.extend(runs.map(|run| console::truncate_str(&run, width, "...").into_owned()));
     let mut sections = vec![
-        sentence(
-            &Vec::from_iter(headline.into_iter().flatten()).join(", "),
-            width,
-        ),
+        heading,
         findings(summary, width),
         remarks,
         loops

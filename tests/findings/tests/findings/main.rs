@@ -11,6 +11,7 @@ mod scope;
 mod tables;
 
 use slurm_nsys_analysis::digest::{Kind, Scope};
+use slurm_nsys_analysis::engine::Engine;
 use slurm_nsys_analysis::findings::{Finding, FindingKind};
 use slurm_nsys_analysis::summary::model::WorkerRow;
 use slurm_nsys_analysis::summary::{Summary, summarise};
@@ -20,13 +21,16 @@ use std::path::Path;
 use std::time::Duration;
 use tempfile::TempDir;
 
-fn try_summary(path: &Path, scope: &Scope) -> anyhow::Result<Summary> {
-    let options = Options {
+fn engine() -> Engine {
+    Engine::quiet(Options {
         jobs: None,
         nsys_use: None,
         timeout: Duration::from_secs(60),
-    };
-    summarise(&input::find(&[path.into()])?, &options, scope)
+    })
+}
+
+fn try_summary(path: &Path, scope: &Scope) -> anyhow::Result<Summary> {
+    summarise(&input::find(&[path.into()])?, &engine(), scope)
 }
 
 fn summary(path: impl AsRef<Path>) -> Summary {

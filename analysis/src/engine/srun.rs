@@ -1,0 +1,172 @@
+//! Starts the srun of an analysis, passes on what it prints, and ends it cleanly.
+
+use super::task::{DONE, TASK_COMMAND};
+use crate::cleanup;
+use anyhow::{Context, Result};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use slurm_nsys_node::{paths, sys};
+use slurm_nsys_protocol::options::Opt;
+use std::io::{self, BufRead, BufReader, PipeReader};
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use std::{env, thread};
+
+/// A new job gets at most this many tasks, unless the user gives its size.
+const MAX_DEFAULT_TASKS: usize = 16;
+/// Tasks get this many polls to clean up before srun is told to end them, and srun as many again.
+const POLLS_TO_END: usize = 60;
+const POLL: Duration = Duration::from_millis(50);
+
+/// Where the command runs.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    OutsideJobs,
+    InAJob,
+    InAStep,
+}
+
+/// Returns srun's options: defaults, then the user's, and then those on which the step relies.
+fn options(users: &[String], place: Place, items: usize) -> Vec<String> {
+    let gives_the_size = |option: &String| {
+        ["-n", "-N", "--ntasks", "--nodes"]
+            .iter()
+            .any(|start| option.starts_with(start))
+    };
+    let mut options = vec!["--job-name=slurm-nsys".to_owned(), "--export=ALL".into()];
+    if place == Place::OutsideJobs && !users.iter().any(gives_the_size) {
+        options.push(format!("--ntasks={}", items.min(MAX_DEFAULT_TASKS)));
+    }
+    // The step would otherwise wait for the CPUs of the shell that has started it.
+    options.extend((place == Place::InAStep).then(|| "--overlap".into()));
+    options.extend_from_slice(users);
+    let needed = [
+        "--input=all",
+        "--output=all",
+        "--error=all",
+        "--kill-on-bad-exit=0",
+        "--no-kill",
+        "--wait=0",
+        "--mpi=none",
+        "--chdir=/",
+    ];
+    options.extend(needed.map(String::from));
+    options
+}
+
+pub enum Line {
+    /// The outcome of the work at this place in the plan is stored.
+    Done(usize),
+    /// A message of srun or of a task.
+    Other(String),
+}
+
+pub struct Srun {
+    child: Arc<Mutex<Child>>,
+    output: BufReader<PipeReader>,
+}
+
+fn locked(child: &Mutex<Child>) -> MutexGuard<'_, Child> {
+    child.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Lets the tasks end by themselves. SIGTERM withdraws a job that is still in the queue.
+fn end(child: &Mutex<Child>) {
+    let mut child = locked(child);
+    child.stdin = None;
+    let has_ended = |child: &mut Child| {
+        (0..POLLS_TO_END).any(|_| {
+            let is_running = matches!(child.try_wait(), Ok(None));
+            if is_running {
+                thread::sleep(POLL);
+            }
+            !is_running
+        })
+    };
+    if !has_ended(&mut child) {
+        let _ = kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM);
+        has_ended(&mut child);
+    }
+}
+
+impl Srun {
+    /// Starts tasks for the plan in `directory`, which has so many `items` of the work `name`.
+    pub fn start(
+        users_options: &[String],
+        name: &str,
+        directory: &Path,
+        items: usize,
+    ) -> Result<Srun> {
+        let program = paths::on_path("srun")
+            .context("--srun finds no srun. Put Slurm's commands on PATH, or leave --srun out.")?;
+        let place = match ["SLURM_JOB_ID", "SLURM_STEP_ID"].map(env::var_os) {
+            [None, _] => Place::OutsideJobs,
+            [Some(_), None] => Place::InAJob,
+            [Some(_), Some(_)] => Place::InAStep,
+        };
+        let (output, writer) = io::pipe()?;
+        let mut command = Command::new(program);
+        command.args(options(users_options, place, items));
+        command
+            .arg(env::current_exe()?)
+            .args([TASK_COMMAND, name])
+            .arg(directory);
+        // A surrounding job passes its --nsys on in these. Unlike --nsys=off, removing them also
+        // works where srun lacks the plugin.
+        for opt in Opt::ALL {
+            command
+                .env_remove(opt.variable())
+                .env_remove(opt.inherited_variable());
+        }
+        command
+            .stdin(Stdio::piped())
+            .stdout(writer.try_clone()?)
+            .stderr(writer);
+        let start = move || sys::spawn_detached(&mut command, &[]).map(Mutex::new);
+        Ok(Srun {
+            child: cleanup::start_with_farewell(start, end).context("cannot run srun")?,
+            output: BufReader::new(output),
+        })
+    }
+
+    /// Waits for the next line. Returns `None` once srun has ended.
+    pub fn next_line(&mut self) -> Option<Line> {
+        let line = (&mut self.output).split(b'\n').next().and_then(Result::ok);
+        cleanup::halt_if_ending();
+        let line = String::from_utf8_lossy(&line?).into_owned();
+        // `--label` puts the task's number in front.
+        let place = line
+            .split_once(DONE)
+            .and_then(|(_, place)| place.trim().parse().ok());
+        Some(place.map_or(Line::Other(line), Line::Done))
+    }
+
+    pub fn finish(self) -> io::Result<ExitStatus> {
+        locked(&self.child).wait()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_size_is_chosen_only_for_a_new_job_whose_size_the_user_leaves_open() {
+        let sizes = |users: &str, place, items| {
+            let users = Vec::from_iter(users.split_whitespace().map(String::from));
+            let options = options(&users, place, items).into_iter();
+            Vec::from_iter(options.filter(|option| option.starts_with("--ntasks=")))
+        };
+        assert_eq!(sizes("", Place::OutsideJobs, 3), ["--ntasks=3"]);
+        assert_eq!(sizes("-p debug", Place::OutsideJobs, 900), ["--ntasks=16"]);
+        for (users, place) in [
+            ("-N2", Place::OutsideJobs),
+            ("-n 64", Place::OutsideJobs),
+            ("", Place::InAJob),
+        ] {
+            assert_eq!(sizes(users, place, 900), [""; 0], "{users}");
+        }
+    }
+}
