@@ -1,7 +1,7 @@
 # The test targets of the Makefile. docs/testing.md describes them.
 
 .PHONY: demo check test test-all smoke linters downloads
-.PHONY: unit page without-slurm e2e privileged cuda torch vm vm-smoke packages test-debs soak fuzz
+.PHONY: unit page perfetto without-slurm e2e privileged cuda torch vm vm-smoke packages test-debs soak fuzz
 .PHONY: bench bench-recipes accuracy fidelity
 .PHONY: arm arm-smoke arm-packages arm-unit arm-vm
 .PHONY: gpu-kit gpu-judge gpu-rehearsal test-gpu
@@ -30,6 +30,11 @@ unit:
 # Needs Chromium.
 page:
 	$(CARGO) test --locked --workspace --features slurm-nsys-cli/browser --test page
+
+# Needs Chromium and micromamba.
+perfetto:
+	@tests/perfetto/install target/perfetto
+	$(CARGO) test --locked --workspace --features slurm-nsys-cli/browser --test perfetto -- $(ONLY)
 
 PRODUCT := $(SOURCES) Makefile $(wildcard packaging/* packaging/*/*)
 
@@ -238,4 +243,5 @@ test-all:
 	    'make cuda NSYS=2024.3' \
 	    'make cuda NSYS=2025.1' \
 	    'make cuda NSYS=2026.1' \
+	    'make perfetto' \
 	    'make test-gpu'

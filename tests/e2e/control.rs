@@ -25,6 +25,50 @@ fn enter(user: &User, phase: &str, ranks: &[u32]) {
 }
 
 #[test]
+fn a_window_of_a_given_length_closes_by_itself_even_if_the_command_is_ended() {
+    let user = with_phases();
+    let job = user.start(
+        "srun -N2 --nsys=nvtx --nsys-sample=none --nsys-capture=manual --nsys-output=out ./job",
+    );
+    let id = ["ready0", "ready1"].map(|name| user.await_line(name))[0].clone();
+    let run = user.sh(&format!("slurm-nsys start {id} --for 2s")).exits(0);
+    let path = |rank| format!("{}/out/rank000{rank}.nsys-rep\n", user.folder.display());
+    run.prints(&[path(0), path(1)].concat());
+    let length = "select duration >= 2e9 from ANALYSIS_DETAILS";
+    assert!(user.ranks().iter().all(|rank| rank.sql(length) == "1"));
+
+    let script =
+        format!("timeout -k 5 300 slurm-nsys start {id}.0 --for 5 2>said & echo $! >pid; wait");
+    let ended = user.start(&script);
+    assert!(
+        user.await_line("said")
+            .contains("Collecting on 2 ranks for 5 s")
+    );
+    user.sh("kill $(cat pid)").exits(0);
+    ended.finish();
+    wait_until("both second windows are saved", || {
+        (0..2).all(|rank| {
+            user.folder
+                .join(format!("out/rank000{rank}.2.nsys-rep"))
+                .exists()
+        })
+    });
+
+    user.sh("rm said").exits(0);
+    let overtaken = user.start(&format!("slurm-nsys start {id} --for 1h 2>said"));
+    user.await_line("said");
+    user.sh(&format!("slurm-nsys stop {id}")).exits(0);
+    overtaken.finish().exits(1);
+    assert!(
+        user.read("said")
+            .contains("2 ranks: a later slurm-nsys stop")
+    );
+    user.sh(&format!("slurm-nsys start {id} --for 0")).exits(2);
+    enter(&user, "end", &[]);
+    job.finish().exits(0);
+}
+
+#[test]
 fn manual_windows_open_on_all_profiled_ranks_any_number_of_times() {
     let user = with_phases();
     user.write("batch", "#!/bin/sh\nsrun ./job\necho status $?\n");

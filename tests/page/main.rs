@@ -1,4 +1,4 @@
-//! Tests the summary's page of 1,024 ranks in headless Chromium. `make page` runs it.
+//! Tests the pages of a summary and of a comparison in headless Chromium. `make page` runs it.
 
 use serde_json::json;
 use slurm_nsys_findings_tests::Export;
@@ -57,19 +57,21 @@ fn chromium() -> Option<&'static str> {
             .output()
             .is_ok_and(|run| run.status.success())
     };
-    ["chromium", "chromium-browser", "google-chrome"]
+    let found = ["chromium", "chromium-browser", "google-chrome"]
         .into_iter()
-        .find(is_there)
+        .find(is_there);
+    if found.is_none() {
+        let why = "skipped a test of a page: chromium is not on PATH\n";
+        assert!(std::env::var("CI").as_deref() != Ok("true"), "{why}");
+        // The test harness hides eprintln.
+        std::io::stderr().write_all(why.as_bytes()).unwrap();
+    }
+    found
 }
 
 #[test]
 fn the_page_opens_on_its_findings_sorts_filters_and_charts_1024_ranks_and_runs_no_name() {
-    let Some(chromium) = chromium() else {
-        let why = "skipped the test of the page: chromium is not on PATH\n";
-        assert!(std::env::var("CI").as_deref() != Ok("true"), "{why}");
-        // The test harness hides eprintln.
-        return std::io::stderr().write_all(why.as_bytes()).unwrap();
-    };
+    let Some(chromium) = chromium() else { return };
     let work = tempfile::tempdir().unwrap();
     let (directory, page) = (
         work.path().join("nsys-123.0"),
@@ -88,7 +90,42 @@ fn the_page_opens_on_its_findings_sorts_filters_and_charts_1024_ranks_and_runs_n
         .unwrap();
     assert_eq!(run.status.code(), Some(1), "{run:?}");
 
-    let text = fs::read_to_string(&page).unwrap();
+    check(chromium, &page, include_str!("checks.js"));
+}
+
+#[test]
+fn the_page_of_a_comparison_opens_on_its_verdict_and_runs_no_name() {
+    let Some(chromium) = chromium() else { return };
+    let work = tempfile::tempdir().unwrap();
+    for (name, length) in [("before", 30.0), ("after", 10.0)] {
+        let mut export = Export::open(&work.path().join(format!("{name}.sqlite")));
+        for start in (0..9).map(|iteration| f64::from(iteration) * (length + 10.0)) {
+            export.range("step", [start, start + length + 10.0]);
+            export.range(HOSTILE, [start, start + length]);
+        }
+        export.finish(400.0);
+    }
+    let mut diff = Command::new(env!("CARGO_BIN_EXE_slurm-nsys"));
+    diff.args([
+        "diff",
+        "before.sqlite",
+        "after.sqlite",
+        "--html",
+        "diff.html",
+    ]);
+    let run = diff.current_dir(&work).output().unwrap();
+    assert_eq!(run.status.code(), Some(0), "{run:?}");
+    check(
+        chromium,
+        &work.path().join("diff.html"),
+        include_str!("diff_checks.js"),
+    );
+}
+
+/// Opens the page at two widths, with a script that gives the verdict.
+fn check(chromium: &str, page: &Path, script: &str) {
+    let work = tempfile::tempdir().unwrap();
+    let text = fs::read_to_string(page).unwrap();
     assert_eq!(
         text.matches("://").count(),
         text.matches("http://www.w3.org/2000/svg").count()
@@ -96,7 +133,7 @@ fn the_page_opens_on_its_findings_sorts_filters_and_charts_1024_ranks_and_runs_n
     let checks = format!(
         "<script>const HOSTILE = {};\n{}</script></body>",
         json!(HOSTILE).to_string().replace('<', "\\x3c"),
-        include_str!("checks.js")
+        script
     );
     let checked = work.path().join("checked.html");
     fs::write(&checked, text.replace("</body>", &checks)).unwrap();

@@ -176,10 +176,15 @@ pub fn run(command: ControlCommand, target: &Target, window: Option<Seconds>) ->
     };
     let mut relays = Relays::start(parts.iter().map(step).collect::<Result<_>>()?)?;
     if let Some(Seconds(length)) = window {
-        relays.release_together(parts.iter().map(|part| part.nodes).sum());
-        stdout::note(&format!(
-            "Opening a window of {length} s. It closes even if you end this command."
-        ));
+        let nodes = parts.iter().map(|part| part.nodes).sum();
+        relays.release_together(nodes);
+        let open = relays.await_first_answers(nodes);
+        if open > 0 {
+            stdout::note(&format!(
+                "Collecting on {} for {length} s. The window closes even if you end this command.",
+                ranks(open)
+            ));
+        }
     }
     let (mut answers, mut problems) = relays.finish()?;
     if answers.is_empty() && problems.is_empty() {

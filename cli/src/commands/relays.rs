@@ -16,6 +16,7 @@ pub struct Relays {
     steps: Vec<Child>,
     /// The lines that the relays of all steps print.
     lines: Receiver<Vec<u8>>,
+    answers: Vec<Answer>,
 }
 
 pub fn stderr_of(output: &Output) -> String {
@@ -40,20 +41,39 @@ impl Relays {
             })?;
             steps.push(step);
         }
-        Ok(Relays { steps, lines })
+        Ok(Relays {
+            steps,
+            lines,
+            answers: Vec::new(),
+        })
+    }
+
+    /// Takes answers until the relays on so many nodes have said that they are ready.
+    fn await_ready(&mut self, nodes: usize) {
+        let (deadline, mut ready) = (Instant::now() + READY_TIMEOUT, 0);
+        while ready < nodes
+            && let Ok(line) = self
+                .lines
+                .recv_timeout(deadline.saturating_duration_since(Instant::now()))
+        {
+            ready += usize::from(line == READY.as_bytes());
+            self.answers.extend(serde_json::from_slice(&line));
+        }
+    }
+
+    /// Waits until the runners on so many nodes have answered, and counts those that have obeyed.
+    pub fn await_first_answers(&mut self, nodes: usize) -> usize {
+        self.await_ready(nodes);
+        self.answers
+            .iter()
+            .filter(|answer| answer.problem.is_none())
+            .count()
     }
 
     /// Waits until the relays on so many nodes are ready, and then tells all to go ahead. Slurm may
     /// take seconds to start them all, but passes on a line at once, and no clock need be right.
     pub fn release_together(&mut self, nodes: usize) {
-        let deadline = Instant::now() + READY_TIMEOUT;
-        let next = || {
-            self.lines
-                .recv_timeout(deadline.saturating_duration_since(Instant::now()))
-                .ok()
-        };
-        let ready = std::iter::from_fn(next).filter(|line| line == READY.as_bytes());
-        ready.take(nodes).for_each(drop);
+        self.await_ready(nodes);
         for mut stdin in self.steps.iter_mut().filter_map(|step| step.stdin.take()) {
             let _ = stdin.write_all(b"go\n");
         }
@@ -73,6 +93,6 @@ impl Relays {
         }
         let lines = self.lines.into_iter();
         let answers = lines.filter_map(|line| serde_json::from_slice(&line).ok());
-        Ok((answers.collect(), problems))
+        Ok((self.answers.into_iter().chain(answers).collect(), problems))
     }
 }

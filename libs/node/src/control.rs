@@ -20,6 +20,7 @@ pub const RELAY_FLAG: &str = "--slurm-nsys-relay";
 
 /// With this flag and a number of seconds, a start command opens a window of that length. The relay
 /// then prints [`READY`], and waits for a line on its stdin before it passes the command on.
+/// It prints that again once its runners have opened their windows.
 pub const WINDOW_FLAG: &str = "--for=";
 pub const READY: &str = "ready";
 

@@ -60,6 +60,7 @@ pub fn run(words: &[&str]) -> Option<()> {
         .collect();
     asked.retain_mut(|runner| pass_on(runner, ANSWER_TIMEOUT));
     if let Some(seconds) = window {
+        print(READY);
         for runner in &mut asked {
             pass_on(runner, ANSWER_TIMEOUT + Duration::from_secs(seconds.into()));
         }

@@ -109,6 +109,84 @@ fn a_thousand_ranks_fit_in_memory() {
     }
 }
 
+/// Profiles a program that makes so many NVTX ranges, into `./out`.
+fn with_ranges(ranks: u32, ranges: u32) -> User {
+    let user = User::new();
+    user.write("meter.py", METER);
+    user.write("many.c", include_str!("../../programs/many.c"));
+    user.build("many");
+    let srun = "srun --nsys=nvtx --nsys-sample=none --nsys-output=out";
+    user.sh(&format!("{srun} -n{ranks} ./many {ranges}"))
+        .exits(0);
+    user
+}
+
+#[test]
+fn a_step_of_two_tasks_beside_one_and_the_merge_of_a_thousand_ranks() {
+    const REPORTS: usize = 8;
+    let user = with_ranges(1, 2_000_000);
+    let links = |from: &str, count: usize, ending: &str| {
+        format!(
+            "rm -rf all; mkdir all; for n in $(seq {count}); do ln {from} all/$n.{ending}; done"
+        )
+    };
+    user.sh(&links("out/rank0000.nsys-rep", REPORTS, "nsys-rep"))
+        .exits(0);
+    let seconds = |arguments: &str| {
+        user.sh("rm -rf scratch; mkdir scratch").exits(0);
+        measure(
+            &user,
+            &format!("env TMPDIR=$PWD/scratch slurm-nsys summary all {arguments}"),
+        )
+    };
+    let afresh = |tasks: u32| {
+        user.sh("rm -rf all/.nsys-work-*").exits(0);
+        seconds(&format!("--srun=-n{tasks}"))[0]
+    };
+    let rounds = Vec::from_iter((0..4).map(|_| (afresh(2), afresh(1))));
+    let each = rounds.iter().map(|(_, one)| one).sum::<f64>() / (rounds.len() * REPORTS) as f64;
+    let size = user.folder.join("all/1.nsys-rep").metadata().unwrap().len() as f64 / 1e6;
+    println!(
+        "\n--srun: two tasks take {} of one task's time",
+        mean_ratio(rounds.into_iter())
+    );
+    println!("--srun: a report of 2 million events and {size:.1} MB takes {each:.2} s");
+
+    // So many iterations make a digest as large as one can be, whatever the number of events.
+    user.sh("mkdir loop").exits(0);
+    Job {
+        workers: 1,
+        iterations: 1024,
+        ..Job::default()
+    }
+    .write(&user.folder.join("loop"), None);
+    for ranks in [1024, 4096] {
+        user.sh(&links("loop/rank0.sqlite", ranks, "sqlite"))
+            .exits(0);
+        seconds("--srun=-n2");
+        let [merge, peak] = seconds("--srun --jobs 1");
+        let share = 100.0 * merge / (each * ranks as f64);
+        println!(
+            "--srun: the merge of {ranks} ranks takes {merge:.1} s and {peak:.0} MiB, {share:.2}% of their work"
+        );
+    }
+}
+
+#[test]
+fn a_timeline_at_ten_times_the_events() {
+    let user = profiled(1);
+    user.write("meter.py", METER);
+    for (name, events) in [("small", 400_000), ("large", 4_000_000)] {
+        fill(&user, name, &format!("0 {events}"));
+        let [seconds, peak] = measure(&user, &format!("slurm-nsys timeline {name}.sqlite"));
+        let size = |file: &str| user.folder.join(file).metadata().unwrap().len() as f64 / 1e6;
+        let (export, trace) = (size(&format!("{name}.sqlite")), size("timeline.pftrace"));
+        println!(
+            "\ntimeline: {events} events in {export:.0} MB: {seconds:.1} s, at most {peak:.0} MiB, {trace:.0} MB written"
+        );
+    }
+}
+
 /// `make bench-recipes` runs this, since the recipes need nsys 2026.1 and pandas.
 mod recipes {
     use super::*;

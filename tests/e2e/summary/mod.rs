@@ -1,4 +1,4 @@
-//! `slurm-nsys summary`.
+//! `slurm-nsys summary`, and the other commands that read runs.
 
 mod accuracy;
 mod benchmark;
@@ -8,6 +8,9 @@ mod forms;
 mod oracle;
 mod planted;
 mod ranks;
+mod runs;
+mod sharing;
+mod srun;
 
 use crate::support::{Output, User};
 use serde_json::Value;

@@ -218,8 +218,10 @@ fn a_wrong_path_gets_its_cause_and_a_fix() {
         .complains("cannot read gone: No such file");
     summary(&user, ".")
         .exits(1)
-        .complains("Name a step's folder, such as ./nsys-10.0.");
-    summary(&user, "").exits(2);
+        .complains("Name the folder from the job's line");
+    summary(&user, "")
+        .exits(1)
+        .complains("there is no run in this folder");
     summary(&user, "--json --csv .").exits(2);
 }
 

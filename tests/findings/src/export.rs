@@ -15,9 +15,9 @@ const SCHEMA: &str = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN
                       utcEpochNs;
     CREATE TABLE IF NOT EXISTS DIAGNOSTIC_EVENT (severity, text);
     CREATE TABLE IF NOT EXISTS CUPTI_ACTIVITY_KIND_KERNEL (start, end, deviceId, globalPid, \
-                      correlationId, demangledName);
+                      correlationId, demangledName, streamId);
     CREATE TABLE IF NOT EXISTS CUPTI_ACTIVITY_KIND_MEMCPY (start, end, deviceId, globalPid, \
-                      correlationId, bytes, copyKind);
+                      correlationId, bytes, copyKind, streamId);
     CREATE TABLE IF NOT EXISTS CUPTI_ACTIVITY_KIND_RUNTIME (start, end, globalTid, correlationId, \
                       nameId);
     CREATE TABLE IF NOT EXISTS NVTX_EVENTS (start, end, eventType, globalTid, domainId, textId, \
@@ -32,10 +32,11 @@ pub struct Export {
     strings: HashMap<String, i64>,
     statements: HashMap<&'static str, String>,
     launches: i64,
-    /// The rows that follow are of this process, thread and GPU. A thread of 0 is the main one.
+    /// The rows that follow are of this process, thread, GPU and stream. A thread of 0 is the main one.
     pub pid: i64,
     pub thread: i64,
     pub device: i64,
+    pub stream: i64,
     /// This is added to all times.
     pub offset: f64,
 }
@@ -52,6 +53,7 @@ impl Export {
             pid: 100,
             thread: 0,
             device: 0,
+            stream: 7,
             offset: 0.0,
         }
     }
@@ -110,8 +112,9 @@ impl Export {
         )
     }
 
-    fn on_gpu(&self, launch: Option<i64>) -> [(&'static str, Value); 3] {
+    fn on_gpu(&self, launch: Option<i64>) -> [(&'static str, Value); 4] {
         [
+            ("streamId", self.stream.into()),
             ("deviceId", self.device.into()),
             ("globalPid", (self.pid << 24).into()),
             ("correlationId", launch.into()),
@@ -183,6 +186,29 @@ impl Export {
             ("nameId", self.string(name)),
         ];
         self.insert("OSRT_API", times, &fields);
+    }
+
+    /// Adds a hardware metric of GPU 0, with a sample in each millisecond from 0 on.
+    pub fn metric(&mut self, name: &str, values: impl IntoIterator<Item = i64>) {
+        self.sql(
+            "CREATE TABLE TARGET_INFO_GPU_METRICS (typeId, metricId, metricName);
+             CREATE TABLE GPU_METRICS (typeId, metricId, timestamp, value);",
+        );
+        let run = |statement, values: &[Value]| {
+            self.connection
+                .execute(statement, params_from_iter(values))
+                .unwrap()
+        };
+        run(
+            "INSERT INTO TARGET_INFO_GPU_METRICS VALUES (256, 1, ?)",
+            &[name.to_owned().into()],
+        );
+        for (ms, value) in (0..).zip(values) {
+            run(
+                "INSERT INTO GPU_METRICS VALUES (256, 1, ?, ?)",
+                &[(ms * MS).into(), value.into()],
+            );
+        }
     }
 
     /// Ends the capture at this time.

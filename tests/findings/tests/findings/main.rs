@@ -1,5 +1,7 @@
-//! Tests the summary on generated exports, through the analysis crate.
+//! Tests the analyses on generated exports, through the analysis crate.
 
+mod catalogue;
+mod diff;
 mod gpus;
 mod hangs;
 mod late;
@@ -9,6 +11,7 @@ mod ranges_only;
 mod real_reports;
 mod scope;
 mod tables;
+mod timeline;
 
 use slurm_nsys_analysis::digest::{Kind, Scope};
 use slurm_nsys_analysis::engine::Engine;
