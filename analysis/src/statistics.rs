@@ -49,8 +49,15 @@ impl Figure {
         let squares = sum(&|own, count| {
             own.deviation_ns.powi(2) * (count - 1.0).max(0.0) + (own.mean_ns - mean).powi(2) * count
         });
-        let between = Figure::of(&Vec::from_iter(figures.iter().map(|own| own.median_ns)));
-        let within = median(figures.iter().map(|own| own.spread_ns)).unwrap_or(0.0);
+        let weighted = |value: fn(&Figure) -> f64| {
+            Vec::from_iter(
+                figures
+                    .iter()
+                    .flat_map(|own| std::iter::repeat_n(value(own), own.samples as usize)),
+            )
+        };
+        let between = Figure::of(&weighted(|own| own.median_ns));
+        let within = median(weighted(|own| own.spread_ns)).unwrap_or(0.0);
         Figure {
             samples: count as u32,
             median_ns: between.median_ns,

@@ -17,14 +17,14 @@ _slurm_nsys() {
     --node) words=$(timeout 2 sinfo -h -o %n 2>/dev/null) ;;
     --partition) words=$(timeout 2 sinfo -h -o %R 2>/dev/null) ;;
     --account | --top | --iteration | --iterations | --from | --to | --jobs | --timeout) ;;
-    --for | --ranks | --max-slices | --fail-above) ;;
+    --for | --ranks | --pids | --max-slices | --fail-above) ;;
     *)
         case $command:$word in
         :-*) words='--help --version' ;;
         :*) words='doctor selftest list summary timeline diff convert start stop policy status restore' ;;
         doctor:* | status:* | list:-*) words='--help --json' ;;
         summary:-*) words="--help --json --csv --html --top $scope $nsys" ;;
-        timeline:-*) words="--help --output --ranks --max-slices $scope $nsys" ;;
+        timeline:-*) words="--help --output --ranks --pids --max-slices $scope $nsys" ;;
         diff:-*) words="--help --json --html --fail-above --top $scope $nsys" ;;
         convert:-*) words="--help $nsys" ;;
         start:-*) words='--help --for' ;;

@@ -74,6 +74,7 @@ timeline)
     _arguments $help $scope $nsys '*:run:_files -g "*.(nsys-rep|qdstrm|sqlite)"' \
         '(-o --output)'{-o+,--output=}'[the trace to write]:trace:_files' \
         '--ranks=[only these ranks]:ranks:(all first-per-node)' \
+        '--pids=[only the workers with these pids]:pids: ' \
         '--max-slices=[past so many events, keep only some workers]:slices: '
     ;;
 diff)

@@ -12,7 +12,7 @@ use slurm_nsys_job::handoff::{self, EarlyNotices, Handoff, HostDirectory, Prepar
 use slurm_nsys_job::manifest::{FORMAT_VERSION, Manifest, Stage};
 use slurm_nsys_job::namespace::mount_namespace;
 use slurm_nsys_job::request::{JobNames, Request};
-use slurm_nsys_node::nsys::secrets;
+use slurm_nsys_node::nsys::masking;
 use slurm_nsys_node::probe_cache::ProbeCache;
 use slurm_nsys_policy::file::Policy;
 use slurm_nsys_protocol::capture::{Convert, MaxSize};
@@ -165,7 +165,7 @@ impl Task {
             max_ranks: self.prepared.reply.max_ranks,
             node: spec.node.clone(),
             program: self.program.path().display().to_string(),
-            command: secrets::masked_command(
+            command: masking::masked_command(
                 self.program
                     .words()
                     .iter()
@@ -173,7 +173,7 @@ impl Task {
             ),
             started: UNIX_EPOCH.elapsed().ok().map(|time| time.as_secs() as i64),
             job_name: env::var_os("SLURM_JOB_NAME")
-                .map(|name| secrets::masked_command([name.to_string_lossy()]).concat()),
+                .map(|name| masking::masked_command([name.to_string_lossy()]).concat()),
             array_job: number("SLURM_ARRAY_JOB_ID"),
             array_task: number("SLURM_ARRAY_TASK_ID"),
             gpus: self.prepared.gpus.clone(),

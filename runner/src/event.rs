@@ -25,6 +25,8 @@ pub enum Event {
     Signalled(i32),
     /// `slurm-nsys start` or `stop` has sent a command, and waits for the answer on this socket.
     Command(ControlCommand, UnixStream),
+    /// The same for a stop command that is due at this time, or when the program ends.
+    StopAt(Instant, UnixStream),
 }
 
 /// A signal that the program was sent while it may have had events that nsys had not saved.

@@ -34,8 +34,6 @@ fn a_window_of_a_given_length_closes_by_itself_even_if_the_command_is_ended() {
     let run = user.sh(&format!("slurm-nsys start {id} --for 2s")).exits(0);
     let path = |rank| format!("{}/out/rank000{rank}.nsys-rep\n", user.folder.display());
     run.prints(&[path(0), path(1)].concat());
-    let length = "select duration >= 2e9 from ANALYSIS_DETAILS";
-    assert!(user.ranks().iter().all(|rank| rank.sql(length) == "1"));
 
     let script =
         format!("timeout -k 5 300 slurm-nsys start {id}.0 --for 5 2>said & echo $! >pid; wait");
@@ -63,9 +61,22 @@ fn a_window_of_a_given_length_closes_by_itself_even_if_the_command_is_ended() {
         user.read("said")
             .contains("2 ranks: a later slurm-nsys stop")
     );
-    user.sh(&format!("slurm-nsys start {id} --for 0")).exits(2);
+    user.sh(&format!("slurm-nsys start {id} --for 0; rm said"))
+        .complains("a second or more");
+
+    let outlasting = user.start(&format!("slurm-nsys start {id} --for 1h 2>said"));
+    user.await_line("said");
     enter(&user, "end", &[]);
+    let run = outlasting.finish().exits(0);
+    assert!(run.stdout.contains("out/rank0001.4.nsys-rep\n"), "{run}");
     job.finish().exits(0);
+    let lasts = |seconds| format!("select duration >= {seconds}e9 from ANALYSIS_DETAILS");
+    for rank in user.ranks() {
+        assert_eq!(
+            [rank.sql_of(1, &lasts(2)), rank.sql_of(2, &lasts(5))],
+            ["1", "1"]
+        );
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Turns a job's id, a parent directory or nothing at all into a run.
 
-use super::scan::{self, Detail, Entry, Found, MAX_DEPTH, MAX_DIRECTORIES};
+use super::scan::{self, Content, Detail, Entry, Found, MAX_DEPTH, MAX_DIRECTORIES};
 use crate::input::{Choice, Run};
 use crate::text::shown;
 use anyhow::{Result, bail};
@@ -66,6 +66,16 @@ fn reach(found: &Found) -> String {
     }
 }
 
+/// A stray report or export counts only where no job has left a manifest.
+fn candidates(found: &Found) -> Vec<&Entry> {
+    let has_jobs = found.runs.iter().any(|entry| entry.run.is_some());
+    found
+        .runs
+        .iter()
+        .filter(|entry| entry.run.is_some() || !has_jobs)
+        .collect()
+}
+
 impl<'a> Chooser<'a> {
     pub fn new(here: &'a Path, say: &'a dyn Fn(&str)) -> Chooser<'a> {
         Chooser {
@@ -108,7 +118,7 @@ impl<'a> Chooser<'a> {
     /// Returns the newest run here.
     pub fn newest(&self) -> Result<Choice> {
         let found = self.found_here();
-        match self.newest_of(&Vec::from_iter(&found.runs), "here", found) {
+        match self.newest_of(&candidates(found), "here", found) {
             Some(choice) => Ok(choice),
             None => bail!(
                 "there is no run {}. Name the folder from the job's line 'nsys: reports go to'.",
@@ -119,7 +129,7 @@ impl<'a> Chooser<'a> {
 
     /// Returns the run before the newest one here.
     pub fn second_newest(&self) -> Result<Choice> {
-        match self.found_here().runs.get(1) {
+        match candidates(self.found_here()).get(1) {
             Some(entry) => Ok(self.choose(entry, ", the second newest run here")),
             None => bail!(
                 "there are no two runs {}. Name the two to compare.",
@@ -128,13 +138,29 @@ impl<'a> Chooser<'a> {
         }
     }
 
+    /// A directory that holds a run stands for itself, and any other for the newest run below it.
+    fn resolve_directory(&self, directory: &Path) -> Choice {
+        let (content, name) = (scan::content(directory), shown(directory));
+        if content == Content::Manifests {
+            return Choice::all_of(directory);
+        }
+        let found = scan::below(directory, Detail::Identity);
+        if content == Content::Captures {
+            if found.runs.iter().any(|entry| entry.run.is_some()) {
+                (self.say)(&format!(
+                    "chose the files in {name} itself. 'slurm-nsys list' shows the runs below it."
+                ));
+            }
+            return Choice::all_of(directory);
+        }
+        let newest = self.newest_of(&candidates(&found), &format!("below {name}"), &found);
+        newest.unwrap_or(Choice::all_of(directory))
+    }
+
     /// Returns what an argument stands for. A file or a directory of that name comes before a job.
     pub fn resolve(&self, argument: &Path) -> Result<Choice> {
-        if argument.is_dir() && !scan::holds_a_run(argument) {
-            let found = scan::below(argument, Detail::Identity);
-            let place = format!("below {}", shown(argument));
-            let newest = self.newest_of(&Vec::from_iter(&found.runs), &place, &found);
-            return Ok(newest.unwrap_or(Choice::all_of(argument)));
+        if argument.is_dir() {
+            return Ok(self.resolve_directory(argument));
         }
         let text = argument
             .to_str()
@@ -143,20 +169,24 @@ impl<'a> Chooser<'a> {
             return Ok(Choice::all_of(argument));
         };
         let found = self.found_here();
-        let matching = |as_array| {
-            let is_named = |entry: &&Entry| {
-                entry
-                    .run
-                    .as_ref()
-                    .is_some_and(|run| id.names(run, as_array))
+        let search = |found: &Found| {
+            let matching = |as_array| {
+                let is_named = |entry: &&Entry| {
+                    entry
+                        .run
+                        .as_ref()
+                        .is_some_and(|run| id.names(run, as_array))
+                };
+                self.newest_of(
+                    &Vec::from_iter(found.runs.iter().filter(is_named)),
+                    &format!("of job {text}"),
+                    found,
+                )
             };
-            self.newest_of(
-                &Vec::from_iter(found.runs.iter().filter(is_named)),
-                &format!("of job {text}"),
-                found,
-            )
+            // `9.0` is the step that has written `nsys-9.0`, while `9` is first of all the array.
+            matching(id.step.is_none()).or_else(|| matching(id.step.is_some()))
         };
-        match matching(false).or_else(|| matching(true)) {
+        match search(found).or_else(|| search(&scan::below(self.here, Detail::All))) {
             Some(choice) => Ok(choice),
             None => bail!(
                 "there is no run of job {text} {}, and no file of that name. 'slurm-nsys list' shows the runs; \

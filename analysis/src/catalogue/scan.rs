@@ -102,10 +102,20 @@ impl Listing {
     }
 }
 
-/// Tells whether the directory itself holds a run, however damaged.
-pub fn holds_a_run(directory: &Path) -> bool {
-    let listing = Listing::of(directory);
-    !listing.manifests.is_empty() || listing.has_captures()
+/// What a directory itself holds, however damaged.
+#[derive(PartialEq)]
+pub enum Content {
+    Manifests,
+    Captures,
+    Neither,
+}
+
+pub fn content(directory: &Path) -> Content {
+    match Listing::of(directory) {
+        listing if !listing.manifests.is_empty() => Content::Manifests,
+        listing if listing.has_captures() => Content::Captures,
+        _ => Content::Neither,
+    }
 }
 
 fn outcome(manifest: &Manifest) -> &'static str {

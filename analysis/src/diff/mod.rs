@@ -12,6 +12,7 @@ mod whole;
 pub use change::{Change, Statistic, Verdict};
 pub use model::{Diff, Measure, PartChange, Side};
 
+use crate::digest::PARTS_OF_A_PACE;
 use crate::digest::model::PartKind;
 use crate::findings::{Finding, FindingKind};
 use crate::statistics::Figure;
@@ -50,6 +51,13 @@ fn paces(sides: [&Summary; 2]) -> Result<(Measure, [Pace; 2])> {
     )
 }
 
+/// Tells whether a pace may have a part of about this size, and not list it among its largest.
+fn may_be_unlisted(part: &Part, pace: &Pace) -> bool {
+    let mut listed = pace.parts.iter().filter(|own| own.kind == part.kind);
+    let last = listed.nth(PARTS_OF_A_PACE - 1);
+    last.is_some_and(|last| part.most.mean_ns <= 2.0 * last.most.mean_ns)
+}
+
 fn parts(
     sides: [&Summary; 2],
     paces: &[Pace; 2],
@@ -61,6 +69,13 @@ fn parts(
         for part in &pace.parts {
             pairs.entry((part.kind, &part.name)).or_default()[side] = Some(part);
         }
+    }
+    if measure == Measure::Iteration {
+        pairs.retain(|_, pair| match *pair {
+            [Some(only), None] => !may_be_unlisted(only, &paces[1]),
+            [None, Some(only)] => !may_be_unlisted(only, &paces[0]),
+            _ => true,
+        });
     }
     let has_several = sides
         .iter()

@@ -1,6 +1,6 @@
 //! Says what limits a comparison.
 
-use super::change::{MIN_SAMPLES, NOISE_OF_ONE_SAMPLE, Statistic};
+use super::change::{Change, MIN_SAMPLES, NOISE_OF_ONE_SAMPLE, Statistic};
 use super::model::Measure;
 use crate::digest::Kind;
 use crate::summary::Summary;
@@ -8,6 +8,8 @@ use crate::summary::model::Pace;
 use crate::units::time;
 use slurm_nsys_protocol::text::clean;
 
+/// A mean that strays from the median by this share is mentioned, even if it gets no verdict.
+const NOTABLE_SHARE: f64 = 0.05;
 const MAX_NAME_CHARS: usize = 80;
 
 /// Counts the kernels of an average rank.
@@ -62,6 +64,16 @@ pub fn notes(
         let [before, after] = [before, after].map(|pace| time(pace.time.median_ns));
         notes.push(format!(
             "Means are compared, as they show more than the medians of {before} and {after}."
+        ));
+    } else if let [median, mean] =
+        [Statistic::Median, Statistic::Mean].map(|own| Change::of([&before.time, &after.time], own))
+        && (mean.change_ns - median.change_ns).abs()
+            > median.noise_ns.max(NOTABLE_SHARE * median.before_ns)
+    {
+        notes.push(format!(
+            "With the slow iterations, the mean went from {} to {}. They are too few to tell that from chance.",
+            time(mean.before_ns),
+            time(mean.after_ns)
         ));
     }
     if let (true, [Some(before), Some(after)]) = (measure != Measure::Iteration, sides.map(kernels))

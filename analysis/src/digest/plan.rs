@@ -127,6 +127,9 @@ impl<'a> Planner<'a> {
                 {
                     only.number = window;
                 }
+                for cut in &mut cuts {
+                    cut.number = cut.number.saturating_add(scope.offset);
+                }
                 (marker.start, cuts)
             }
             None => {

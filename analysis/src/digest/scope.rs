@@ -16,12 +16,22 @@ pub struct Scope {
     /// If the capture is one of several windows of a rank, this is its place among them. A window
     /// may hold a single iteration.
     pub window: Option<u32>,
+    /// This is added to the numbers of the iterations, so that they go on from earlier windows.
+    pub offset: u32,
 }
 
 impl Scope {
     pub(super) fn times(&self) -> Range<i64> {
         let within_bounds = |time: i64| time.clamp(ALWAYS.start, ALWAYS.end);
         self.from.map_or(ALWAYS.start, within_bounds)..self.to.map_or(ALWAYS.end, within_bounds)
+    }
+
+    /// Returns the scope of the whole run, with the same range for an iteration.
+    pub fn widened(&self) -> Scope {
+        Scope {
+            iteration: self.iteration.clone(),
+            ..Scope::default()
+        }
     }
 
     pub fn narrows(&self) -> bool {

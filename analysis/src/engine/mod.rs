@@ -4,6 +4,7 @@
 //! outcomes. So a command's output is the same either way. For a step, `steps` writes a plan into
 //! the `store`, `srun` starts this program on the nodes, and there `task` works through the plan.
 
+mod ledger;
 mod srun;
 mod steps;
 mod store;

@@ -7,9 +7,10 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use slurm_nsys_node::{paths, sys};
 use slurm_nsys_protocol::options::Opt;
+use std::collections::{BTreeSet, VecDeque};
 use std::io::{self, BufRead, BufReader, PipeReader};
 use std::path::Path;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{env, thread};
@@ -56,11 +57,15 @@ fn options(users: &[String], place: Place, items: usize) -> Vec<String> {
     options
 }
 
+/// Of each step, so many distinct messages are passed on at once, and so many more from its end.
+const FIRST_MESSAGES: usize = 8;
+const LAST_MESSAGES: usize = 3;
+
 pub enum Line {
     /// The outcome of the work at this place in the plan is stored.
     Done(usize),
     /// A message of srun or of a task.
-    Other(String),
+    Message(String),
 }
 
 pub struct Srun {
@@ -131,20 +136,35 @@ impl Srun {
         })
     }
 
-    /// Waits for the next line. Returns `None` once srun has ended.
-    pub fn next_line(&mut self) -> Option<Line> {
-        let line = (&mut self.output).split(b'\n').next().and_then(Result::ok);
+    /// Passes on what srun prints until it ends. Returns whether somebody has cancelled the step.
+    pub fn follow(self, mut take: impl FnMut(Line)) -> io::Result<bool> {
+        let (mut said, mut last, mut is_cancelled) = (BTreeSet::new(), VecDeque::new(), false);
+        for line in self.output.split(b'\n').map_while(Result::ok) {
+            cleanup::halt_if_ending();
+            let line = String::from_utf8_lossy(&line).into_owned();
+            // Slurm gives a reason in capitals for a time limit, preemption and a failed node.
+            is_cancelled |= line.contains("CANCELLED AT") && !line.contains("DUE TO");
+            // `--label` puts the task's number in front.
+            match line
+                .split_once(DONE)
+                .and_then(|(_, place)| place.trim().parse().ok())
+            {
+                Some(place) => take(Line::Done(place)),
+                None if said.contains(&line) => {}
+                None if said.len() < FIRST_MESSAGES => {
+                    said.insert(line.clone());
+                    take(Line::Message(line));
+                }
+                None => {
+                    last.push_front(line);
+                    last.truncate(LAST_MESSAGES);
+                }
+            }
+        }
         cleanup::halt_if_ending();
-        let line = String::from_utf8_lossy(&line?).into_owned();
-        // `--label` puts the task's number in front.
-        let place = line
-            .split_once(DONE)
-            .and_then(|(_, place)| place.trim().parse().ok());
-        Some(place.map_or(Line::Other(line), Line::Done))
-    }
-
-    pub fn finish(self) -> io::Result<ExitStatus> {
-        locked(&self.child).wait()
+        last.into_iter().rev().map(Line::Message).for_each(take);
+        locked(&self.child).wait()?;
+        Ok(is_cancelled)
     }
 }
 

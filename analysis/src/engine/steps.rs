@@ -1,5 +1,6 @@
 //! Has Slurm steps do the work, and has what a dead task left undone done again.
 
+use super::ledger::{Fate, Ledger};
 use super::srun::{Line, Srun};
 use super::store::{Outcome, Store, names_in};
 use super::task::{Plan, claim_name};
@@ -8,19 +9,17 @@ use crate::cleanup::private_directory;
 use crate::options::Options;
 use crate::parallel::progress_bar;
 use crate::text::{count_of, shown};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use slurm_nsys_job::manifest::Manifest;
 use slurm_nsys_protocol::text::clean;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs;
 use std::time::{Duration, Instant};
 
 const MAX_STEPS: usize = 3;
-/// A report is given up once so many tasks have died on it.
-const MAX_DEATHS: usize = 2;
-/// Of each step, so many distinct lines of srun are passed on, and so many dead tasks are named.
-const MAX_LINES: usize = 8;
+/// Of each step, so many dead tasks are named.
+const MAX_NAMED: usize = 8;
 /// Where no bar can be drawn, a line shows the progress this often.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -34,20 +33,27 @@ pub struct Steps<'a, W> {
     pub say: fn(&str),
 }
 
-/// The state of the work, from one step to the next.
+/// Hands the outcomes to the caller, and shows how many there have been.
 struct Progress<'a, W: Work> {
-    /// The indexes of the items with no outcome yet, each with the tasks that have died on it.
-    pending: BTreeMap<usize, Vec<String>>,
     take: &'a mut dyn FnMut(usize, Outcome<W>),
+    say: fn(&str),
     bar: ProgressBar,
     last_line: Instant,
 }
 
 impl<W: Work> Progress<'_, W> {
+    fn tell(&self, text: &str) {
+        self.bar.suspend(|| (self.say)(&clean(text, 1000)));
+    }
+
     fn settle(&mut self, index: usize, outcome: Outcome<W>) {
-        self.pending.remove(&index);
         self.bar.suspend(|| (self.take)(index, outcome));
         self.bar.inc(1);
+        if self.bar.is_hidden() && self.last_line.elapsed() > PROGRESS_INTERVAL {
+            let (done, total) = (self.bar.position(), self.bar.length().unwrap_or(0));
+            self.tell(&format!("{}: {done} of {total} done.", W::TITLE));
+            self.last_line = Instant::now();
+        }
     }
 }
 
@@ -63,66 +69,81 @@ impl<W: Work> Steps<'_, W> {
             "{} in a Slurm step: {left} to do.{reused}",
             W::TITLE
         ));
+        let bar = progress_bar(W::TITLE, total).with_position((total - left) as u64);
         let mut progress = Progress {
-            pending: pending
-                .into_iter()
-                .map(|index| (index, Vec::new()))
-                .collect(),
             take,
-            bar: progress_bar(W::TITLE, total).with_position((total - left) as u64),
+            say: self.say,
+            bar,
             last_line: Instant::now(),
         };
+        let mut ledger = Ledger::new(pending);
         for number in 1..=MAX_STEPS {
-            let has_begun = self.run_step(&mut progress)?;
-            if !has_begun && number == 1 {
-                bail!(
-                    "no task of the step began its work. See the lines above, and check the options of --srun."
-                );
+            let claims = self.run_step(&ledger, &mut progress)?;
+            ensure!(
+                number > 1 || !claims.is_empty(),
+                "no task of the step began its work. See the lines above, and check the options of --srun."
+            );
+            self.name_the_dead(&claims, &progress);
+            let is_last = claims.is_empty() || number == MAX_STEPS;
+            for (index, reason) in ledger.close_step(claims, is_last) {
+                progress.settle(index, Err(reason));
             }
-            let is_last = !has_begun || number == MAX_STEPS;
-            for (index, deaths) in progress.pending.clone() {
-                if is_last || deaths.len() >= MAX_DEATHS {
-                    progress.settle(index, Err(given_up(&deaths)));
-                }
-            }
-            if progress.pending.is_empty() {
+            if ledger.order().is_empty() {
                 break;
             }
-            let left = count_of(progress.pending.len(), "report");
-            self.tell(
-                &progress,
-                &format!("Another step takes up the {left} left."),
+            let mut line = format!(
+                "Another step takes up the {} left",
+                count_of(ledger.order().len(), "report")
             );
+            if !ledger.resting.is_empty() {
+                let nodes = Vec::from_iter(ledger.resting.iter().map(String::as_str)).join(", ");
+                line += &format!(", but not on {nodes}, where nothing succeeded");
+            }
+            progress.tell(&format!("{line}."));
         }
         progress.bar.finish_and_clear();
         Ok(())
     }
 
-    fn tell(&self, progress: &Progress<W>, text: &str) {
-        progress.bar.suspend(|| (self.say)(&clean(text, 1000)));
-    }
-
-    fn collect(&self, index: usize, progress: &mut Progress<W>) {
-        let is_pending = progress.pending.contains_key(&index);
-        let Some(outcome) = is_pending
-            .then(|| self.store.get::<W>(&self.keys[index]))
-            .flatten()
-        else {
-            return;
-        };
-        progress.settle(index, outcome);
-        if progress.bar.is_hidden() && progress.last_line.elapsed() > PROGRESS_INTERVAL {
-            let (done, total) = (progress.bar.position(), self.items.len());
-            self.tell(progress, &format!("{}: {done} of {total} done.", W::TITLE));
-            progress.last_line = Instant::now();
+    fn name_the_dead(&self, claims: &[(usize, String, Fate)], progress: &Progress<W>) {
+        let dead = Vec::from_iter(
+            claims
+                .iter()
+                .filter(|(.., fate)| matches!(fate, Fate::Died)),
+        );
+        for (index, task, _) in dead.iter().take(MAX_NAMED) {
+            let file = shown(self.items[*index].files()[0]);
+            progress.tell(&format!("{task} ended before it had finished {file}."));
+        }
+        if dead.len() > MAX_NAMED {
+            progress.tell(&format!(
+                "The same goes for {} more.",
+                dead.len() - MAX_NAMED
+            ));
         }
     }
 
-    /// Runs one step on all that is pending. Returns whether any task has claimed work.
-    fn run_step(&self, progress: &mut Progress<W>) -> Result<bool> {
-        // A report on which a task has died comes last, so that it holds up few others.
-        let mut order = Vec::from_iter(progress.pending.keys().copied());
-        order.sort_by_key(|index| progress.pending[index].len());
+    /// Takes an outcome from the store. A failure waits for the ledger's decision.
+    fn collect(&self, index: usize, progress: &mut Progress<W>) -> Option<Fate> {
+        Some(match self.store.get::<W>(&self.keys[index])? {
+            Ok(output) => {
+                progress.settle(index, Ok(output));
+                Fate::Done
+            }
+            Err(reason) => {
+                self.store.remove(&self.keys[index]);
+                Fate::Failed(reason)
+            }
+        })
+    }
+
+    /// Runs one step on all that is left. Returns each claim, with its item and its task.
+    fn run_step(
+        &self,
+        ledger: &Ledger,
+        progress: &mut Progress<W>,
+    ) -> Result<Vec<(usize, String, Fate)>> {
+        let (order, mut fates) = (ledger.order(), BTreeMap::new());
         let directory = private_directory(&self.store.0, "step-")
             .with_context(|| format!("cannot write to {}", shown(&self.store.0)))?;
         let items = order
@@ -132,68 +153,41 @@ impl<W: Work> Steps<'_, W> {
             directory.path(),
             self.options,
             self.manifests,
+            &ledger.resting,
             items.collect(),
         )?;
 
-        let mut srun = Srun::start(self.srun_options, W::NAME, directory.path(), order.len())?;
-        let mut said = BTreeSet::new();
-        while let Some(line) = srun.next_line() {
-            match line {
-                Line::Done(place) => {
-                    if let Some(index) = order.get(place) {
-                        self.collect(*index, progress);
-                    }
-                }
-                Line::Other(text) => {
-                    if said.len() < MAX_LINES && said.insert(text.clone()) {
-                        self.tell(progress, text.trim_start_matches("slurm-nsys: "));
-                    }
-                }
+        let srun = Srun::start(self.srun_options, W::NAME, directory.path(), order.len())?;
+        let is_cancelled = srun.follow(|line| match line {
+            Line::Done(place) => {
+                let fate = order
+                    .get(place)
+                    .and_then(|index| self.collect(*index, progress));
+                fates.extend(fate.map(|fate| (place, fate)));
             }
-        }
-        srun.finish()?;
+            Line::Message(text) => progress.tell(text.trim_start_matches("slurm-nsys: ")),
+        })?;
+        ensure!(
+            !is_cancelled,
+            "the step was cancelled. The same command goes on from what it had finished."
+        );
 
-        let (claims, mut dead) = (names_in(directory.path()), 0);
-        let mut has_begun = progress.pending.len() < order.len();
-        for (place, index) in order.iter().enumerate() {
-            if !claims.contains(&claim_name(place)) {
-                continue;
-            }
-            has_begun = true;
-            // A task may have died between storing an outcome and saying so.
-            self.collect(*index, progress);
-            let Some(deaths) = progress.pending.get_mut(index) else {
-                continue;
-            };
-            let claim = fs::read_to_string(directory.path().join(claim_name(place)));
-            let task = claim
-                .ok()
-                .filter(|task| !task.is_empty())
-                .unwrap_or("a task".into());
-            deaths.push(task.clone());
-            dead += 1;
-            if dead <= MAX_LINES {
-                let file = shown(self.items[*index].files()[0]);
-                self.tell(
-                    progress,
-                    &format!("{task} ended before it had finished {file}."),
-                );
-            }
-        }
-        if dead > MAX_LINES {
-            self.tell(
-                progress,
-                &format!("The same goes for {} more.", dead - MAX_LINES),
-            );
-        }
-        Ok(has_begun)
+        // A task may have died between storing an outcome and saying so.
+        let (claims, stored) = (names_in(directory.path()), names_in(&self.store.0));
+        let claim = |(place, index): (usize, usize)| {
+            let is_stored = stored.contains(&self.keys[index]);
+            let fate = fates
+                .remove(&place)
+                .or_else(|| is_stored.then(|| self.collect(index, progress))?);
+            let fate = fate.or(claims.contains(&claim_name(place)).then_some(Fate::Died))?;
+            let task = fs::read_to_string(directory.path().join(claim_name(place))).ok();
+            Some((
+                index,
+                task.filter(|task| !task.is_empty())
+                    .unwrap_or("a task".into()),
+                fate,
+            ))
+        };
+        Ok(order.into_iter().enumerate().filter_map(claim).collect())
     }
-}
-
-fn given_up(deaths: &[String]) -> String {
-    let what = match deaths {
-        [] => "the steps ended before a task took it".into(),
-        tasks => format!("{} ended while working on it", tasks.join(" and then ")),
-    };
-    format!("{what}. Run the command again, perhaps with more --mem-per-cpu or --time in --srun.")
 }

@@ -37,6 +37,8 @@ pub(super) struct Plan<W> {
     working_directory: OsString,
     options: Options,
     manifests: Vec<Manifest>,
+    /// Tasks on these nodes take no work.
+    resting: BTreeSet<String>,
     /// Each piece of work, with the key of its outcome.
     items: Vec<(W, String)>,
 }
@@ -46,6 +48,7 @@ impl<W: Serialize> Plan<W> {
         directory: &Path,
         options: &Options,
         manifests: &[Manifest],
+        resting: &BTreeSet<String>,
         items: Vec<(W, String)>,
     ) -> Result<()> {
         let plan = Plan {
@@ -53,6 +56,7 @@ impl<W: Serialize> Plan<W> {
             working_directory: env::current_dir()?.into(),
             options: options.clone(),
             manifests: manifests.into(),
+            resting: resting.clone(),
             items,
         };
         fs::write(directory.join(PLAN), serde_json::to_vec(&plan)?)
@@ -130,9 +134,12 @@ pub fn serve<W: Work>(directory: &Path) -> Result<()> {
     end_with_stdin()?;
     let node = env::var("SLURMD_NODENAME").unwrap_or("this node".into());
     let plan = read_plan::<W>(directory, &node)?;
+    if plan.resting.contains(&node) {
+        return Ok(());
+    }
     // If the node lacks that directory, reports with absolute paths can still be read.
     let _ = env::set_current_dir(&plan.working_directory);
-    let tools = W::tools(&plan.options, &plan.manifests).map_err(|error| format!("{error:#}"));
+    let tools = W::tools(&plan.options, &plan.manifests).with_context(|| format!("on {node}"))?;
     let store = Store(PathBuf::from(directory.parent().unwrap_or(directory)));
     let (task, count) = (number("SLURM_PROCID").unwrap_or(0), plan.items.len());
     let claims = Claims {
@@ -145,10 +152,7 @@ pub fn serve<W: Work>(directory: &Path) -> Result<()> {
             return Ok(());
         }
         let ((work, key), bulk) = (&plan.items[*place], directory.join(format!("bulk-{place}")));
-        let outcome = tools
-            .as_ref()
-            .map_err(String::clone)
-            .and_then(|tools| work.run(tools, &bulk));
+        let outcome = work.run(&tools, &bulk);
         // A report is not at fault if its export has been ended along with this task.
         cleanup::halt_if_ending();
         store.put::<W>(key, &outcome, directory, &bulk)?;

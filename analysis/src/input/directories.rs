@@ -17,12 +17,14 @@ pub struct Directory {
     pub files: BTreeSet<PathBuf>,
     /// The user named the directory itself, and not just some of its files.
     pub is_whole: bool,
+    /// The indexes of the paths that lead here.
+    pub named_by: Vec<usize>,
 }
 
 /// Returns each directory once, in the order in which the paths first name it.
 pub fn group(paths: &[PathBuf]) -> Result<Vec<Directory>> {
     let mut directories: Vec<Directory> = Vec::new();
-    for path in paths {
+    for (place, path) in paths.iter().enumerate() {
         let cannot_read = || format!("cannot read {}", shown(path));
         let is_whole = fs::metadata(path).with_context(cannot_read)?.is_dir();
         let parent = if is_whole {
@@ -43,10 +45,12 @@ pub fn group(paths: &[PathBuf]) -> Result<Vec<Directory>> {
                 real_path,
                 files: BTreeSet::new(),
                 is_whole,
+                named_by: Vec::new(),
             });
             directories.len() - 1
         });
         let directory = &mut directories[index];
+        directory.named_by.push(place);
         directory.is_whole |= is_whole;
         if is_whole {
             let entries = fs::read_dir(path).with_context(cannot_read)?.flatten();

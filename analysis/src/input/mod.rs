@@ -34,9 +34,9 @@ pub fn find_chosen(choices: &[Choice]) -> Result<Inputs> {
     let mut run = 0;
     for directory in &directories {
         let (mut ranks, path) = (ranks::find_in(directory), &directory.path);
-        let of_here = Vec::from_iter(choices.iter().filter(|choice| choice.path == *path));
-        if !of_here.is_empty() && of_here.iter().all(|choice| choice.step.is_some()) {
-            ranks.retain(|rank| of_here.iter().any(|choice| choice.step == step_of(rank)));
+        let of_here = Vec::from_iter(directory.named_by.iter().map(|index| &choices[*index].step));
+        if of_here.iter().all(|step| step.is_some()) {
+            ranks.retain(|rank| of_here.contains(&&step_of(rank)));
         }
         ensure!(
             !ranks.is_empty(),

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use slurm_nsys_job::manifest::Manifest;
-use slurm_nsys_node::nsys::secrets::masked_command;
+use slurm_nsys_node::nsys::masking::masked_command;
 use slurm_nsys_protocol::text::clean;
 use std::fmt;
 

@@ -11,6 +11,7 @@ use crate::digest::model::{GpuTime, Text};
 use crate::digest::{Digest, Kind};
 use crate::input::{Capture, Inputs, RankInput, State};
 use foldhash::HashSet;
+use slurm_nsys_node::nsys::masking::masked;
 use std::collections::{BTreeMap, HashMap};
 
 const MAX_FINDINGS: usize = 5;
@@ -204,6 +205,7 @@ impl<'a> Merger<'a> {
                 .iter()
                 .any(|finding| finding.text.contains(&warning.text));
         }
+        mask_secrets(&mut summary);
         summary.slowest = slowest::find(&summary, &notes);
         summary
     }
@@ -234,6 +236,17 @@ impl<'a> Merger<'a> {
         }
         warnings.sort_by_key(|(gravity, _)| *gravity);
         warnings.into_iter().map(|(_, warning)| warning).collect()
+    }
+}
+
+/// Messages can quote nsys, which can quote its arguments.
+fn mask_secrets(summary: &mut Summary) {
+    let of_ranks = summary
+        .ranks
+        .iter_mut()
+        .flat_map(|rank| rank.warnings.iter_mut().chain(&mut rank.reason));
+    for text in of_ranks.chain(summary.warnings.iter_mut().map(|warning| &mut warning.text)) {
+        *text = masked(text);
     }
 }
 

@@ -8,6 +8,7 @@ mod empty;
 mod merge;
 pub mod model;
 mod ncu;
+mod numbering;
 mod pace;
 mod problems;
 mod rank_tables;
@@ -19,7 +20,9 @@ mod windows;
 mod worker_tables;
 
 pub use model::Summary;
+pub(crate) use numbering::Numbering;
 pub use reading::Reading;
+pub use runs::POOLED;
 
 use crate::digest::{Digest, Scope};
 use crate::engine::Engine;
@@ -33,7 +36,7 @@ use std::path::Path;
 /// Reads all captures and summarises them. A capture that cannot be read is no error, but shows in
 /// the state of its rank.
 pub fn summarise(inputs: &Inputs, engine: &Engine, scope: &Scope) -> Result<Summary> {
-    summarise_and_watch(inputs, engine, scope, |_, _, _| {})
+    summarise_and_watch(inputs, engine, scope, &mut |_, _, _| {})
 }
 
 /// Does the same, and shows `watch` each digest with the capture's place in [`Inputs::captures`]. If
@@ -42,11 +45,16 @@ pub(crate) fn summarise_and_watch(
     inputs: &Inputs,
     engine: &Engine,
     scope: &Scope,
-    mut watch: impl FnMut(usize, &Reading, &Digest),
+    watch: &mut dyn FnMut(usize, &Reading, &Digest),
 ) -> Result<Summary> {
-    let captures = inputs.captures();
+    let (captures, mut numbering) = (inputs.captures(), Numbering::default());
+    if scope.iterations.is_some() && inputs.ranks.iter().any(|rank| rank.captures.len() > 1) {
+        let mut add = |place, _: &Reading, digest: &Digest| numbering.add(place, digest);
+        summarise_and_watch(inputs, engine, &scope.widened(), &mut add)?;
+    }
+    let offsets = numbering.offsets(inputs);
     let mut read_all = |iterations: &BTreeMap<usize, String>| -> Result<Merger> {
-        let reading = |(rank, capture): &(usize, &Capture)| {
+        let reading = |((rank, capture), offset): (&(usize, &Capture), &u32)| {
             let input = &inputs.ranks[*rank];
             let scope = Scope {
                 iteration: scope
@@ -54,6 +62,7 @@ pub(crate) fn summarise_and_watch(
                     .clone()
                     .or(iterations.get(&input.run).cloned()),
                 window: (input.captures.len() > 1).then_some(capture.window),
+                offset: *offset,
                 ..scope.clone()
             };
             Reading {
@@ -62,7 +71,7 @@ pub(crate) fn summarise_and_watch(
             }
         };
         let (readings, mut merger) = (
-            Vec::from_iter(captures.iter().map(reading)),
+            Vec::from_iter(captures.iter().zip(&offsets).map(reading)),
             Merger::new(inputs),
         );
         engine.for_each(

@@ -4,6 +4,7 @@ use super::model::{Ncu, Summary};
 use crate::digest::{OTHERS, model};
 use crate::input::Inputs;
 use crate::kernel_names::function_of;
+use slurm_nsys_node::nsys::masking::masked;
 use slurm_nsys_protocol::text::clean;
 
 const MAX_WORD_CHARS: usize = 500;
@@ -43,7 +44,7 @@ pub fn suggest(summary: &Summary, workers: &[&model::Worker], inputs: &Inputs) -
          ARGUMENTS",
         word(function_of(&top.name))?,
         top.launches_before,
-        word(program.unwrap_or("PROGRAM"))?,
+        word(&masked(program.unwrap_or("PROGRAM")))?,
     );
     Some(Ncu {
         kernel: top.name.to_string(),

@@ -11,6 +11,8 @@ use std::collections::{BTreeMap, BTreeSet};
 const MAX_LABEL_CHARS: usize = 60;
 /// Captures that started further apart on one node are of different runs.
 const MAX_START_SKEW_NS: u64 = 60_000_000_000;
+/// This starts the note on reports that are not of one run.
+pub const POOLED: &str = "These reports are of";
 const UNMATCHED: &str = "these collectives or iterations cannot be matched with those of any \
                          other worker, so it is not known who waits for whom. Capture the same \
                          iterations on all ranks, as --nsys-capture=nvtx:NAME does.";
@@ -97,7 +99,7 @@ pub fn judge(summary: &mut Summary, inputs: &Inputs, processes: &[Window]) -> Ve
     }
     summary.notes.extend((runs.len() > 1).then(|| {
         format!(
-            "These reports are of {} different runs, and the tables' sums and means pool them all. Name one \
+            "{POOLED} {} different runs, and the tables' sums and means pool them all. Name one \
              run to see it alone, or compare two with slurm-nsys diff.",
             runs.len()
         )

@@ -80,7 +80,7 @@ fn describe(offsets: &[(&str, Offset)], unknown: &BTreeSet<&str>) -> Vec<String>
             None => "Collectives show no clock to be wrong, so none was corrected.".into(),
         };
         notes.push(format!(
-            "{what} The remaining error against the first node is at most {}.",
+            "{what} During them, the remaining error against the first node is at most {}.",
             time(error as f64)
         ));
     }

@@ -32,6 +32,8 @@ pub fn category(table: Kind) -> Option<&'static str> {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Drawing {
+    /// This keeps two commands that run at once from sharing, and then removing, one file.
+    pub(super) output: String,
     pub(super) capture: Capture,
     pub(super) scope: Scope,
     pub(super) sequence: u32,

@@ -6,9 +6,11 @@ use super::tracks::RankTracks;
 use super::{clocks, selection};
 use crate::digest::Scope;
 use crate::summary::Summary;
-use crate::text::count_of;
+use crate::text::{count_of, shown_in_full};
+use crate::units::time;
 use slurm_nsys_protocol::text::clean;
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 /// GPU metrics get one point for so many slices of the limit, on top of those.
 const SLICES_FOR_A_POINT: u64 = 5;
@@ -98,7 +100,7 @@ impl<'a> Layout<'a> {
         self.notes.extend((!left_out.is_empty()).then(|| {
             format!(
                 "The run has {all} slices, and the limit is {limit}. Left out: {}. Kept, as named by a finding or as \
-                 typical: {}. Choose others with --ranks, or less time with --iterations, --from and --to.",
+                 typical: {}. Choose others with --ranks or --pids, or less time with --iterations, --from and --to.",
                 left_out.join(" and "),
                 clean(&names.join(", "), MAX_NAMES_CHARS)
             )
@@ -111,6 +113,7 @@ impl<'a> Layout<'a> {
         outlines: &[Outline],
         scope: &Scope,
         limit: u64,
+        output: &Path,
     ) -> (Vec<usize>, Vec<Drawing>) {
         let rank_of = |outline: &Outline| &self.summary.ranks[outline.rank_index];
         let node = |outline: &Outline| {
@@ -136,6 +139,7 @@ impl<'a> Layout<'a> {
             let share =
                 u128::from(self.slices_of(outline)) * u128::from(limit) / u128::from(all.max(1));
             Drawing {
+                output: shown_in_full(output),
                 capture: outline.reading.capture.clone(),
                 scope: narrowed(outline, scope),
                 sequence: *place as u32 + 2,
@@ -157,10 +161,26 @@ impl<'a> Layout<'a> {
                 max_points: limit / SLICES_FOR_A_POINT / with_metrics.max(1) as u64,
             }
         };
-        let drawings = places.iter().map(drawing).collect();
+        let drawings = Vec::from_iter(places.iter().map(drawing));
         self.notes.extend(clocks.notes);
+        self.notes.extend(note_on_times(&drawings, scope));
         (places, drawings)
     }
+}
+
+/// Warns if the span that `--from` and `--to` cut from each capture is visibly another time for each.
+fn note_on_times(drawings: &[Drawing], scope: &Scope) -> Option<String> {
+    let firsts = drawings
+        .iter()
+        .filter(|own| own.capture.window == 0)
+        .map(|own| own.origin);
+    let apart = firsts.clone().max()?.abs_diff(firsts.min()?);
+    (apart > scope.to?.abs_diff(scope.from.unwrap_or(0)) / 10).then(|| {
+        format!(
+            "--from and --to count from each capture's start, and those are up to {} apart. Widen the span by that, or use --iterations.",
+            time(apart as f64)
+        )
+    })
 }
 
 /// Returns the user's scope, with the iteration and the window by which the capture was read.
@@ -169,6 +189,7 @@ pub fn narrowed(outline: &Outline, scope: &Scope) -> Scope {
     Scope {
         iteration: read.iteration.clone(),
         window: read.window,
+        offset: read.offset,
         ..scope.clone()
     }
 }

@@ -15,62 +15,57 @@ pub struct Shown<'a> {
     pub origin: i64,
     /// The times on the timeline from its first slice to its last.
     pub extent: Range<i64>,
+    /// Neither the scope nor the limit has cut off the capture's end.
+    pub reaches_the_end: bool,
 }
 
 /// Each timeline starts with this track, by which it can be recognised.
 pub const TRACK: &str = "Findings and notes of slurm-nsys";
 
-/// Returns the time at which each of these iterations starts on a worker, if that is on the timeline.
-fn starts_of(iterations: &[u32], pid: Option<u32>, windows: &[&Shown]) -> Vec<i64> {
-    let (mut starts, mut next) = (Vec::new(), 0_u32);
-    for window in windows {
-        let workers = window
-            .outline
-            .workers
-            .iter()
-            .filter(|worker| worker.pid == pid);
-        let rounds = Vec::from_iter(workers.flat_map(|worker| &worker.rounds));
-        // As in the summary, a window's numbers go on from those of the window before it.
-        let offset = rounds
-            .first()
-            .map_or(0, |(first, ..)| next.saturating_sub(*first));
-        for (number, count, start) in rounds {
-            let first = number.saturating_add(offset);
-            next = first.saturating_add(*count);
-            if iterations.iter().any(|own| (first..next).contains(own)) {
-                starts.push(window.origin.saturating_add(*start));
-            }
+/// Returns the times at which a finding is marked in one capture of a worker: at its iterations, at
+/// the end of a hang, or else at the start of the loop. Only what is drawn is marked.
+fn times_in(finding: &Finding, pid: Option<u32>, capture: &Shown) -> Vec<i64> {
+    let (outline, Range { start, end }) = (capture.outline, capture.extent.clone());
+    let workers = outline.workers.iter().filter(|worker| worker.pid == pid);
+    let mut rounds = workers
+        .flat_map(|worker| &worker.rounds)
+        .map(|(number, count, time)| {
+            let first = number.saturating_add(outline.reading.scope.offset);
+            (
+                first..first.saturating_add(*count),
+                capture.origin.saturating_add(*time),
+            )
+        });
+    match &finding.iterations {
+        _ if finding.kind == FindingKind::Stuck => {
+            Vec::from_iter(capture.reaches_the_end.then_some(end))
         }
+        Some(iterations) => {
+            let named =
+                rounds.filter(|(numbers, _)| iterations.iter().any(|own| numbers.contains(own)));
+            named
+                .map(|(_, time)| time)
+                .filter(|time| (start..end).contains(time))
+                .collect()
+        }
+        None => vec![
+            rounds
+                .next()
+                .map_or(start, |(_, time)| time.clamp(start, end)),
+        ],
     }
-    starts
 }
 
-/// Returns where a finding is marked on a worker's time: at its iterations, or else at the end of a
-/// hang or the start of the loop.
 fn times_of(finding: &Finding, pid: Option<u32>, windows: &[&Shown]) -> Vec<i64> {
-    let Some((first, last)) = windows.first().zip(windows.last()) else {
-        return Vec::new();
-    };
-    let worker = first
-        .outline
-        .workers
-        .iter()
-        .find(|worker| worker.pid == pid);
-    let start = worker
-        .and_then(|worker| worker.rounds.first())
-        .map_or(0, |(.., start)| *start);
-    let times = match &finding.iterations {
-        _ if finding.kind == FindingKind::Stuck => vec![last.extent.end],
-        Some(iterations) => starts_of(iterations, pid, windows),
-        None => vec![first.origin.saturating_add(start)],
-    };
-    let extent = first.extent.start..=last.extent.end;
-    let inside = Vec::from_iter(times.into_iter().filter(|time| extent.contains(time)));
-    if inside.is_empty() {
-        vec![first.extent.start]
+    let skipped = if finding.kind == FindingKind::Stuck {
+        windows.len() - 1
     } else {
-        inside
-    }
+        0
+    };
+    windows[skipped..]
+        .iter()
+        .flat_map(|capture| times_in(finding, pid, capture))
+        .collect()
 }
 
 pub fn write(
@@ -110,9 +105,21 @@ pub fn write(
             .into_iter()
             .next()
             .or_else(|| (0..summary.workers.len()).find_map(|index| windows_of(&index)));
-        for time in witness.map_or(vec![start], |(pid, windows)| {
+        let times = witness.map_or(vec![start], |(pid, windows)| {
             times_of(finding, pid, &windows)
-        }) {
+        });
+        if times.is_empty() {
+            let name = &format!("Outside this span: {}", finding.text);
+            out.instant(
+                top,
+                start,
+                Label {
+                    category: "note",
+                    name,
+                },
+            )?;
+        }
+        for time in times {
             out.instant(top, time, label)?;
         }
     }

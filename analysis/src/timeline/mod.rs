@@ -21,10 +21,10 @@ mod tracks;
 
 pub use drawing::Drawing;
 
-use crate::digest::Scope;
+use crate::digest::{Digest, Scope};
 use crate::engine::Engine;
 use crate::input::Inputs;
-use crate::summary::{self, Reading, Summary};
+use crate::summary::{self, Numbering, Reading, Summary};
 use crate::text::{count_of, shown};
 use crate::units::bytes;
 use anyhow::{Result, bail, ensure};
@@ -51,6 +51,8 @@ pub struct Request<'a> {
     pub scope: Scope,
     /// The ranks that the user has named. None of them is left out for the sake of the limit.
     pub ranks: Option<Ranks>,
+    /// If this is not empty, only the workers with these pids are shown. The same holds for them.
+    pub pids: Vec<u32>,
     pub max_slices: u64,
 }
 
@@ -65,18 +67,20 @@ pub struct Written {
 /// Summarises the whole run, since the findings and the clocks do not depend on what is shown.
 fn survey(inputs: &Inputs, engine: &Engine, scope: &Scope) -> Result<(Summary, Vec<Outline>)> {
     let (captures, mut outlines) = (inputs.captures(), BTreeMap::new());
-    let whole = Scope {
-        iteration: scope.iteration.clone(),
-        ..Scope::default()
+    let mut numbering = Numbering::default();
+    let mut watch = |place: usize, reading: &Reading, digest: &Digest| {
+        let rank = captures[place].0;
+        outlines.insert(
+            place,
+            Outline::of(rank, inputs.ranks[rank].run, reading, digest),
+        );
+        numbering.add(place, digest);
     };
-    let summary =
-        summary::summarise_and_watch(inputs, engine, &whole, |place, reading, digest| {
-            let rank = captures[place].0;
-            outlines.insert(
-                place,
-                Outline::of(rank, inputs.ranks[rank].run, reading, digest),
-            );
-        })?;
+    let summary = summary::summarise_and_watch(inputs, engine, &scope.widened(), &mut watch)?;
+    let offsets = numbering.offsets(inputs);
+    for (place, outline) in &mut outlines {
+        outline.reading.scope.offset = offsets[*place];
+    }
     if summary.workers.is_empty() {
         let reason = summary.ranks.iter().find_map(|rank| rank.reason.as_deref());
         bail!(
@@ -127,15 +131,16 @@ pub fn write(inputs: &Inputs, engine: &Engine, request: &Request) -> Result<Writ
     );
     let (summary, mut outlines) = survey(inputs, engine, scope)?;
     let wanted = selection::of_ranks(&summary, request.ranks.as_ref().unwrap_or(&Ranks::All))?;
+    let wanted = selection::with_pids(&summary, wanted, &request.pids)?;
     let mut layout = Layout::new(&summary, wanted);
     ensure!(layout.slices(&outlines) > 0, NO_EVENTS);
     if scope.narrows() && layout.slices(&outlines) > limit {
         recount(&mut outlines, &layout, inputs, engine, scope)?;
     }
-    if request.ranks.is_none() && layout.slices(&outlines) > limit {
+    if request.ranks.is_none() && request.pids.is_empty() && layout.slices(&outlines) > limit {
         layout.keep_the_telling(&outlines, limit);
     }
-    let (places, drawings) = layout.drawings(&outlines, scope, limit);
+    let (places, drawings) = layout.drawings(&outlines, scope, limit, request.output);
 
     let (mut drawn, mut failures) = (BTreeMap::new(), BTreeMap::new());
     let parts = engine.for_each(
@@ -176,6 +181,9 @@ pub fn write(inputs: &Inputs, engine: &Engine, request: &Request) -> Result<Writ
             tracks,
             origin: *origin,
             extent,
+            reaches_the_end: own.cut_at.is_none()
+                && scope.to.is_none()
+                && scope.iterations.is_none(),
         })
     };
     let captures = Vec::from_iter(drawn.iter().filter_map(on_the_timeline));

@@ -19,7 +19,7 @@ const CLEAR_LEAD: f64 = 2.0;
 pub struct Offset {
     /// This is to be added to the times of the other clock.
     pub correction: i64,
-    /// The clocks then differ by no more than this.
+    /// From the first collective to the last, the clocks then differ by no more than this.
     pub error: i64,
 }
 
@@ -49,16 +49,22 @@ fn pairs<'a>(ours: &'a Meetings, theirs: &'a Meetings, shift: i64) -> Option<Pai
         .then_some(pairs)
 }
 
-/// Returns how much the distance between the ends changes from one pair to the next. It is small for
-/// the right match, since members leave together.
-fn unsteadiness(pairs: &Pairs) -> f64 {
-    let distance = |(own, other): (&Meeting, &Meeting)| (own.end - other.end) as f64;
+/// Returns how much the distance between two partners' times changes from one pair to the next.
+fn unsteadiness(pairs: &Pairs, time: fn(&Meeting) -> i64) -> f64 {
+    let distance = |(own, other): (&Meeting, &Meeting)| (time(own) - time(other)) as f64;
     let changes = pairs
         .windows(2)
         .map(|two| (distance(two[1]) - distance(two[0])).abs());
-    changes.sum::<f64>() / (pairs.len() - 1) as f64
+    changes.sum::<f64>() / pairs.len().max(2) as f64
 }
 
+/// Tells whether the workers are seen to wait for each other: they leave together, though they come
+/// apart. NCCL does not tell who takes part, and the stages of a pipeline keep one rhythm too.
+fn hold_each_other_back(pairs: &Pairs) -> bool {
+    unsteadiness(pairs, |own| own.end) * CLEAR_LEAD < unsteadiness(pairs, |own| own.start)
+}
+
+/// The right match is the one in which the ends keep their distance best.
 fn matched<'a>(ours: &'a Meetings, theirs: &'a Meetings) -> Option<Pairs<'a>> {
     if ours.is_from_the_start && theirs.is_from_the_start {
         return pairs(ours, theirs, 0);
@@ -66,7 +72,7 @@ fn matched<'a>(ours: &'a Meetings, theirs: &'a Meetings) -> Option<Pairs<'a>> {
     let enough = MIN_PAIRS.max(ours.kept.len().min(theirs.kept.len()) / 4);
     let score = |shift| {
         let pairs = pairs(ours, theirs, shift).filter(|pairs| pairs.len() >= enough)?;
-        Some((unsteadiness(&pairs), shift))
+        Some((unsteadiness(&pairs, |own| own.end), shift))
     };
     let mut scores = Vec::from_iter((-MAX_SHIFT..=MAX_SHIFT).filter_map(score));
     scores.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -82,6 +88,9 @@ pub fn between(reference: Clocked, other: Clocked) -> Option<Offset> {
         return None;
     }
     let pairs = matched(reference.meetings, other.meetings)?;
+    if reference.meetings.members.is_none() && !hold_each_other_back(&pairs) {
+        return None;
+    }
     let apart = reference.origin as i128 - other.origin as i128;
     let bounds = |(ours, theirs): &(&Meeting, &Meeting)| {
         [ours.start - theirs.end, ours.end - theirs.start].map(|ns| (i128::from(ns) + apart) as f64)
@@ -114,6 +123,17 @@ pub fn between(reference: Clocked, other: Clocked) -> Option<Offset> {
         .flatten()
         .map(|bound| (bound - correction).abs())
         .fold(0.0, f64::max);
+    // The clocks also drift during the collectives that have no partner.
+    let (first, last) = (pairs.first()?, pairs.last()?);
+    let unpaired = |own: &Meetings, first: &Meeting, last: &Meeting| {
+        Some((first.start - own.kept.first()?.start).max(own.kept.last()?.end - last.end))
+    };
+    let longest = unpaired(reference.meetings, first.0, last.0)?.max(unpaired(
+        other.meetings,
+        first.1,
+        last.1,
+    )?);
+    let error = error + MAX_DRIFT * longest as f64;
     Some(Offset {
         correction: correction as i64,
         error: error.ceil() as i64,
@@ -180,11 +200,31 @@ mod tests {
     fn workers_that_leave_late_on_a_busy_node_get_no_correction() {
         for seed in 0..50 {
             let both = two_workers(seed, 30 * MS).map(|own| Meetings {
+                members: Some(0),
                 is_from_the_start: true,
                 ..own
             });
             assert_eq!(offset(&both, 0).unwrap().correction, 0, "{seed}");
         }
+    }
+
+    #[test]
+    fn a_later_stage_of_a_pipeline_is_not_taken_for_a_wrong_clock() {
+        let [first, _] = two_workers(1, 0);
+        assert_eq!(offset(&[first.clone(), first], 35 * MS), None);
+    }
+
+    #[test]
+    fn collectives_with_no_partner_widen_the_error() {
+        let mut both = two_workers(1, 0);
+        let before = offset(&both, 0).unwrap().error;
+        let last = both[1].kept[59];
+        both[1].kept.push(Meeting {
+            ordinal: 6000,
+            end: last.end + 60_000 * MS,
+            ..last
+        });
+        assert_eq!(offset(&both, 0).unwrap().error, before + 6 * MS);
     }
 
     #[test]

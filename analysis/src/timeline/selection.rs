@@ -3,8 +3,9 @@
 use crate::summary::Summary;
 use crate::summary::model::Worker;
 use crate::text::rank_list;
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use slurm_nsys_job::request::Ranks;
+use slurm_nsys_protocol::text::clean;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Without a manifest, a worker goes by its MPI rank, or else by the place of its report.
@@ -34,6 +35,24 @@ pub fn of_ranks(summary: &Summary, ranks: &Ranks) -> Result<BTreeSet<usize>> {
     Ok(indexes
         .filter(|index| wanted.contains(&number(&summary.workers[*index])))
         .collect())
+}
+
+/// Keeps the workers that have one of these pids, or all if there is none.
+pub fn with_pids(
+    summary: &Summary,
+    mut workers: BTreeSet<usize>,
+    pids: &[u32],
+) -> Result<BTreeSet<usize>> {
+    let pid_of = |index: &usize| summary.workers[*index].pid;
+    let known = BTreeSet::from_iter(workers.iter().filter_map(pid_of));
+    if let Some(pid) = pids.iter().find(|pid| !known.contains(pid)) {
+        bail!(
+            "--pids: no worker has the pid {pid}. Choose from {}.",
+            clean(&rank_list(known), 200)
+        );
+    }
+    workers.retain(|index| pids.is_empty() || pid_of(index).is_some_and(|pid| pids.contains(&pid)));
+    Ok(workers)
 }
 
 /// Returns the workers that the findings name and a typical one, as far as their `slices` fit into

@@ -3,7 +3,7 @@
 use super::nsys_arguments::{NsysArguments, chooser, say};
 use super::scope_arguments::ScopeArguments;
 use crate::stdout;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use slurm_nsys_analysis::diff::{self, saved};
 use slurm_nsys_analysis::input::{self, Choice, Inputs};
 use slurm_nsys_analysis::summary::{self, Summary};
@@ -72,9 +72,13 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         .after
         .as_ref()
         .map_or_else(|| chooser.newest(), |own| chooser.resolve(own))?;
-    if before == after {
-        say("both sides are the same run.");
-    }
+    let is_the_same = before.step == after.step
+        && before.path.canonicalize().ok() == after.path.canonicalize().ok();
+    ensure!(
+        !is_the_same || arguments.after.is_some(),
+        "{} is itself the newest run. Name the earlier run, or both.",
+        text::shown(&before.path)
+    );
     // A mistake in the second argument shows before the first is read.
     let sources = [Source::open(&before)?, Source::open(&after)?];
     cleanup::clean_up_on_signal()?;

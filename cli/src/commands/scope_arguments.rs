@@ -69,7 +69,7 @@ impl ScopeArguments {
             iterations: self.iterations.clone(),
             from: self.from,
             to: self.to,
-            window: None,
+            ..Scope::default()
         })
     }
 }

@@ -1,6 +1,6 @@
 //! `slurm-nsys summary` shows the reports of all ranks in one view. See docs/summary.md.
 
-use super::nsys_arguments::{NsysArguments, chooser};
+use super::nsys_arguments::{NsysArguments, chooser, say};
 use super::scope_arguments::ScopeArguments;
 use crate::stdout;
 use anyhow::{Context, Result};
@@ -52,6 +52,14 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             show::screen::write(out, &summary, top, stdout::size())
         }
     });
+    // CSV has no place for notes.
+    let pooled = summary
+        .notes
+        .iter()
+        .find(|note| note.starts_with(summary::POOLED));
+    if let Some(note) = pooled.filter(|_| arguments.csv) {
+        say(note);
+    }
     // The page is saved even if printing has failed.
     if let Some(page) = &arguments.html {
         show::html::save(page, &summary)?;

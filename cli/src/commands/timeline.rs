@@ -21,6 +21,9 @@ pub struct Arguments {
     /// Only these ranks, such as 0,4-7 or first-per-node
     #[arg(long, value_name = "LIST")]
     ranks: Option<Ranks>,
+    /// Only the workers with these pids, for ranks that have several, as under torchrun
+    #[arg(long, value_name = "PID,...", value_delimiter = ',')]
+    pids: Vec<u32>,
     /// Past so many events, keep the workers that the findings name and a typical one
     #[arg(long, value_name = "N", default_value_t = DEFAULT_MAX_SLICES)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..))]
@@ -36,6 +39,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         output: &arguments.output,
         scope: arguments.scope.scope().unwrap_or_else(|error| error.exit()),
         ranks: arguments.ranks.clone(),
+        pids: arguments.pids.clone(),
         max_slices: arguments.max_slices,
     };
     let inputs = input::find_chosen(&chooser().resolve_all(&arguments.paths)?)?;

@@ -1,6 +1,7 @@
 //! Connects the state machine to the world. It makes no decision of its own.
 
 use super::machine::{Action, Answer, Input, Machine, NsysCommand, Refusal, Terms};
+use super::timed_window::OVERTAKEN;
 use crate::event::{CaptureEnd, Event, StopReason};
 use crate::lease::Lease;
 use crate::nsys::session::Session;
@@ -13,7 +14,7 @@ use crate::sys::{self, Ended};
 use nix::unistd::Pid;
 use slurm_nsys_job::manifest::{Exit, Interruption, Stage};
 use slurm_nsys_job::request::Request;
-use slurm_nsys_node::control;
+use slurm_nsys_node::control::{self, ControlCommand};
 use slurm_nsys_node::paths::on_path;
 use slurm_nsys_node::slurm_conf;
 use std::env;
@@ -41,6 +42,8 @@ pub struct Driver {
     program_exit: Option<Exit>,
     /// These are recorded only after the next step, as a slow disk must not delay an `nsys stop`.
     signals: Vec<(i32, Instant)>,
+    /// The stop command that closes the window of `start --for`, until it is due.
+    timed_stop: Option<(Instant, UnixStream)>,
     unsaved: Unsaved,
     progress: Progress,
 }
@@ -64,6 +67,7 @@ impl Driver {
             shim: None,
             program_exit: None,
             signals: Vec::new(),
+            timed_stop: None,
             unsaved,
             progress: Progress::default(),
         }
@@ -119,12 +123,22 @@ impl Driver {
         output: &mut RankOutput,
         lease: &Lease,
     ) -> Option<CaptureEnd> {
-        let mut wait = self.wait;
+        let until_stop = self
+            .timed_stop
+            .as_ref()
+            .map(|(due, _)| due.saturating_duration_since(Instant::now()));
+        let mut wait = self.wait.min(until_stop.unwrap_or(Duration::MAX));
         while let Ok(event) = self.events.recv_timeout(wait) {
             let input = self.translate(event, output);
             self.inputs.extend(input);
             wait = Duration::ZERO;
         }
+        let has_ended = self.program_exit.is_some();
+        let due = self
+            .timed_stop
+            .take_if(|(due, _)| has_ended || *due <= Instant::now());
+        self.inputs
+            .extend(due.map(|(_, client)| Input::Control(ControlCommand::Stop, client)));
 
         let step = self
             .machine
@@ -207,8 +221,23 @@ impl Driver {
                 return None;
             }
             Event::SentEarly(signal) => Input::SignalSentEarly(signal),
-            Event::Command(command, client) => Input::Control(command, client),
+            Event::Command(command, client) => {
+                if command == ControlCommand::Stop {
+                    self.replace_timed_stop(None, output);
+                }
+                Input::Control(command, client)
+            }
+            Event::StopAt(due, client) => {
+                self.replace_timed_stop(Some((due, client)), output);
+                return None;
+            }
         })
+    }
+
+    fn replace_timed_stop(&mut self, next: Option<(Instant, UnixStream)>, output: &RankOutput) {
+        if let Some((_, client)) = std::mem::replace(&mut self.timed_stop, next) {
+            reply(&client, output, Err(OVERTAKEN.into()));
+        }
     }
 
     fn run(&mut self, command: NsysCommand, session: &Session) {

@@ -4,7 +4,7 @@ use super::squeue::Squeue;
 use super::timed_window;
 use crate::event::Event;
 use slurm_nsys_job::handoff::TaskSpec;
-use slurm_nsys_node::control::{self, ControlCommand, Question};
+use slurm_nsys_node::control::{self, Question};
 use slurm_nsys_policy::file::Policy;
 use std::os::unix::net::UnixListener;
 use std::sync::mpsc::Sender;
@@ -26,7 +26,6 @@ pub fn spawn(
 }
 
 fn serve(socket: &UnixListener, mut squeue: Squeue, events: &Sender<Event>) {
-    let mut timer = None;
     for client in socket
         .incoming()
         .map_while(Result::ok)
@@ -36,12 +35,11 @@ fn serve(socket: &UnixListener, mut squeue: Squeue, events: &Sender<Event>) {
         let _ = client.set_write_timeout(Some(CLIENT_TIMEOUT));
         match control::receive(&client) {
             Ok(Question::Command(command)) => {
-                timer.take_if(|_| command == ControlCommand::Stop);
                 let _ = events.send(Event::Command(command, client));
             }
             Ok(Question::Window { seconds }) => {
                 let length = Duration::from_secs(seconds.into());
-                timer = timed_window::open(length, client, events).ok();
+                let _ = timed_window::open(length, client, events);
             }
             Ok(Question::End { limit, fresh }) => {
                 // If Slurm does not tell, the socket is closed without an answer.

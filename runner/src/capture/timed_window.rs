@@ -6,36 +6,24 @@ use crate::event::Event;
 use slurm_nsys_node::control::{self, Answer, ControlCommand};
 use std::io;
 use std::os::unix::net::UnixStream;
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::mpsc::Sender;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-const OVERTAKEN: &str = "a later slurm-nsys stop or start --for has taken over its window.";
+pub const OVERTAKEN: &str = "a later slurm-nsys stop or start --for has taken over its window.";
 
-/// Dropping this leaves the window to whoever has given a later command.
-pub struct Timer {
-    _cancels: Sender<()>,
-}
-
-pub fn open(length: Duration, client: UnixStream, events: &Sender<Event>) -> io::Result<Timer> {
-    let (cancels, cancelled) = mpsc::channel();
+/// Gives the start command. Once the window is open, a stop command follows that is due at its end.
+pub fn open(length: Duration, client: UnixStream, events: &Sender<Event>) -> io::Result<()> {
     let (ours, for_the_driver) = UnixStream::pair()?;
     let later_events = events.clone();
-    thread::Builder::new().spawn(move || {
-        let Ok(answer) = control::receive::<Answer>(&ours) else {
-            return;
-        };
-        let _ = control::send(&client, &answer);
-        if answer.problem.is_some() {
-            return;
+    thread::Builder::new().spawn(move || -> io::Result<()> {
+        let answer: Answer = control::receive(&ours)?;
+        // The driver must have the stop command before the user can give another.
+        if answer.problem.is_none() {
+            let _ = later_events.send(Event::StopAt(Instant::now() + length, client.try_clone()?));
         }
-        if cancelled.recv_timeout(length) == Err(RecvTimeoutError::Timeout) {
-            let _ = later_events.send(Event::Command(ControlCommand::Stop, client));
-        } else {
-            let problem = Some(OVERTAKEN.into());
-            let _ = control::send(&client, &Answer { problem, ..answer });
-        }
+        control::send(&client, &answer)
     })?;
     let _ = events.send(Event::Command(ControlCommand::Start, for_the_driver));
-    Ok(Timer { _cancels: cancels })
+    Ok(())
 }

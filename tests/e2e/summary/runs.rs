@@ -66,6 +66,12 @@ fn the_tasks_of_an_array_are_listed_and_found_by_their_ids() {
         &summary(&user, "sweep/*").exits(0),
         &["These reports are of 3 different runs"],
     );
+    summary(&user, "sweep/* --csv")
+        .exits(0)
+        .complains("3 different runs");
+    user.sh(&format!("slurm-nsys diff {array}_3"))
+        .exits(1)
+        .complains("is itself the newest run");
     for command in ["convert", "timeline"] {
         user.sh(&format!("slurm-nsys {command} {array}_1"))
             .exits(0)

@@ -8,7 +8,7 @@ const NSYS: &str = r#"#!/bin/sh
 rank=$(readlink report.nsys-rep | grep -o 'rank[0-9]*')
 if [ "$rank" ] && [ "$2" = --type=sqlite ]; then
     cd "$FOLDER" || exit
-    [ ! -e fault ] || TASK=$PPID ./fault "$rank"
+    [ ! -e fault ] || TASK=$PPID ./fault "$rank" || exit
     echo "$rank ${SLURM_PROCID:-here}" >>exports
     cd - >/dev/null || exit
 fi
@@ -98,6 +98,35 @@ fn a_task_that_dies_is_named_and_its_report_is_redone_or_listed() {
             "on n1 ended while working on it. Run the command again",
         ],
     );
+}
+
+#[test]
+fn what_fails_on_a_broken_node_is_done_on_another() {
+    let (user, local) = with_reports();
+    // Each node waits until the other has claimed a report.
+    let wait = "touch $SLURMD_NODENAME; until [ -e n1 ] && [ -e n2 ]; do sleep 0.1; done";
+    user.write("fault", format!("#!/bin/sh\n{wait}\n[ $SLURMD_NODENAME = n1 ] || exit 1\n[ -e slept ] || {{ touch slept; sleep 2; }}\n"));
+    user.sh(&command("summary out --json --srun=-N2"))
+        .exits(0)
+        .prints(&local)
+        .complains("but not on n2, where nothing succeeded");
+}
+
+#[test]
+fn a_cancelled_step_is_not_started_again() {
+    let (user, _) = with_reports();
+    user.write(
+        "fault",
+        "#!/bin/sh\necho $SLURM_JOB_ID >job; exec sleep 600\n",
+    );
+    let run = user.start(&command("summary out --srun=-n1"));
+    user.sh(&format!("scancel {}", user.await_line("job")))
+        .exits(0);
+    run.finish()
+        .exits(1)
+        .prints("")
+        .complains("the step was cancelled")
+        .never_says("Another step");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //!
 //! [`install`] chooses one, [`help`] reads which flags it has, and [`plan`] turns a request into
 //! those flags. [`report_file`] recognises its files. [`environment`] gives nsys its own variables.
+//! [`masking`] keeps secrets out of what is said about a run.
 //! The other modules each foresee one way in which a profile can go wrong, and return a notice
 //! about it. None of them runs nsys.
 
@@ -11,6 +12,7 @@ pub mod help;
 pub mod install;
 pub mod julia;
 pub mod libcuda;
+pub mod masking;
 pub mod metrics;
 pub mod mpi;
 pub mod plan;

@@ -106,6 +106,20 @@ fn a_job_a_step_an_arrays_task_and_a_parent_each_lead_to_one_run() {
         step == "20.1" && said.contains("the newest of 7 runs here. Job 20.1"),
         "{said}"
     );
+    assert!(
+        chosen(&top, &["9"])
+            .unwrap()
+            .1
+            .contains("the newest of 3 runs of job 9")
+    );
+    Export::open(&parent.join("stray.sqlite")).finish(1.0);
+    assert_eq!(chosen(&top, &[]).unwrap().0, "20.1");
+    assert!(
+        chosen(&top, &[parent.to_str().unwrap()])
+            .unwrap()
+            .1
+            .contains("shows the runs below it")
+    );
     for missing in ["9_4", "99", "20.batch"] {
         let error = chosen(&top, &[missing]).unwrap_err().to_string();
         assert!(

@@ -290,3 +290,35 @@ fn other_json_gets_its_cause_and_a_fix() {
             .contains("has no figures to compare")
     );
 }
+
+#[test]
+fn a_kernel_that_drops_off_the_list_of_the_largest_is_no_change() {
+    let run = |first: usize| {
+        summary(step(1, |_, export| {
+            for (iteration, number) in
+                (0..5).flat_map(|iteration| (0..130).map(move |number| (iteration, number)))
+            {
+                let start = (iteration * 130 + number) as f64;
+                export.kernel(
+                    &format!("k{}", (first + number) % 130),
+                    [start, start + 0.5 + number as f64 * 1e-5],
+                    None,
+                );
+                if number == 0 {
+                    export.range("step", [start, start + 130.0]);
+                }
+            }
+            700.0
+        }))
+    };
+    let diff = compare(&run(0), &run(60)).unwrap();
+    assert!(
+        diff.parts.len() > 50
+            && diff
+                .parts
+                .iter()
+                .all(|part| part.average.change_ns.abs() < 1e4),
+        "{:?}",
+        diff.parts[0]
+    );
+}

@@ -66,3 +66,22 @@ fn a_report_of_nsight_compute_is_named_as_such() {
         .to_string();
     assert!(error.contains("reports of Nsight Compute"), "{error}");
 }
+
+#[test]
+fn a_secret_that_a_message_or_the_programs_path_holds_is_masked() {
+    let run = step(2, |_, export| {
+        export.kernel("gemm", [0.0, 5.0], None);
+        export.sql("INSERT INTO DIAGNOSTIC_EVENT VALUES (3, 'Cannot run t.py --token PLANTED')");
+        6.0
+    });
+    let manifest = r#"{"format_version": 1, "job": 1, "step": "0", "rank": 0, "outcome": "no-report",
+        "program": "/hf_PLANTEDabcdefgh/p", "warnings": ["nsys refused --env-var=API_KEY=PLANTED."]}"#;
+    for name in ["rank0000.json", "rank0002.json"] {
+        std::fs::write(run.path().join(name), manifest).unwrap();
+    }
+    let json = serde_json::json!(summary(run)).to_string();
+    assert!(!json.contains("PLANTED"), "{json}");
+    for masked in ["--token ***", "API_KEY=***", "'/***/p' ARGUMENTS"] {
+        assert!(json.contains(masked), "{masked}: {json}");
+    }
+}

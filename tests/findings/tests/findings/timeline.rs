@@ -76,6 +76,7 @@ fn try_timeline(run: &TempDir, change: impl FnOnce(&mut Request)) -> anyhow::Res
         output: &output,
         scope: Scope::default(),
         ranks: None,
+        pids: Vec::new(),
         max_slices: 100_000,
     };
     change(&mut request);
@@ -243,7 +244,7 @@ fn wrong_clocks_are_corrected_so_that_the_collectives_end_together() {
         "{ends:?}"
     );
     timeline.says("Collectives have corrected the clock of 3 nodes");
-    timeline.says("The remaining error against the first node is at most 4.");
+    timeline.says("the remaining error against the first node is at most 4.");
 }
 
 #[test]
@@ -264,6 +265,80 @@ fn a_finding_is_marked_on_its_worker_at_its_iterations() {
     assert_eq!(
         Vec::from_iter(markers.iter().map(|own| own.start)),
         [steps[13].start]
+    );
+}
+
+#[test]
+fn a_finding_whose_iterations_are_not_drawn_is_a_note() {
+    let timeline = try_timeline(&stalling(), |own| own.scope.iterations = Some(2..=4)).unwrap();
+    assert!(timeline.events.iter().all(|own| own.category != "finding"));
+    assert!(
+        timeline
+            .events
+            .iter()
+            .any(|own| own.name.starts_with("Outside this span: rank5.sqlite"))
+    );
+}
+
+#[test]
+fn the_iterations_of_a_later_window_have_the_numbers_that_the_findings_give_them() {
+    let run = tempfile::tempdir().unwrap();
+    write_manifest(run.path(), 0, 1, "null");
+    for (name, stalled) in [("rank0000.sqlite", None), ("rank0000.2.sqlite", Some(10))] {
+        let (mut export, mut now) = (Export::open(&run.path().join(name)), 0.0);
+        for iteration in 0..20 {
+            let length = if stalled == Some(iteration) {
+                900.0
+            } else {
+                100.0
+            };
+            export.range("step", [now, now + length]);
+            now += length;
+        }
+        export.finish(now + 1.0);
+    }
+    assert_eq!(summary(&run).findings[0].iterations, Some(vec![30]));
+    let scope = Scope {
+        iterations: Some(30..=30),
+        ..Scope::default()
+    };
+    assert_eq!(
+        row(
+            &try_summary(run.path(), &scope).unwrap(),
+            Kind::Nvtx,
+            "step"
+        )
+        .all
+        .total,
+        900 * MS
+    );
+    let timeline = try_timeline(&run, |own| own.scope = scope).unwrap();
+    assert_eq!(
+        Vec::from_iter(timeline.slices().map(|own| own.length)),
+        [900 * MS]
+    );
+    assert_eq!(timeline.named("The job loses", "rank 0").len(), 1);
+}
+
+#[test]
+fn a_worker_of_torchrun_is_chosen_by_its_pid() {
+    let run = step(1, |_, export| {
+        for pid in [7, 8, 9] {
+            export.pid = pid;
+            export.kernel("gemm", [0.0, 5.0], None);
+        }
+        6.0
+    });
+    assert_eq!(
+        try_timeline(&run, |own| own.pids = vec![8])
+            .unwrap()
+            .workers(),
+        ["process 8"]
+    );
+    let error = try_timeline(&run, |own| own.pids = vec![1]).err().unwrap();
+    assert_eq!(
+        error.to_string(),
+        "--pids: no worker has the pid 1. Choose from 7-9."
     );
 }
 
