@@ -45,7 +45,7 @@ impl Conversion {
 
 impl Work for Conversion {
     const NAME: &'static str = "convert";
-    const TITLE: &'static str = "Converting captures";
+    const TITLE: &'static str = "Converting";
     type Tools = Importers;
     /// The reason to keep the raw capture, if there is one.
     type Output = Option<String>;

@@ -160,9 +160,9 @@ fn a_step_of_two_tasks_beside_one_and_the_merge_of_a_thousand_ranks() {
         ..Job::default()
     }
     .write(&user.folder.join("loop"), None);
+    user.sh("cp loop/rank0.sqlite one").exits(0);
     for ranks in [1024, 4096] {
-        user.sh(&links("loop/rank0.sqlite", ranks, "sqlite"))
-            .exits(0);
+        user.sh(&links("one", ranks, "sqlite")).exits(0);
         seconds("--srun=-n2");
         let [merge, peak] = seconds("--srun --jobs 1");
         let share = 100.0 * merge / (each * ranks as f64);

@@ -26,9 +26,18 @@ fn a_name_from_a_report_stays_text() {
     .exits(0);
     let escaped = "=1+1,\"\\u{1b}[2J\\n</script>";
     let screen = summary(&user, "out --html page.html").exits(0);
-    shows(&screen, &[escaped]);
+    // It is both the name of a range and an argument of the command.
+    assert_eq!(screen.stdout.matches(escaped).count(), 2, "{screen}");
     assert!(!screen.stdout.contains('\x1b'));
     assert_eq!(user.read("page.html").matches("</script>").count(), 2);
+    let others = user
+        .sh("slurm-nsys list && slurm-nsys diff out out --html diff.html && slurm-nsys timeline")
+        .exits(0);
+    assert!(
+        others.stdout.contains(escaped) && !others.to_string().contains(['\x1b', '\u{9b}']),
+        "{others}"
+    );
+    assert_eq!(user.read("diff.html").matches("</script>").count(), 2);
     assert!(records(&user, "out").iter().any(|record| {
         record["name"]
             .as_str()
