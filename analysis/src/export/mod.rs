@@ -31,9 +31,10 @@ const NO_NSYS: &str =
     "there is no nsys here to export it. Load its module, or pass --nsys-use=PATH.";
 
 /// Seconds for each megabyte of a report, of a raw capture and of an export, and for each run of
-/// nsys. docs/cost.md says how they were measured.
-const SECONDS_FOR_A_REPORT_MB: f64 = 0.15;
-const SECONDS_FOR_AN_EXPORT_MB: f64 = 0.005;
+/// nsys. They follow from the times and sizes in docs/cost.md.
+const SECONDS_FOR_A_REPORT_MB: f64 = 0.5;
+const SECONDS_FOR_A_RAW_MB: f64 = 0.3;
+const SECONDS_FOR_AN_EXPORT_MB: f64 = 0.01;
 const SECONDS_TO_START_NSYS: f64 = 0.3;
 
 fn tag<T: Extract>(settings: &str) -> String {
@@ -43,9 +44,10 @@ fn tag<T: Extract>(settings: &str) -> String {
 /// Guesses from its size how many seconds it takes to get at the events of a capture.
 pub fn seconds_to_read(capture: &Capture) -> f64 {
     let megabytes = |file: &Path| file.metadata().map_or(0.0, |file| file.len() as f64 / 1e6);
-    match &capture.database {
-        Some(export) => megabytes(export) * SECONDS_FOR_AN_EXPORT_MB,
-        None => SECONDS_TO_START_NSYS + megabytes(capture.path()) * SECONDS_FOR_A_REPORT_MB,
+    match (&capture.database, capture.to_convert()) {
+        (Some(export), _) => megabytes(export) * SECONDS_FOR_AN_EXPORT_MB,
+        (None, Some(raw)) => SECONDS_TO_START_NSYS + megabytes(raw) * SECONDS_FOR_A_RAW_MB,
+        (None, None) => SECONDS_TO_START_NSYS + megabytes(capture.path()) * SECONDS_FOR_A_REPORT_MB,
     }
 }
 
