@@ -69,9 +69,12 @@ impl Ledger {
                 self.pending.remove(&index).unwrap_or_default(),
                 node_of(&task),
             );
+            // The report is at fault if it has failed on two nodes, or on one that works.
+            let is_at_fault =
+                own.error.is_some() || self.working.is_empty() || self.working.contains(&node);
             match fate {
                 Fate::Done => continue,
-                Fate::Failed(error) if self.working.is_empty() || self.working.contains(&node) => {
+                Fate::Failed(error) if is_at_fault => {
                     failed.push((index, error));
                     continue;
                 }

@@ -18,6 +18,7 @@ use crate::options::Options;
 use crate::parallel;
 use anyhow::Result;
 use slurm_nsys_job::manifest::{Manifest, Nsys};
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use steps::Steps;
@@ -36,6 +37,8 @@ pub struct Engine {
     pub srun: Option<Vec<String>>,
     /// The words of the running command, from which the advice to use `--srun` is made.
     pub command: Vec<String>,
+    /// So many runs are yet to be read, which the advice allows for. It is 0 once that is given.
+    pub runs_ahead: Cell<u32>,
     /// Prints a line for the user.
     pub say: fn(&str),
 }
@@ -89,6 +92,7 @@ impl Engine {
             options,
             srun: None,
             command: Vec::new(),
+            runs_ahead: Cell::new(0),
             say: |_| {},
         }
     }
@@ -204,13 +208,16 @@ impl Engine {
     fn advise(&self, title: &str, seconds: Vec<f64>) {
         let total: f64 = seconds.iter().sum();
         let threads = parallel::threads(self.options.jobs).min(seconds.len());
-        let here = total / threads.max(1) as f64;
+        let runs = self.runs_ahead.get();
+        self.runs_ahead.set(runs.min(1));
+        let here = f64::from(runs) * total / threads.max(1) as f64;
         let [program, subcommand, rest @ ..] = &self.command[..] else {
             return;
         };
         if here <= LONG_SECONDS {
             return;
         }
+        self.runs_ahead.set(0);
         let tasks = ((total / SECONDS_OF_A_TASK).ceil() as usize)
             .min(seconds.len())
             .min(MAX_ADVISED_TASKS);

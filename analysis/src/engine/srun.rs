@@ -30,15 +30,18 @@ enum Place {
 }
 
 /// Returns srun's options: defaults, then the user's, and then those on which the step relies.
-fn options(users: &[String], place: Place, items: usize) -> Vec<String> {
-    let gives_the_size = |option: &String| {
-        ["-n", "-N", "--ntasks", "--nodes"]
-            .iter()
-            .any(|start| option.starts_with(start))
+fn options(users: &[String], place: Place, items: usize, avoided: &[&str]) -> Vec<String> {
+    let is_new_without = |starts: &[&str]| {
+        let is_given = |option: &String| starts.iter().any(|start| option.starts_with(start));
+        place == Place::OutsideJobs && !users.iter().any(is_given)
     };
     let mut options = vec!["--job-name=slurm-nsys".to_owned(), "--export=ALL".into()];
-    if place == Place::OutsideJobs && !users.iter().any(gives_the_size) {
+    if is_new_without(&["-n", "-N", "--ntasks", "--nodes"]) {
         options.push(format!("--ntasks={}", items.min(MAX_DEFAULT_TASKS)));
+    }
+    // With the user's own choice of nodes, this could leave a job that no nodes can run.
+    if !avoided.is_empty() && is_new_without(&["-N", "-w", "-x", "--node", "--exclude"]) {
+        options.push(format!("--exclude={}", avoided.join(",")));
     }
     // The step would otherwise wait for the CPUs of the shell that has started it.
     options.extend((place == Place::InAStep).then(|| "--overlap".into()));
@@ -97,12 +100,14 @@ fn end(child: &Mutex<Child>) {
 }
 
 impl Srun {
-    /// Starts tasks for the plan in `directory`, which has so many `items` of the work `name`.
+    /// Starts tasks for the plan in `directory`, which has so many `items` of the work `name`. A
+    /// new job keeps off the `avoided` nodes if it can.
     pub fn start(
         users_options: &[String],
         name: &str,
         directory: &Path,
         items: usize,
+        avoided: &[&str],
     ) -> Result<Srun> {
         let program = paths::on_path("srun")
             .context("--srun finds no srun. Put Slurm's commands on PATH, or leave --srun out.")?;
@@ -113,7 +118,7 @@ impl Srun {
         };
         let (output, writer) = io::pipe()?;
         let mut command = Command::new(program);
-        command.args(options(users_options, place, items));
+        command.args(options(users_options, place, items, avoided));
         command
             .arg(env::current_exe()?)
             .args([TASK_COMMAND, name])
@@ -176,7 +181,7 @@ mod tests {
     fn a_size_is_chosen_only_for_a_new_job_whose_size_the_user_leaves_open() {
         let sizes = |users: &str, place, items| {
             let users = Vec::from_iter(users.split_whitespace().map(String::from));
-            let options = options(&users, place, items).into_iter();
+            let options = options(&users, place, items, &[]).into_iter();
             Vec::from_iter(options.filter(|option| option.starts_with("--ntasks=")))
         };
         assert_eq!(sizes("", Place::OutsideJobs, 3), ["--ntasks=3"]);
@@ -188,5 +193,14 @@ mod tests {
         ] {
             assert_eq!(sizes(users, place, 900), [""; 0], "{users}");
         }
+    }
+
+    #[test]
+    fn a_new_job_avoids_broken_nodes_unless_the_user_has_chosen_its_nodes() {
+        let avoids = |users: &str, place| {
+            options(&[users.into()], place, 9, &["n1", "n2"]).contains(&"--exclude=n1,n2".into())
+        };
+        assert!(avoids("-n64", Place::OutsideJobs));
+        assert!(!avoids("-N2", Place::OutsideJobs) && !avoids("-n64", Place::InAJob));
     }
 }

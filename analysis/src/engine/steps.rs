@@ -157,7 +157,14 @@ impl<W: Work> Steps<'_, W> {
             items.collect(),
         )?;
 
-        let srun = Srun::start(self.srun_options, W::NAME, directory.path(), order.len())?;
+        let avoided = Vec::from_iter(ledger.resting.iter().map(String::as_str));
+        let srun = Srun::start(
+            self.srun_options,
+            W::NAME,
+            directory.path(),
+            order.len(),
+            &avoided,
+        )?;
         let is_cancelled = srun.follow(|line| match line {
             Line::Done(place) => {
                 let fate = order

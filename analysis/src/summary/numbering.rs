@@ -18,6 +18,7 @@ impl Numbering {
         let rounds = timelines
             .find(|own| own.iteration.is_some())
             .map_or(&[][..], |own| &own.rounds);
+        self.0.remove(&place);
         if let Some((first, last)) = rounds.first().zip(rounds.last()) {
             self.0.insert(
                 place,

@@ -34,6 +34,7 @@ use markers::Shown;
 use outline::Outline;
 use sequence::Sequence;
 use slurm_nsys_job::request::Ranks;
+use slurm_nsys_node::nsys::masking::masked;
 use slurm_nsys_protocol::text::clean;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -151,7 +152,7 @@ pub fn write(inputs: &Inputs, engine: &Engine, request: &Request) -> Result<Writ
             Ok(own) => drop(drawn.insert(index, own)),
             Err(reason) => drop(failures.insert(
                 index,
-                format!("{}: {reason}", drawings[index].capture.shown()),
+                format!("{}: {}", drawings[index].capture.shown(), masked(&reason)),
             )),
         },
     )?;

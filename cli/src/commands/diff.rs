@@ -83,6 +83,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let sources = [Source::open(&before)?, Source::open(&after)?];
     cleanup::clean_up_on_signal()?;
     let engine = arguments.nsys.engine();
+    let to_read = sources
+        .iter()
+        .filter(|source| matches!(source, Source::Reports(_)));
+    engine.runs_ahead.set(to_read.count() as u32);
     let summarise = |source| match source {
         Source::Reports(inputs) => summary::summarise(&inputs, &engine, &scope),
         Source::Saved(summary) => {

@@ -66,6 +66,7 @@ impl NsysArguments {
             command: env::args_os()
                 .map(|word| clean(&word.to_string_lossy(), 4096))
                 .collect(),
+            runs_ahead: 1.into(),
             say,
         }
     }

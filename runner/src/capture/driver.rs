@@ -164,6 +164,7 @@ impl Driver {
                     conversion::finish_import(&raw, succeeded, session, output)
                 }
                 Action::SaveWindow(client) => {
+                    self.replace_timed_stop(None, output);
                     let saved = results::save_window(session, output);
                     reply(&client, output, reports(saved));
                 }

@@ -239,6 +239,11 @@ fn a_local_run_that_will_be_long_gives_the_line_for_slurm_at_its_start() {
     let run = user.sh("slurm-nsys summary 'a run' --jobs 1").exits(1);
     run.complains("Reading reports may take about")
         .complains("run: slurm-nsys summary --srun=-n3 'a run' --jobs 1\n");
+    // One such run takes less than the 3 minutes, and two take more.
+    let both = user
+        .sh("truncate -s 80M 'a run'/*; slurm-nsys diff 'a run' 'a run' --jobs 1")
+        .exits(1);
+    assert_eq!(both.stderr.matches("--srun").count(), 1, "{both}");
     user.sh("truncate -s 20M 'a run'/*; slurm-nsys summary 'a run'")
         .exits(1)
         .never_says("--srun");

@@ -52,6 +52,15 @@ fn announces_a_secret(word: &str) -> bool {
         && (is_a_name && names_a_secret(last_part) || word.eq_ignore_ascii_case("bearer"))
 }
 
+/// Tells whether a text starts with the `ann:password` of curl's `-u`.
+fn is_a_login(flag: &str, text: &str) -> bool {
+    ["-u", "--user"].contains(&flag)
+        && text
+            .split(' ')
+            .next()
+            .is_some_and(|word| word.contains(':'))
+}
+
 /// Returns what may be a login in what follows a URL's `://`. A password can hold a slash.
 fn login(rest: &str) -> Option<&str> {
     let (login, _) = rest.split(char::is_whitespace).next()?.rsplit_once('@')?;
@@ -59,11 +68,12 @@ fn login(rest: &str) -> Option<&str> {
     (!user.contains('/')).then_some(login)
 }
 
-fn is_shaped_like_a_token(word: &str) -> bool {
+/// In the directories of a path, a long random word is more likely the hash of a Spack or Nix package.
+fn is_shaped_like_a_token(word: &str, is_in_a_directory: bool) -> bool {
     let longest = word.split(['-', '_']).map(str::len).max().unwrap_or(0);
     let is_mixed = word.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase());
     let has_start = TOKEN_STARTS.iter().any(|start| word.starts_with(start));
-    longest >= RANDOM_ANYWHERE && is_mixed
+    longest >= RANDOM_ANYWHERE && is_mixed && !is_in_a_directory
         || has_start && (longest >= RANDOM_AFTER_A_START || is_mixed && word.len() >= 26)
 }
 
@@ -71,7 +81,7 @@ fn is_shaped_like_a_token(word: &str) -> bool {
 /// told where a value ends in those, so all that follows the name of a secret is masked.
 pub fn masked(argument: &str) -> String {
     let is_in_word = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
-    let (mut out, mut rest) = (String::new(), argument);
+    let (mut out, mut rest, mut is_in_a_path) = (String::new(), argument, false);
     while let Some(first) = rest.chars().next() {
         if let Some(login) = rest.strip_prefix("://").and_then(login) {
             out += &format!("://{MASK}");
@@ -80,7 +90,12 @@ pub fn masked(argument: &str) -> String {
         }
         let end = rest.find(|c| !is_in_word(c)).unwrap_or(rest.len());
         let (word, after) = rest.split_at(end.max(first.len_utf8()));
-        out += if is_shaped_like_a_token(word) {
+        let ends_a_path = |c: char| c.is_whitespace() || "=?'\"".contains(c);
+        is_in_a_path = !ends_a_path(first)
+            && (is_in_a_path || first == '/' && (out.is_empty() || out.ends_with(ends_a_path)));
+        let is_in_a_directory =
+            is_in_a_path && after.chars().find(|c| *c == '/' || ends_a_path(*c)) == Some('/');
+        out += if is_shaped_like_a_token(word, is_in_a_directory) {
             MASK
         } else {
             word
@@ -89,7 +104,9 @@ pub fn masked(argument: &str) -> String {
         let gap = &after[..after.len() - value.len()];
         let is_its_value = match gap.contains(['=', ':']) {
             true => names_a_secret(word),
-            false => gap.contains([' ', '\t']) && announces_a_secret(word),
+            false => {
+                gap.contains([' ', '\t']) && (announces_a_secret(word) || is_a_login(word, value))
+            }
         };
         if is_its_value && !value.is_empty() {
             return out + gap + MASK;
@@ -105,8 +122,9 @@ pub fn masked_command(words: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<S
     for word in words {
         // The margin lets a secret that straddles the cut be recognised.
         let word = String::from_iter(word.as_ref().chars().take(2 * MAX_COMMAND_CHARS));
-        let is_a_login = ["-u", "--user"].contains(&&*last) && word.contains(':');
-        let shown = match is_a_login || announces_a_secret(&last) && !word.starts_with("--") {
+        let shown = match is_a_login(&last, &word)
+            || announces_a_secret(&last) && !word.starts_with("--")
+        {
             true => MASK.into(),
             false => masked(&word),
         };
@@ -128,7 +146,9 @@ mod tests {
     #[test]
     fn a_secret_is_masked_by_its_name_or_its_shape() {
         let hex = "0123456789abcdef0123456789abcdef01234567";
-        let cases: [(&[&str], &str); 16] = [
+        let cases: [(&[&str], &str); 18] = [
+            (&["curl -u ann:a b"], "curl -u ***"),
+            (&[&format!("https://host/{hex}/x")], "https://host/***/x"),
             (
                 &["--wandbKey=a", "--db-pw", "a"],
                 "--wandbKey=*** --db-pw ***",
@@ -176,7 +196,7 @@ mod tests {
 
     #[test]
     fn an_ordinary_command_is_left_alone() {
-        let command = "/opt/conda/envs/hf_training/bin/python train_with_a_very_long_name_of_2026.py \
+        let command = "/spack/python-3.11.7-abcdefghijklmnopqrstuvwxyz234567/hf_training/bin/python train_with_a_very_long_name_of_2026.py \
                        --tokenizer gpt2 --max-tokens=5 --token-file t --out s3://b/key/x token a -u auth.py b";
         assert_eq!(masked_command(command.split(' ')).join(" "), command);
     }
