@@ -189,8 +189,8 @@ impl<'a> Chooser<'a> {
         match search(found).or_else(|| search(&scan::below(self.here, Detail::All))) {
             Some(choice) => Ok(choice),
             None => bail!(
-                "there is no run of job {text} {}, and no file of that name. 'slurm-nsys list' shows the runs; \
-                 change to the job's folder, or name that.",
+                "there is no run of job {text} {}, and no file of that name. 'slurm-nsys list' \
+                 shows the runs; change to the job's folder, or name that.",
                 reach(found)
             ),
         }

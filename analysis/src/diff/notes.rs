@@ -42,13 +42,19 @@ pub fn notes(
             ));
         }
         if measure != Measure::Iteration && summary.pace.is_some() {
-            notes.push(format!("Only the {word} run has iterations, so whole runs are compared. --iteration names the range of one."));
+            notes.push(format!(
+                "Only the {word} run has iterations, so whole runs are compared. \
+                 --iteration names the range of one."
+            ));
         }
     }
     let [before, after] = paces;
     if before.name != after.name {
         let [before, after] = [before, after].map(|pace| clean(&pace.name, MAX_NAME_CHARS));
-        notes.push(format!("An iteration is `{before}` before and `{after}` after. If those are not the same work, pass --iteration."));
+        notes.push(format!(
+            "An iteration is `{before}` before and `{after}` after. If those are \
+             not the same work, pass --iteration."
+        ));
     }
     if before.time.samples.min(after.time.samples) < MIN_SAMPLES {
         let amount = if measure == Measure::Iteration {
@@ -57,7 +63,8 @@ pub fn notes(
             "no"
         };
         notes.push(format!(
-            "There are {amount} iterations to measure the noise by. It is taken to be {}%, or the spread between the workers.",
+            "There are {amount} iterations to measure the noise by. It is taken to be {}%, or \
+             the spread between the workers.",
             NOISE_OF_ONE_SAMPLE * 100.0
         ));
     } else if statistic == Statistic::Mean {
@@ -71,7 +78,8 @@ pub fn notes(
             > median.noise_ns.max(NOTABLE_SHARE * median.before_ns)
     {
         notes.push(format!(
-            "With the slow iterations, the mean went from {} to {}. They are too few to tell that from chance.",
+            "With the slow iterations, the mean went from {} to {}. They are too few to tell \
+             that from chance.",
             time(mean.before_ns),
             time(mean.after_ns)
         ));
@@ -79,7 +87,10 @@ pub fn notes(
     if let (true, [Some(before), Some(after)]) = (measure != Measure::Iteration, sides.map(kernels))
         && (after - before).abs() > NOISE_OF_ONE_SAMPLE * before
     {
-        notes.push(format!("A rank ran {before} kernels before and {after} after, so the captures may not hold the same work."));
+        notes.push(format!(
+            "A rank ran {before} kernels before and {after} after, so the \
+             captures may not hold the same work."
+        ));
     }
     notes
 }

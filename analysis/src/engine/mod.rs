@@ -226,7 +226,8 @@ impl Engine {
         let mut words = vec![quoted(program), quoted(subcommand), option];
         words.extend(rest.iter().map(quoted));
         (self.say)(&format!(
-            "{title} may take about {:.0} minutes here, to judge by their sizes. To have Slurm do it, press Ctrl-C and run: {}",
+            "{title} may take about {:.0} minutes here, to judge by their sizes. To have Slurm \
+             do it, press Ctrl-C and run: {}",
             here / 60.0,
             words.join(" ")
         ));

@@ -81,7 +81,8 @@ impl<W: Work> Steps<'_, W> {
             let claims = self.run_step(&ledger, &mut progress)?;
             ensure!(
                 number > 1 || !claims.is_empty(),
-                "no task of the step began its work. See the lines above, and check the options of --srun."
+                "no task of the step began its work. See the lines above, and check the options \
+                 of --srun."
             );
             self.name_the_dead(&claims, &progress);
             let is_last = claims.is_empty() || number == MAX_STEPS;

@@ -113,9 +113,13 @@ fn read_plan<W: Work>(directory: &Path, node: &str) -> Result<Plan<W>> {
         shown(directory)
     );
     let plan = serde_json::from_reader::<_, Plan<W>>(BufReader::new(file)).ok();
-    plan.filter(|plan| plan.version == VERSION).with_context(|| {
-        format!("{node} has slurm-nsys {VERSION}, and the command came from another release. Leave that node out with --exclude in --srun.")
-    })
+    plan.filter(|plan| plan.version == VERSION)
+        .with_context(|| {
+            format!(
+                "{node} has slurm-nsys {VERSION}, and the command came from another release. \
+                 Leave that node out with --exclude in --srun."
+            )
+        })
 }
 
 /// Ends this process, with the usual cleaning up, once its stdin closes. That happens as soon as the

@@ -86,9 +86,13 @@ fn describe(offsets: &[(&str, Offset)], unknown: &BTreeSet<&str>) -> Vec<String>
     }
     if !unknown.is_empty() {
         notes.push(format!(
-            "No collectives safely link the first node with {} ({}). Times there are by the node's own clock, whose error is unknown.",
+            "No collectives safely link the first node with {} ({}). Times there are by the \
+             node's own clock, whose error is unknown.",
             count_of(unknown.len(), "other"),
-            clean(&Vec::from_iter(unknown.iter().copied()).join(", "), MAX_LIST)
+            clean(
+                &Vec::from_iter(unknown.iter().copied()).join(", "),
+                MAX_LIST
+            )
         ));
     }
     notes

@@ -99,8 +99,9 @@ impl<'a> Layout<'a> {
         }
         self.notes.extend((!left_out.is_empty()).then(|| {
             format!(
-                "The run has {all} slices, and the limit is {limit}. Left out: {}. Kept, as named by a finding or as \
-                 typical: {}. Choose others with --ranks or --pids, or less time with --iterations, --from and --to.",
+                "The run has {all} slices, and the limit is {limit}. Left out: {}. Kept, as \
+                 named by a finding or as typical: {}. Choose others with --ranks or --pids, or \
+                 less time with --iterations, --from and --to.",
                 left_out.join(" and "),
                 clean(&names.join(", "), MAX_NAMES_CHARS)
             )
@@ -177,7 +178,8 @@ fn note_on_times(drawings: &[Drawing], scope: &Scope) -> Option<String> {
     let apart = firsts.clone().max()?.abs_diff(firsts.min()?);
     (apart > scope.to?.abs_diff(scope.from.unwrap_or(0)) / 10).then(|| {
         format!(
-            "--from and --to count from each capture's start, and those are up to {} apart. Widen the span by that, or use --iterations.",
+            "--from and --to count from each capture's start, and those are up to {} apart. \
+             Widen the span by that, or use --iterations.",
             time(apart as f64)
         )
     })

@@ -158,7 +158,8 @@ pub fn write(inputs: &Inputs, engine: &Engine, request: &Request) -> Result<Writ
     )?;
     let slices: u64 = drawn.values().map(|own| own.slices).sum();
     if slices == 0 {
-        let nothing = "no event lies in the chosen iterations or times. 'slurm-nsys summary' shows what the reports hold.";
+        let nothing = "no event lies in the chosen iterations or times. 'slurm-nsys summary' \
+                       shows what the reports hold.";
         bail!(
             "{}",
             clean(

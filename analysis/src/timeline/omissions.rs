@@ -50,8 +50,8 @@ pub fn of_reports(summary: &Summary, failures: Vec<String>) -> Vec<String> {
 pub fn of_drawings(drawn: &BTreeMap<usize, Drawn>, limit: u64) -> Vec<String> {
     let cut = drawn.values().filter_map(|own| own.cut_at).min().map(|at| {
         format!(
-            "To stay within {limit} slices, events are left out from {} after a capture's start. Choose the span with \
-             --iterations, --from and --to, or raise --max-slices.",
+            "To stay within {limit} slices, events are left out from {} after a capture's start. \
+             Choose the span with --iterations, --from and --to, or raise --max-slices.",
             time(at as f64)
         )
     });

@@ -34,7 +34,8 @@ impl Target {
                 .any(|part| part == markers::TRACK.as_bytes());
             ensure!(
                 file.is_file() && (start.is_empty() || is_ours),
-                "{} exists and is no timeline, so it is left alone. Give -o the name of a new file, such as run.pftrace.",
+                "{} exists and is no timeline, so it is left alone. Give -o the name of a new \
+                 file, such as run.pftrace.",
                 shown(path)
             );
         }

@@ -32,7 +32,8 @@ pub fn run(Arguments { directory, json }: &Arguments) -> Result<ExitCode> {
     printed.context("cannot print the list")?;
     if found.is_cut_short {
         say(&format!(
-            "only the nearest {MAX_DIRECTORIES} folders were searched. Name one that is nearer to the runs."
+            "only the nearest {MAX_DIRECTORIES} folders were searched. Name one that is nearer \
+             to the runs."
         ));
     } else if found.runs.is_empty() {
         say(&format!(

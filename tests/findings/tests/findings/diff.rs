@@ -75,6 +75,16 @@ fn a_mended_straggler_shows_whatever_the_lengths_and_sizes_of_the_runs() {
         causes(&diff),
         ["Idle  -30", "Range data -30", "Waiting  -30"]
     );
+    // Only the straggler's GPU was idle. Those of the other 15 were waiting.
+    let idle = diff
+        .parts
+        .iter()
+        .find(|part| part.kind == PartKind::Idle)
+        .unwrap();
+    assert!(
+        (idle.average.change_ns + 30e6 / 16.0).abs() < 1e5,
+        "{idle:?}"
+    );
     let data = diff.parts.iter().find(|part| part.name == "data").unwrap();
     assert_eq!(data.worker.as_deref(), Some("rank2.sqlite"));
     assert_eq!(
