@@ -184,8 +184,10 @@ fn the_step_is_not_profiled_inside_a_profiled_job() {
         "batch",
         "#!/bin/sh\nsrun ./ranges 1\nslurm-nsys summary $SLURM_JOB_ID --srun\n",
     );
-    user.sh(&format!("sbatch --wait -n2 -o log {QUIET} batch"))
-        .exits(0);
+    user.sh(&format!(
+        "sbatch --wait -n2 -o log {QUIET} --nsys-output=$PWD/nsys-%j.%s batch"
+    ))
+    .exits(0);
     assert_eq!(user.reported(), [0, 1]);
     let log = user.read("log");
     assert!(
