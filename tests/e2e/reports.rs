@@ -33,6 +33,8 @@ fn a_step_leaves_private_reports_and_manifests_and_nothing_else() {
         "granted": {"trace": ["osrt", "nvtx"], "sample": "none", "gpu_metrics": [], "leases": []}, "gpus": [],
         "outcome": "report", "exit": {"code": 0}, "files": ["rank0000.nsys-rep"], "warnings": [], "notices": [],
         "stage": "ended", "interruption": null, "has_pmi": false,
+        "command": ["/usr/bin/printenv", "SLURM_JOB_ID"], "started": manifest["started"].as_u64().unwrap(),
+        "job_name": "printenv", "array_job": null, "array_task": null,
     });
     assert_eq!(manifest, expected);
 }
