@@ -77,7 +77,8 @@ fn each_nvtx_range_gives_a_numbered_report_and_the_program_runs_on() {
 fn ranges_beyond_the_limit_are_not_captured_and_the_user_is_told() {
     let user = User::new();
     user.build_ranges();
-    let program = "until grep -q limit nsys-*/*.json; do ./ranges 2; done >/dev/null; ./ranges 1";
+    // The manifest holds this command too, so the pattern must not match itself.
+    let program = "until grep -q lim[i]t nsys-*/*.json; do ./ranges 2; done >/dev/null; ./ranges 1";
     let run = user.sh(&format!(
         "srun --nsys=nvtx --nsys-sample=none --nsys-capture=nvtx:compute sh -c '{program}'"
     ));
