@@ -25,9 +25,9 @@ fn the_program_has_the_terminal_and_dev_tty() {
 
 #[test]
 fn ctrl_c_reaches_the_program_once() {
-    let program = "n=0; trap n=\\$\\(\\(n+1\\)\\) INT; echo waiting; until ((n)); do sleep 0.1; done; sleep 1; echo count $n";
+    let program = "n=0; trap n=\\$\\(\\(n+1\\)\\) INT; echo trapping; until ((n)); do sleep 0.1; done; sleep 1; echo count $n";
     both_ways(&format!("bash -c '{program}; exit 5'"), 5, |terminal| {
-        terminal.expect("waiting").press("\x03").expect("count 1");
+        terminal.expect("trapping").press("\x03").expect("count 1");
     });
 }
 
