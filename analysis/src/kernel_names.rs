@@ -66,6 +66,10 @@ pub fn function_of(kernel: &str) -> &str {
     last
 }
 
+pub fn is_nccl_kernel(kernel: &str) -> bool {
+    function_of(kernel).starts_with("nccl")
+}
+
 /// Lists the words and numbers of a kernel's name besides its function, each once. Each comes with
 /// false if it is a namespace.
 fn arguments_of(kernel: &str) -> Vec<(&str, bool)> {

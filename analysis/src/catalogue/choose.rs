@@ -51,7 +51,7 @@ impl Id<'_> {
     }
 }
 
-/// Chooses runs, and says which. It searches the working directory at most once.
+/// Chooses runs, and says which. Its choices share one quick search of the working directory.
 pub struct Chooser<'a> {
     here: &'a Path,
     found_here: OnceCell<Found>,

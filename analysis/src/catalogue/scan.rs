@@ -1,6 +1,6 @@
 //! Searches a tree of directories for runs.
 
-use crate::input::{Run, natural_key, step_name};
+use crate::input::{CAPTURE_EXTENSIONS, Run, natural_key, step_name};
 use crate::read::Database;
 use crate::text::file_name;
 use serde::Serialize;
@@ -83,7 +83,7 @@ impl Listing {
                 _ if file_name(&path).starts_with('.') => {}
                 _ if is_directory() => listing.directories.push(path),
                 "json" if is_manifest(&path) => listing.manifests.push(path),
-                "nsys-rep" | "qdrep" | "qdstrm" | "sqlite" => listing.captures.push(path),
+                own if CAPTURE_EXTENSIONS.contains(&own) => listing.captures.push(path),
                 _ if others >= MAX_OTHER_ENTRIES && listing.manifests.is_empty() => break,
                 _ => others += 1,
             }

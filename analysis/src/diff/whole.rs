@@ -2,7 +2,7 @@
 
 use crate::digest::Kind;
 use crate::digest::model::PartKind;
-use crate::kernel_names::function_of;
+use crate::kernel_names::is_nccl_kernel;
 use crate::statistics::Figure;
 use crate::summary::Summary;
 use crate::summary::model::{Pace, Part};
@@ -35,7 +35,7 @@ fn part(kind: PartKind, name: &str, cells: Cells, count: usize) -> Option<Part> 
 /// NCCL's kernels are left out, since they are waiting.
 fn kind_of(table: Kind, name: &str) -> Option<PartKind> {
     match table {
-        Kind::CudaKernels if !function_of(name).starts_with("nccl") => Some(PartKind::Kernel),
+        Kind::CudaKernels if !is_nccl_kernel(name) => Some(PartKind::Kernel),
         Kind::CudaMemory => Some(PartKind::Copy),
         Kind::Nvtx => Some(PartKind::Range),
         _ => None,

@@ -25,6 +25,12 @@ impl Cut {
     }
 }
 
+/// Lists the lengths of the rounds that end at these cuts. The first begins at `start`.
+pub fn lengths(start: i64, cuts: &[Cut]) -> impl Iterator<Item = i64> + Clone {
+    let starts = [start].into_iter().chain(cuts.iter().map(|cut| cut.end));
+    cuts.iter().zip(starts).map(|(cut, start)| cut.end - start)
+}
+
 /// Cuts at the collectives of the main communicator, or at NCCL's kernels if there are more of
 /// those.
 pub struct Collectives {

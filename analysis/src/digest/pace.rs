@@ -1,6 +1,6 @@
 //! Measures how long a worker's iterations and their parts take, and how much that varies.
 
-use super::cuts::Cut;
+use super::cuts::{self, Cut};
 use super::model::{Pace, PartKind, Round};
 use super::names::{LabelId, Names};
 use super::span::WARM_UP_FACTOR;
@@ -25,11 +25,7 @@ pub struct PaceMeter {
 
 impl PaceMeter {
     pub fn new(start: i64, cuts: &[Cut], starts_midway: bool) -> PaceMeter {
-        let starts = [start].into_iter().chain(cuts.iter().map(|cut| cut.end));
-        let lengths = cuts
-            .iter()
-            .zip(starts)
-            .map(|(cut, start)| (cut.end - start) as f64);
+        let lengths = cuts::lengths(start, cuts).map(|ns| ns as f64);
         let limit = median(lengths.clone()).unwrap_or(0.0) * WARM_UP_FACTOR;
         let has_warm_up = !starts_midway && cuts.len() >= MIN_ITERATIONS_WITH_WARM_UP;
         let slow = lengths.skip(1).take_while(|length| *length > limit).count();

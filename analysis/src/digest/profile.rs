@@ -1,6 +1,6 @@
 //! Sums where a worker's time went in each of its rounds.
 
-use super::cuts::Cut;
+use super::cuts::{self, Cut};
 use super::model::{PartKind, Profile, RangeTime, Round, Text, Timeline};
 use super::names::{LabelId, Names};
 use super::pace::PaceMeter;
@@ -283,11 +283,10 @@ impl Rounds {
             self.current_cuts(),
             before.map_or(self.start, |index| self.cuts[index].end),
         );
-        let starts = [start].into_iter().chain(cuts.iter().map(|cut| cut.end));
         let lengths = cuts
             .iter()
-            .zip(starts)
-            .map(|(cut, start)| (cut.number, cut.end - start));
+            .map(|cut| cut.number)
+            .zip(cuts::lengths(start, cuts));
         let (number, longest) = (
             cuts[0].number,
             lengths

@@ -1,7 +1,7 @@
 //! Tells from an event's kind and name what it means for the analysis.
 
 use super::table::Kind;
-use crate::kernel_names::function_of;
+use crate::kernel_names::is_nccl_kernel;
 use crate::read::EventKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -48,7 +48,7 @@ impl Role {
     pub fn of(kind: EventKind, name: &str) -> Role {
         let starts = |starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
         match kind {
-            EventKind::Kernel if function_of(name).starts_with("nccl") => Role::Nccl,
+            EventKind::Kernel if is_nccl_kernel(name) => Role::Nccl,
             EventKind::Kernel => Role::Kernel,
             EventKind::Graph => Role::Graph,
             EventKind::Memory => Role::Copy,

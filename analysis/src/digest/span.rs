@@ -1,7 +1,7 @@
 //! Finds the working span of a GPU, which leaves out the program's start-up.
 
 use super::census::Process;
-use super::cuts::Cut;
+use super::cuts::{self, Cut};
 use super::record::Record;
 use super::role::Role;
 use crate::statistics::median;
@@ -34,14 +34,10 @@ pub struct Steady {
 
 impl Steady {
     pub fn of(start: i64, cuts: &[Cut]) -> Option<Steady> {
-        let starts = || [start].into_iter().chain(cuts.iter().map(|cut| cut.end));
-        let lengths = || {
-            cuts.iter()
-                .zip(starts())
-                .map(|(cut, start)| (cut.end - start) as f64)
-        };
+        let lengths = || cuts::lengths(start, cuts).map(|ns| ns as f64);
         let usual = median(lengths())?;
-        let start = starts().nth(lengths().position(|length| length <= usual * WARM_UP_FACTOR)?)?;
+        let warm_up = lengths().position(|length| length <= usual * WARM_UP_FACTOR)?;
+        let start = cuts[..warm_up].last().map_or(start, |cut| cut.end);
         Some(Steady {
             start,
             usual: usual as i64,

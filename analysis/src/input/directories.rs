@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const CAPTURE_EXTENSIONS: [&str; 4] = ["nsys-rep", "qdrep", "sqlite", "qdstrm"];
+pub const CAPTURE_EXTENSIONS: [&str; 4] = ["nsys-rep", "qdrep", "sqlite", "qdstrm"];
 
 /// The files that the user asked for in one directory.
 pub struct Directory {

@@ -6,6 +6,7 @@ mod ranks;
 mod run;
 mod types;
 
+pub(crate) use directories::CAPTURE_EXTENSIONS;
 pub(crate) use ranks::natural_key;
 pub use run::{Run, step_name};
 pub use types::{Absent, Capture, Choice, Inputs, Missing, RankInput, State};

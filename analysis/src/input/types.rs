@@ -181,6 +181,13 @@ pub enum State {
     NotSelected,
 }
 
+impl State {
+    /// Tells whether the rank was to have a report, and has none that can be read whole.
+    pub fn is_lost(self) -> bool {
+        matches!(self, State::Unreadable | State::NoReport)
+    }
+}
+
 /// A group of ranks of one step that left no manifest, all for the same reason.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Absent {

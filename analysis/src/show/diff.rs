@@ -1,8 +1,8 @@
 //! Writes a comparison of two runs for the screen, or as a web page.
 
 use super::html::save_page;
+use super::screen;
 use super::screen::layout::{Column, sentence, table};
-use super::screen::{COLUMNS, USUAL_SIZE};
 use crate::diff::{Change, Diff, Measure, PartChange, Side, Verdict};
 use crate::digest::model::PartKind;
 use crate::findings::Finding;
@@ -17,7 +17,7 @@ use std::path::Path;
 const ROWS: usize = 12;
 const MAX_WORKER_CHARS: usize = 24;
 
-pub fn headline(diff: &Diff) -> String {
+fn headline(diff: &Diff) -> String {
     let subject = match (diff.measure, &diff.after.iteration) {
         (_, Some(name)) => format!("An iteration of `{}`", clean(name, MAX_LIST)),
         (Measure::Span, _) => "The working span".into(),
@@ -132,9 +132,7 @@ pub fn write(
     top: Option<usize>,
     columns: Option<usize>,
 ) -> io::Result<()> {
-    let width = columns
-        .unwrap_or(USUAL_SIZE.1)
-        .clamp(*COLUMNS.start(), *COLUMNS.end());
+    let width = screen::width(columns);
     let wrapped =
         |texts: &[String]| Vec::from_iter(texts.iter().flat_map(|text| sentence(text, width)));
     let findings = |word: &str, findings: &[Finding]| {

@@ -33,6 +33,9 @@ use slurm_nsys_protocol::text::quote;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+pub(crate) const NO_ITERATIONS: &str =
+    "--iterations: no repeated range was found. Name one with --iteration, or use --from and --to.";
+
 /// Reads all captures and summarises them. A capture that cannot be read is no error, but shows in
 /// the state of its rank.
 pub fn summarise(inputs: &Inputs, engine: &Engine, scope: &Scope) -> Result<Summary> {
@@ -110,10 +113,7 @@ fn check_scope(summary: &Summary, scope: &Scope, has_iterations: bool) -> Result
             "--iteration: no worker has a range named {}. {LOOK}",
             quote(name)
         ),
-        (_, Some(_)) if !has_iterations => bail!(
-            "--iterations: no repeated range was found. Name one with --iteration, or use --from \
-             and --to."
-        ),
+        (_, Some(_)) if !has_iterations => bail!(NO_ITERATIONS),
         (_, Some(wanted)) if summary.iterations.is_empty() => {
             bail!(
                 "--iterations: none of {}-{} was captured. {LOOK}",

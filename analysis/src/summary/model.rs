@@ -297,9 +297,7 @@ impl Summary {
             .iter()
             .map(|rank| rank.state)
             .chain(self.absent.iter().map(|ranks| ranks.state));
-        states
-            .into_iter()
-            .any(|state| matches!(state, State::Unreadable | State::NoReport))
+        states.into_iter().any(State::is_lost)
     }
 
     pub fn counted(&self) -> usize {

@@ -5,7 +5,7 @@
 use super::assess::Notes;
 use super::model::{Summary, Warning};
 use crate::findings::{Finding, FindingKind};
-use crate::input::{Inputs, State};
+use crate::input::Inputs;
 use slurm_nsys_job::manifest::Exit;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -109,17 +109,16 @@ fn missing_windows(inputs: &Inputs) -> Vec<Problem> {
 
 /// Returns a finding if ranks that were to be profiled have no figures, while others have.
 fn missing_ranks(summary: &Summary) -> Option<Finding> {
-    let is_lost = |state: State| matches!(state, State::NoReport | State::Unreadable);
     let listed = summary
         .ranks
         .iter()
-        .filter(|rank| rank.rank.is_some() && !rank.counted && is_lost(rank.state))
+        .filter(|rank| rank.rank.is_some() && !rank.counted && rank.state.is_lost())
         .count();
     let lost = listed
         + summary
             .absent
             .iter()
-            .filter(|ranks| is_lost(ranks.state))
+            .filter(|ranks| ranks.state.is_lost())
             .map(|ranks| ranks.count as usize)
             .sum::<usize>();
     let text = format!(

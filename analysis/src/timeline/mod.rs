@@ -91,7 +91,7 @@ fn survey(inputs: &Inputs, engine: &Engine, scope: &Scope) -> Result<(Summary, V
     }
     ensure!(
         scope.iterations.is_none() || summary.pace.is_some(),
-        "--iterations: no repeated range was found. Name one with --iteration, or use --from and --to."
+        summary::NO_ITERATIONS
     );
     Ok((summary, outlines.into_values().collect()))
 }

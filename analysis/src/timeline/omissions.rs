@@ -2,7 +2,6 @@
 
 use super::drawing::Drawn;
 use super::lanes;
-use crate::input::State;
 use crate::summary::Summary;
 use crate::units::time;
 use slurm_nsys_protocol::text::clean;
@@ -12,12 +11,11 @@ const MAX_PROBLEMS: usize = 6;
 
 /// Says which reports are not on the timeline, and why.
 pub fn of_reports(summary: &Summary, failures: Vec<String>) -> Vec<String> {
-    let is_lost = |state| matches!(state, State::NoReport | State::Unreadable);
     let ranks = summary
         .ranks
         .iter()
         .enumerate()
-        .filter(|(_, rank)| is_lost(rank.state));
+        .filter(|(_, rank)| rank.state.is_lost());
     let listed = ranks.map(|(index, rank)| {
         format!(
             "{}: {}",
@@ -25,7 +23,7 @@ pub fn of_reports(summary: &Summary, failures: Vec<String>) -> Vec<String> {
             rank.reason.as_deref().unwrap_or("")
         )
     });
-    let absent = summary.absent.iter().filter(|own| is_lost(own.state));
+    let absent = summary.absent.iter().filter(|own| own.state.is_lost());
     let absent = absent.map(|own| {
         format!(
             "{}: {}",

@@ -2,6 +2,7 @@
 
 const charts = [];
 
+const capital = text => text[0].toUpperCase() + text.slice(1);
 const workerColumn = (title, index) => ({ title, value: index, format: at => data.workers[at].name, isText: true });
 
 function pictureOf(finding) {

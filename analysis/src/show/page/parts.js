@@ -3,7 +3,6 @@
 
 const data = JSON.parse(document.getElementById("data").textContent);
 
-const capital = text => text[0].toUpperCase() + text.slice(1);
 const textColumn = (title, value) => ({ title, value, format: formats.text, isText: true });
 const timeColumn = (title, value, hint) => ({ title, value, hint, format: formats.ns });
 const section = (id, title, ...children) => html("section", { id }, html("h2", {}, title), ...children);

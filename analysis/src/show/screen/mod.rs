@@ -11,12 +11,19 @@ use layout::sentence;
 use std::io::{self, Write};
 
 /// These lines and columns are assumed if the output is not a terminal.
-pub(super) const USUAL_SIZE: (usize, usize) = (50, 110);
-pub(super) const COLUMNS: std::ops::RangeInclusive<usize> = 80..=160;
+const USUAL_SIZE: (usize, usize) = (50, 110);
+const COLUMNS: std::ops::RangeInclusive<usize> = 80..=160;
 const ROWS_OF_A_TABLE: std::ops::RangeInclusive<usize> = 3..=10;
 const MAX_REMARKS: usize = 6;
 const MAX_WORKERS: usize = 8;
 const MAX_LOOPS: usize = 3;
+
+/// Returns the width of the text for a terminal of so many columns, if the output is one.
+pub(super) fn width(columns: Option<usize>) -> usize {
+    columns
+        .unwrap_or(USUAL_SIZE.1)
+        .clamp(*COLUMNS.start(), *COLUMNS.end())
+}
 
 fn remark_lines(remarks: &[Remark], limit: usize, what: &str, width: usize) -> Vec<String> {
     let line = |Remark { kind, who, text }: &Remark| {
@@ -88,8 +95,8 @@ pub fn write(
     top: Option<usize>,
     size: Option<(usize, usize)>,
 ) -> io::Result<()> {
-    let (height, width) = size.unwrap_or(USUAL_SIZE);
-    let width = width.clamp(*COLUMNS.start(), *COLUMNS.end());
+    let (lines, columns) = size.unzip();
+    let (height, width) = (lines.unwrap_or(USUAL_SIZE.0), width(columns));
     let mut sections = sections(summary, top.unwrap_or(0), width);
     let ncu = summary.ncu.as_ref().map(|ncu| {
         [
